@@ -1,0 +1,30 @@
+"""The layout of 4.54 and 4.55: layers, and a `cache_processor` that may hold the real data."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ._errors import unsupported
+from ._layers import LayerStorage
+
+
+class ProcessorStorage(LayerStorage):
+    __slots__ = ()
+
+    def __init__(self, cache: Any) -> None:
+        if cache.cache_processor is not None:
+            raise unsupported(cache, f"its {type(cache.cache_processor).__name__} keeps tokens outside the layers")
+        super().__init__(cache)
+
+    def _can_add_layer(self) -> bool:
+        return not isinstance(self.cache.layer_classes, list)
+
+    def _add_layer(self) -> None:
+        self.cache.append_new_layers(self.slots())
+
+    def _initialize(self, target: Any, like: Tensor) -> None:
+        """These layers need no set-up."""
+
+    def _layers_when_new(self) -> int:
+        # Masks are sized from layer 0 before any update, so a new cache already has it.
+        return int(self.cache.num_hidden_layers) if self._can_add_layer() else self.slots()

@@ -1,0 +1,119 @@
+"""What a storage layout has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor
+
+Side = Literal["keys", "values"]
+SIDES: tuple[Side, Side] = ("keys", "values")
+
+# The attribute in which a cache or layer remembers evictions. It holds built-in types only,
+# so that a pickled cache opens without this package.
+EVICTION_ATTRIBUTE = "_kvcompat_eviction"
+
+
+class Eviction(NamedTuple):
+    """How far a layer's own count lags behind the tokens it has seen."""
+
+    tokens: int = 0
+    at_position: int = 0  # There is no rolling back to before this position.
+
+
+NO_EVICTION = Eviction()
+
+
+class Storage(ABC):
+    """Raw access to one cache. Callers validate; a storage only knows where things are kept."""
+
+    __slots__ = ("cache",)
+
+    def __init__(self, cache: Any) -> None:
+        self.cache = cache
+
+    @abstractmethod
+    def slots(self) -> int:
+        """Count the layers that exist, filled or not."""
+
+    @abstractmethod
+    def get(self, layer: int, side: Side) -> Tensor | None:
+        """Return the stored tensor, or None where nothing has been written."""
+
+    @abstractmethod
+    def put(self, layer: int, side: Side, tensor: Tensor) -> None:
+        """Store a tensor in an existing slot or the next one."""
+
+    @abstractmethod
+    def eviction(self, layer: int) -> Eviction: ...
+
+    @abstractmethod
+    def set_eviction(self, layer: int, eviction: Eviction) -> None: ...
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Leave the tensors as a new cache has them."""
+
+    def holds_keys(self, layer: int) -> bool:
+        """Tell an ordinary attention layer from one that `get` would refuse."""
+        return True
+
+    def window(self, layer: int) -> int | None:
+        """Return the size of the layer's sliding window, if it has one."""
+        return None
+
+    def stored(self, layer: int) -> int:
+        keys = self.get(layer, "keys")
+        return 0 if keys is None else int(keys.shape[-2])
+
+    def counted(self, layer: int) -> int:
+        """Return the length that transformers builds this layer's mask from."""
+        return self.stored(layer)
+
+    def set_counted(self, layer: int, tokens: int) -> None:  # noqa: B027
+        """Set that length, where it is kept apart from the tensor."""
+
+    def counter(self) -> int:
+        """Return the count of seen tokens that the cache keeps by itself, or 0."""
+        return 0
+
+    def set_counter(self, tokens: int) -> None:  # noqa: B027
+        """Set that count, where there is one."""
+
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise if the cache cannot be changed."""
+
+    def check_fits(self, layer: int, tokens: int, side: Side) -> None:  # noqa: B027
+        """Raise if the layer cannot hold this many tokens."""
+
+    def check_whole_cache(self, operation: str) -> None:  # noqa: B027
+        """Raise if some layer has state that changing keys and values would leave behind."""
+
+    def written(self, side: Side) -> int:
+        """Count the layers up to the last one in use; empty ones before it keep their index."""
+        length = self.slots()
+        while length and self.holds_keys(length - 1) and self.get(length - 1, side) is None:
+            length -= 1
+        return length
+
+
+def filled(entry: object) -> Tensor | None:
+    """Return `entry` unless it is a placeholder."""
+    # An unwritten layer is [] on 4.45-4.50, a flat empty tensor on 4.51-4.53 and None after.
+    if isinstance(entry, Tensor) and (entry.ndim == 4 or entry.numel()):
+        return entry
+    return None
+
+
+def other_tensors(owner: object, known: Iterable[str]) -> list[str]:
+    """Name the attributes of `owner`, apart from `known`, that hold tensors."""
+
+    def holds_tensor(value: object) -> bool:
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, (list, tuple)):
+            return any(isinstance(item, Tensor) for item in value)
+        return isinstance(value, Tensor)
+
+    skipped = {*known, EVICTION_ATTRIBUTE}
+    return [name for name, value in vars(owner).items() if name not in skipped and holds_tensor(value)]

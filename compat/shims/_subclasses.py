@@ -1,0 +1,38 @@
+"""Respects subclasses that keep more than keys and values."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from transformers.cache_utils import Cache
+
+from ._errors import unsupported
+from ._storage import Storage, other_tensors
+
+
+def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
+    """Return the subclass's version of a whole-cache operation, or None if the view should do it.
+
+    Raises if neither could do it rightly.
+    """
+    cache = storage.cache
+    storage.check_writable()
+    storage.check_whole_cache(f"{name}()")
+    owner = next((base for base in type(cache).__mro__ if name in vars(base)), Cache)
+    if owner.__module__ != Cache.__module__:
+        method: Callable[..., Any] = getattr(cache, name)
+        # The override may itself be written with a view.
+        return None if _is_running(method, cache) else method
+    if names := other_tensors(cache, known=("key_cache", "value_cache")):
+        raise unsupported(cache, f"it also holds `{names[0]}`, so it needs a {name}() of its own")
+    return None
+
+
+def _is_running(method: Callable[..., Any], cache: object) -> bool:
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code is code and any(value is cache for value in frame.f_locals.values()):
+            return True
+        frame = frame.f_back
+    return False
