@@ -65,7 +65,9 @@ class LayerStorage(Storage):
         layers = self.cache.layers
         if layer >= len(layers):
             if not self._can_add_layer():
-                raise IndexError(f"{describe(self.cache)} was built for {len(layers)} layers; there is no layer {layer}")
+                raise IndexError(
+                    f"{describe(self.cache)} was built for {len(layers)} layers; there is no layer {layer}"
+                )
             return
         window = self.window(layer)
         if window is None or tokens < window:

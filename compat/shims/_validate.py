@@ -18,7 +18,7 @@ def check_tensor(layer: int, side: str, tensor: object) -> Tensor:
     return tensor
 
 
-def check_pair(layer: int, keys: object, values: object) -> None:
+def check_pair(layer: int, keys: Any, values: Any) -> None:
     keys, values = check_tensor(layer, "keys", keys), check_tensor(layer, "values", values)
     # head_dim may differ between the two, as it does under latent attention.
     if keys.shape[:3] != values.shape[:3] or keys.dtype != values.dtype or keys.device != values.device:
@@ -36,7 +36,9 @@ def check_replaces(layer: int, side: str, new: Tensor, old: Tensor) -> None:
 
 def check_same_batch(layer: int, side: str, new: Tensor, neighbour: Tensor) -> None:
     if new.shape[0] != neighbour.shape[0]:
-        raise ValueError(f"layer {layer}: the new {side} have batch size {new.shape[0]}, the cache {neighbour.shape[0]}")
+        raise ValueError(
+            f"layer {layer}: the new {side} have batch size {new.shape[0]}, the cache {neighbour.shape[0]}"
+        )
 
 
 def token_count(name: str, value: Any) -> int:

@@ -1,0 +1,151 @@
+"""The commands and their options."""
+
+import sys
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..matrix.config import load_matrix
+from ..matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
+from ..matrix.execute import execute
+from ..matrix.report import build_report
+from ..matrix.runner import Request
+from ..matrix.settings import DEFAULT_TIMEOUT, read_settings
+from ..matrix.store import Store
+from . import grids
+from .pinning import pin_and_print
+from .running import run_and_print
+from .terminal import complain, notice, print_json, say
+
+app = typer.Typer(
+    help="Measure which transformers releases support each KV-cache feature.",
+    epilog="Exit status: 0 holds, 1 an incompatibility or a wrong pin, 2 bad input, 3 no environment.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _setting(name: str, metavar: str, text: str) -> object:
+    return typer.Option(f"--{name}", metavar=metavar, help=f"{text} [KVCOMPAT_{name.upper().replace('-', '_')}]")
+
+
+MatrixPath = Annotated[Path | None, typer.Option("--matrix", metavar="FILE", help="The matrix.toml to use.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+CacheDir = Annotated[str | None, _setting("cache-dir", "FOLDER", "Where environments and results are kept.")]
+TorchFrom = Annotated[str | None, _setting("torch-from", "PYTHON", "Borrow this interpreter's torch and flash-attn.")]
+Main = Annotated[str | None, _setting("main", "SOURCE", "A git URL, a folder or a wheel to install main from.")]
+Device = Annotated[str | None, _setting("device", "cpu|cuda", "Where the models run; cpu by default.")]
+Jobs = Annotated[str | None, _setting("jobs", "N", "Processes at once; one for each core by default.")]
+Timeout = Annotated[
+    str | None, _setting("timeout", "SECONDS", f"The limit for a test; {DEFAULT_TIMEOUT:g} by default.")
+]
+
+
+class Format(str, Enum):
+    table = "table"
+    markdown = "markdown"
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    versions: Annotated[list[str] | None, typer.Argument(help="4.54, 4.54.0, 4.53..4.56 or main.")] = None,
+    all_patches: Annotated[bool, typer.Option("--all-patches", help="Run every patch, not only the last.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Run releases that already have a result too.")] = False,
+    write: Annotated[bool, typer.Option("--write", help="Record the support in matrix.toml.")] = False,
+    jobs: Jobs = None,
+    device: Device = None,
+    timeout: Timeout = None,
+    torch_from: TorchFrom = None,
+    main: Main = None,
+    cache_dir: CacheDir = None,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    """Run the suite, by default on every minor. Arguments after -- go to pytest."""
+    matrix = load_matrix(matrix_path)
+    settings = read_settings(
+        jobs=jobs, device=device, timeout=timeout, torch_from=torch_from, main=main, cache_dir=cache_dir
+    )
+    request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write)
+    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json))
+
+
+@app.command("exec", context_settings={"allow_extra_args": True})
+def exec_(
+    context: typer.Context,
+    version: Annotated[str, typer.Argument(help="4.54, 4.54.0 or main.")],
+    device: Device = None,
+    torch_from: TorchFrom = None,
+    main: Main = None,
+    cache_dir: CacheDir = None,
+    matrix_path: MatrixPath = None,
+) -> None:
+    """Run the command after -- inside one release's environment."""
+    matrix = load_matrix(matrix_path)
+    releases = matrix.catalog.select([version])
+    if len(releases) != 1 or context.args or not context.obj:
+        raise InputError("exec takes one release and a command: kvcompat exec 4.54 -- python script.py")
+    settings = read_settings(device=device, torch_from=torch_from, main=main, cache_dir=cache_dir)
+    raise typer.Exit(execute(matrix, settings, releases[0], context.obj, notice))
+
+
+@app.command()
+def report(
+    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to show it.")] = Format.table,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    """Show the support that matrix.toml records."""
+    found = build_report(load_matrix(matrix_path))
+    if as_json:
+        print_json(grids.as_json(found))
+    elif form is Format.markdown:
+        say(grids.markdown(found))
+    else:
+        grids.print_table(found)
+
+
+@app.command()
+def pin(
+    check: Annotated[bool, typer.Option("--check", help="Fail if pyproject.toml differs.")] = False,
+    write: Annotated[bool, typer.Option("--write", help="Update pyproject.toml.")] = False,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    """Derive each extra's transformers range from matrix.toml."""
+    if check and write:
+        raise InputError("give --check or --write, not both")
+    raise typer.Exit(pin_and_print(load_matrix(matrix_path), check=check, write=write, as_json=as_json))
+
+
+@app.command()
+def clean(cache_dir: CacheDir = None) -> None:
+    """Delete the stored environments, results and logs."""
+    store = Store(read_settings(cache_dir=cache_dir).cache_dir)
+    say(f"Removed {store.root}" if store.clean() else f"Nothing to remove in {store.root.parent}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    own = list(sys.argv[1:] if arguments is None else arguments)
+    passed_on: list[str] = []
+    # The parser would mix what follows `--` into the versions.
+    if "--" in own and own[0] in ("run", "exec"):
+        own, passed_on = own[: own.index("--")], own[own.index("--") + 1 :]
+    try:
+        app(args=own, prog_name="kvcompat", obj=passed_on)
+    except SystemExit as stop:
+        return int(stop.code or HOLDS)
+    except KvcompatError as error:
+        complain(str(error))
+        return error.status
+    except OSError as error:
+        complain(str(error))
+        return NO_ENVIRONMENT
+    return HOLDS

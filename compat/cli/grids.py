@@ -1,0 +1,113 @@
+"""Renders a report as a terminal table, as Markdown and as JSON."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from ..matrix.pins import Pin
+from ..matrix.report import Column, Grid, Note, Report
+from ..matrix.states import State
+from ..matrix.support import Measurement
+from .terminal import console, inert, say
+
+_STYLES = {State.PASS: "green", State.MENDED: "cyan", State.ABSENT: "dim", State.FAULT: "yellow", State.NOT_RUN: "dim"}
+_NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
+
+
+def heading(measurement: Measurement, *, is_stale: bool = False) -> str:
+    commit = f"; main is {measurement.main_commit}" if measurement.main_commit else ""
+    return f"{measurement.base}{commit}" + (" (STALE: measured with other code)" if is_stale else "")
+
+
+def print_columns(columns: Sequence[Column]) -> None:
+    """Print features by releases, in as many tables as the width needs."""
+    out, features = console(), list(columns[0].states)
+    for page in _pages(columns, out.width - max(map(len, ["feature", *features]))):
+        table = Table("feature", *(column.label.replace("..", "\n..") for column in page), box=box.SIMPLE_HEAD)
+        table.show_edge = table.pad_edge = False
+        for feature in features:
+            states = [column.states[feature] for column in page]
+            table.add_row(feature, *(Text(str(state), _STYLES.get(state, "bold red")) for state in states))
+        out.print(table)
+        out.print()
+
+
+def _pages(columns: Sequence[Column], room: int) -> Iterator[list[Column]]:
+    page: list[Column] = []
+    used = 0
+    for column in columns:
+        cells = [*column.label.replace("..", " ..").split(), *map(str, column.states.values())]
+        width = max(map(len, cells)) + 3
+        if page and used + width > room:
+            yield page
+            page, used = [], 0
+        page.append(column)
+        used += width
+    yield page
+
+
+def describe_note(note: Note) -> str:
+    return f"{note.feature} on {', '.join(note.releases)}: {note.reason}"
+
+
+def describe_pin(pin: Pin) -> str:
+    return f"releases measured: {len(pin.measured)}; untested patches assumed: {len(pin.assumed)}"
+
+
+def _coverage(grid: Grid) -> str:
+    untested = f" {grid.untested_patches} earlier patches were not run." if grid.untested_patches else ""
+    return f"Releases run: {len(grid.measurement.cells)}.{untested}"
+
+
+def print_table(report: Report) -> None:
+    for grid in report.grids:
+        say(heading(grid.measurement, is_stale=grid.is_stale), "bold")
+        say(_coverage(grid) + "\n")
+        print_columns(grid.columns)
+        for note in grid.notes:
+            say(f"fault in {describe_note(note)}")
+        say()
+    if not report.grids:
+        say(_NOTHING_MEASURED)
+    elif report.why_no_pins:
+        say(f"No pin: {report.why_no_pins}")
+    for pin in report.pins:
+        say(f"extra `{pin.extra}`: transformers{pin.specifier}\n  {describe_pin(pin)}")
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~!$@])", r"\\\1", inert(" ".join(text.split())))
+
+
+def markdown(report: Report) -> str:
+    lines = [] if report.grids else [_NOTHING_MEASURED]
+    for grid in report.grids:
+        lines += [f"**{_escape(heading(grid.measurement, is_stale=grid.is_stale))}.** {_coverage(grid)}", ""]
+        rows = [["feature", *(column.label for column in grid.columns)], ["---"] * (len(grid.columns) + 1)]
+        for feature in grid.measurement.features:
+            rows.append([_escape(feature), *(str(column.states[feature]) for column in grid.columns)])
+        lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
+        if grid.notes:
+            lines += [*(f"- Fault in {_escape(describe_note(note))}" for note in grid.notes), ""]
+    if report.grids and report.why_no_pins:
+        lines.append(f"No pin: {_escape(report.why_no_pins)}")
+    lines += [f"Extra `{pin.extra}`: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins]
+    return "\n".join(lines).rstrip()
+
+
+def as_json(report: Report) -> dict[str, object]:
+    measured = [
+        {
+            "base": asdict(grid.measurement.base),
+            "stale": grid.is_stale,
+            "main_commit": grid.measurement.main_commit,
+            "releases": {str(release): grid.measurement.cells[release] for release in grid.measurement.releases},
+            "faults": [asdict(note) for note in grid.notes],
+        }
+        for grid in report.grids
+    ]
+    return {"measured": measured, "pins": [asdict(pin) for pin in report.pins], "why_no_pins": report.why_no_pins}

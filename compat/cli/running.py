@@ -1,0 +1,89 @@
+"""Runs the suite and prints what came of it, for `kvcompat run` and for nox sessions alike."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..matrix.config import Matrix
+from ..matrix.errors import HOLDS
+from ..matrix.releases import Release, compact
+from ..matrix.report import join_columns
+from ..matrix.results import Result, measurements
+from ..matrix.runner import Request, Run, run_suite
+from ..matrix.settings import Settings
+from ..matrix.states import State
+from .grids import heading, print_columns
+from .progress import Display
+from .terminal import complain, notice, print_json, say
+
+_SHOWN_FOR_EACH_RELEASE = 10
+
+
+def run_and_print(matrix: Matrix, settings: Settings, request: Request, *, as_json: bool = False) -> int:
+    with Display(len(request.releases)).shown() as display:
+        run = run_suite(matrix, settings, request, display)
+    if as_json:
+        print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
+    else:
+        _print_run(run, request)
+    _print_errors(run.results)
+    if run.recorded:
+        notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
+    if run.signal:
+        notice(f"Interrupted after {len(run.results)} of {len(request.releases)} releases")
+    return run.status
+
+
+def _print_run(run: Run, request: Request) -> None:
+    measured = [result for result in run.results if not result.error]
+    if request.pytest_arguments:
+        # Whoever passes -v or -s wants to see what pytest printed.
+        for result in run.results:
+            with suppress(OSError):
+                say(Path(result.log).read_text(errors="replace"))
+    for measurement in measurements(replace(result, filtered=False) for result in measured):
+        say(f"\n{heading(measurement)}\n", "bold")
+        print_columns(join_columns(measurement, measurement.releases))
+    _print_reasons(measured)
+    for result in measured:
+        _print_surprises(result)
+    if request.pytest_arguments and measured:
+        say("This run was filtered: it covers only the chosen tests, and is not recorded.")
+
+
+def _print_reasons(results: list[Result]) -> None:
+    releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
+    for result in results:
+        for verdict in result.verdicts:
+            if verdict.state in (State.FAULT, State.ABSENT):
+                releases_by_reason[verdict.state, verdict.feature, verdict.detail].add(result.release)
+    for (state, feature, reason), releases in releases_by_reason.items():
+        say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")
+
+
+def _print_surprises(result: Result) -> None:
+    if result.status == HOLDS:
+        return
+    surprises = [verdict for verdict in result.verdicts if verdict.state.status != HOLDS]
+    surprises.sort(key=lambda verdict: verdict.state.status)
+    say(f"\n{result.release}", "bold red")
+    for verdict in surprises[:_SHOWN_FOR_EACH_RELEASE]:
+        first_line = verdict.detail.strip().partition("\n")[0][:300]
+        say(f"  {verdict.state}: {verdict.test}: {first_line}")
+    if len(surprises) > _SHOWN_FOR_EACH_RELEASE:
+        say(f"  and {len(surprises) - _SHOWN_FOR_EACH_RELEASE} more")
+    if not surprises:
+        say("  not run: some features have no test")
+    say(f"  log: {result.log}")
+
+
+def _print_errors(results: list[Result]) -> None:
+    # An unreachable index is one problem, however many releases it stops.
+    failed: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.error:
+            failed[result.error].append(result)
+    for error, group in failed.items():
+        names = compact([result.release for result in group], [result.release for result in results])
+        complain(f"{', '.join(names)}: {error}" + (f"\n  log: {group[0].log}" if group[0].log else ""))

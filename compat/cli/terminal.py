@@ -1,0 +1,43 @@
+"""Prints text as text, whatever it holds."""
+
+import json
+import re
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+WIDTH = 100
+
+# Control characters could drive the terminal, and GitHub Actions obeys `::` and `##[` in a log.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_WORKFLOW_COMMAND = re.compile(r"(?m)^(\s*):(?=:)|#(?=#\[)")
+
+
+def inert(text: str) -> str:
+    visible = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", visible)
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(stderr=stderr, width=None if stream.isatty() else WIDTH, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "", style: str = "", *, to: Console | None = None) -> None:
+    target = to or console()
+    # The encoding may be ASCII, and paths may hold bytes that are not text.
+    printable = inert(text).encode(target.encoding, "backslashreplace").decode(target.encoding)
+    target.print(Text(printable, style=style), soft_wrap=True)
+
+
+def notice(text: str) -> None:
+    say(text, to=console(stderr=True))
+
+
+def complain(text: str) -> None:
+    say(f"error: {text}", "red", to=console(stderr=True))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))

@@ -1,0 +1,1 @@
+"""Releases, environments, the runner, results and pins. Nothing here imports torch."""

@@ -1,0 +1,163 @@
+"""A thin environment for each release, over the shared torch."""
+
+import base64
+import csv
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from .config import SHARED_PACKAGES, Matrix
+from .errors import SetupError
+from .files import digest
+from .installer import Installer
+from .processes import Children, environment_without
+from .releases import Release
+from .settings import Settings
+from .shared_torch import SharedTorch, TorchProvider
+from .snapshot import Snapshot
+from .sources import Source, main_source, release_source
+from .store import Store, is_intact
+
+TEST_TOOLS = ("hypothesis>=6.120", "pytest>=8.3", "pytest-xdist>=3.6")
+
+# These would change which code runs, or which tests.
+_NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "PYTEST_")
+
+
+@dataclass(frozen=True)
+class Environment:
+    release: Release
+    commit: str
+    folder: Path
+    code: Path
+    torch: SharedTorch
+
+    @property
+    def site_packages(self) -> Path:
+        return _site_packages(self.folder)
+
+    @property
+    def version(self) -> Version:
+        return Version(_transformers(self.folder).version)
+
+    def is_intact(self) -> bool:
+        return all(map(is_intact, (self.folder, self.code, self.torch.links)))
+
+    def variables(self, *also_without: str) -> dict[str, str]:
+        return {
+            **environment_without(*_NEVER_INHERITED, *also_without),
+            "PATH": os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()]),
+            "VIRTUAL_ENV": str(self.folder),
+            "PYTHONPATH": str(self.code),
+        }
+
+
+class Environments:
+    def __init__(
+        self, matrix: Matrix, settings: Settings, store: Store, children: Children, notify: Callable[[str], None]
+    ) -> None:
+        self._matrix, self._settings, self._store, self._children = matrix, settings, store, children
+        self._installer = Installer(store, children)
+        self._torch = TorchProvider(settings, store, children, self._installer, notify)
+        self.snapshot = Snapshot.take()
+
+    def prepare(self, release: Release, on_install: Callable[[], None] = lambda: None) -> Environment:
+        try:
+            source = self._source(release)
+            torch = self._torch.get(before_install=lambda: self._check_available(release))
+            packages = [*TEST_TOOLS, *self._matrix.packages_for(release)]
+
+            def build(folder: Path) -> None:
+                on_install()
+                self._build(folder, release, source, torch, packages)
+
+            key = digest(source.requirement, source.revision, packages, torch.links, self._installer.inputs)
+            folder = self._store.built("envs", f"{release}-{key}", build)
+            return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch)
+        except OSError as error:
+            raise SetupError(f"cannot build the environment of {release}: {error}") from error
+
+    def _source(self, release: Release) -> Source:
+        if isinstance(release, Version):
+            return release_source(release)
+        if self._settings.main is not None:
+            return main_source(self._settings.main, Path.cwd(), self._children)
+        return main_source(self._matrix.main, self._matrix.path.parent, self._children)
+
+    def _check_available(self, release: Release) -> None:
+        if isinstance(release, Version):
+            requirement = release_source(release).requirement
+            arguments = ["--dry-run", "--no-deps", f"--target={self._store.folder('empty')}", requirement]
+            python = self._torch.interpreter.executable
+            self._installer.install(python, arguments, what=f"transformers {release}", version=release)
+
+    def _build(self, folder: Path, release: Release, source: Source, torch: SharedTorch, packages: list[str]) -> None:
+        python = self._installer.create_venv(folder, torch.interpreter.executable)
+        # uv cannot see the shared torch and would install another.
+        (folder / "excludes.txt").write_text("\n".join(SHARED_PACKAGES))
+        # What the release installs hides torch's own copy, so it has to suit torch as well.
+        (folder / "constraints.txt").write_text("\n".join(torch.needs))
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            # uv splits the paths of these two options at spaces, and it runs in the store.
+            here = folder.relative_to(self._store.root)
+            arguments = [f"--excludes={here}/excludes.txt", f"--constraints={here}/constraints.txt"]
+            arguments += [source.installable(Path(scratch)), *packages]
+            what, version = f"transformers {release}", release if isinstance(release, Version) else None
+            self._installer.install(python, arguments, what=what, version=version)
+            if _edited_file(folder):
+                # uv hard-links from its cache, so an edit in any environment reaches all later ones.
+                self._installer.install(python, ["--no-cache", "--reinstall", *arguments], what=what, version=version)
+                if path := _edited_file(folder):
+                    raise SetupError(f"{path} differs from its package's record")
+        _check_revision(folder, release, source)
+        _check_shared_packages(folder, torch)
+        link = f"import site; site.addsitedir({str(torch.links)!a})\n"
+        (_site_packages(folder) / "zz_shared_torch.pth").write_text(link)
+
+
+def _site_packages(folder: Path) -> Path:
+    return next(folder.glob("lib/*/site-packages"))
+
+
+def _transformers(folder: Path) -> metadata.Distribution:
+    return next(iter(metadata.distributions(name="transformers", path=[str(_site_packages(folder))])))
+
+
+def _edited_file(folder: Path) -> Path | None:
+    """Find a source file of transformers that is not as published."""
+    site = _site_packages(folder)
+    for name, recorded, *_ in csv.reader((_transformers(folder).read_text("RECORD") or "").splitlines()):
+        if name.endswith(".py") and recorded.startswith("sha256="):
+            path = site / name
+            found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes() if path.exists() else b"").digest())
+            if found.decode().rstrip("=") != recorded.removeprefix("sha256="):
+                return path
+    return None
+
+
+def _check_revision(folder: Path, release: Release, source: Source) -> None:
+    installed = _transformers(folder)
+    if isinstance(release, Version) and Version(installed.version) != release:
+        raise SetupError(f"asked for transformers {release} and got {installed.version}")
+    commit = json.loads(installed.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
+    if commit not in (None, source.revision):
+        raise SetupError(f"asked for commit {source.revision} of transformers and got {commit}")
+
+
+def _check_shared_packages(folder: Path, torch: SharedTorch) -> None:
+    """Find the conflicts that excluding torch hides from uv."""
+    for package in metadata.distributions(path=[str(_site_packages(folder))]):
+        for need in torch.interpreter.requirements(package):
+            name = canonicalize_name(need.name)
+            found = torch.versions.get(name)
+            if name in SHARED_PACKAGES and not (found and need.specifier.contains(found, prereleases=True)):
+                has = f"{name} {found}" if found else f"no {name}"
+                raise SetupError(f"{package.name} {package.version} needs {name}{need.specifier}, and there is {has}")

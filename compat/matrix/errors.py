@@ -1,0 +1,30 @@
+"""What can go wrong, with the exit status of each."""
+
+from collections.abc import Iterable
+
+HOLDS, INCOMPATIBLE, BAD_INPUT, NO_ENVIRONMENT = 0, 1, 2, 3
+
+
+class KvcompatError(Exception):
+    """A failure that its message explains in full."""
+
+    status: int
+
+
+class PinError(KvcompatError):
+    status = INCOMPATIBLE
+
+
+class InputError(KvcompatError):
+    status = BAD_INPUT
+
+
+class SetupError(KvcompatError):
+    """An environment could not be built or trusted, which says nothing about the release."""
+
+    status = NO_ENVIRONMENT
+
+
+def worst_status(statuses: Iterable[int]) -> int:
+    """Combine exit statuses. An incompatibility comes first, so that a retry on 3 cannot hide it."""
+    return min((status for status in statuses if status != HOLDS), default=HOLDS)

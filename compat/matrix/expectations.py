@@ -1,0 +1,57 @@
+"""What the suite declares: its features, and the upstream faults that it knows of."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .releases import Release, Span, covers
+from .snapshot import Snapshot
+from .tables import Table, parse_toml, suggestion
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    feature: str
+    releases: tuple[Span, ...]
+    tests: tuple[str, ...]
+    symptom: re.Pattern[str]
+    reason: str
+
+    def names(self, test: str) -> bool:
+        # Only `*` is special, because test ids are full of brackets.
+        return any(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), test) for pattern in self.tests)
+
+
+@dataclass(frozen=True)
+class Expectations:
+    features: dict[str, str]
+    faults: tuple[Fault, ...]
+
+    def faults_of(self, release: Release) -> list[Fault]:
+        return [fault for fault in self.faults if covers(fault.releases, release)]
+
+
+def read_expectations(snapshot: Snapshot) -> Expectations:
+    def table(name: str, known: tuple[str, ...] | None = None) -> Table:
+        return Table(parse_toml(snapshot.files[name], Path(name)), Path(name), known=known)
+
+    described = table("suite/features.toml")
+    features = {name: described.text(name) for name in described.names()}
+    keys = ("name", "feature", "releases", "tests", "symptom", "reason")
+    entries = table("suite/faults.toml", ("faults",)).tables("faults", keys)
+    return Expectations(features, tuple(_read_fault(entry, features) for entry in entries))
+
+
+def _read_fault(entry: Table, features: dict[str, str]) -> Fault:
+    feature = entry.text("feature")
+    if feature not in features:
+        raise entry.error("feature", f"is unknown; {suggestion(feature, features)}")
+    try:
+        symptom = re.compile(entry.text("symptom"))
+    except re.error as error:
+        raise entry.error("symptom", f"is not a regular expression: {error}") from error
+    if symptom.search(""):
+        raise entry.error("symptom", "would match any failure")
+    releases, tests = entry.each("releases", Span.parse), entry.each("tests", str)
+    return Fault(entry.text("name"), feature, tuple(releases), tuple(tests), symptom, entry.text("reason"))

@@ -1,0 +1,71 @@
+"""Runs uv, and turns its failures into one clear message each."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from packaging.version import Version
+from uv import find_uv_bin
+
+from .errors import InputError, SetupError
+from .pip_settings import pip_setting
+from .processes import Children, environment_without
+from .store import Store
+
+# These would install something other than what was asked for, or somewhere else.
+_IGNORED = ("PYTHON", "VIRTUAL_ENV", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_SYSTEM_PYTHON", "UV_TORCH", "UV_VENV")
+_RESOLVER_INPUT = re.compile(r"UV_(\w*INDEX(_URL|_STRATEGY)?|FIND_LINKS|EXCLUDE\w*|RESOLUTION|PRERELEASE)")
+
+
+class Installer:
+    def __init__(self, store: Store, children: Children) -> None:
+        self._store, self._children = store, children
+        self._unreachable: SetupError | None = None
+        self._env = {**environment_without(*_IGNORED), "GIT_TERMINAL_PROMPT": "0", "UV_NO_WRAP": "1"}
+        if not self._env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} and (index := pip_setting("index-url")):
+            self._env["UV_DEFAULT_INDEX"] = index
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The settings that decide what an install gets."""
+        return {name: value for name, value in self._env.items() if _RESOLVER_INPUT.fullmatch(name)}
+
+    def attempt(self, *arguments: str | Path) -> CompletedProcess[str]:
+        # In the store, uv does not pick up the caller's project and its overrides.
+        command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
+        return self._children.run(command, cwd=self._store.folder(), env=self._env)
+
+    def create_venv(self, folder: Path, python: Path) -> Path:
+        """Make an empty environment and return its interpreter."""
+        done = self.attempt("venv", "--no-project", "--allow-existing", "--python", python, folder)
+        if done.returncode:
+            raise SetupError(f"cannot create an environment from {python}: {_cause(done.stderr)}")
+        return folder / "bin" / "python"
+
+    def install(self, python: Path, arguments: Sequence[str | Path], *, what: str, version: Version | None) -> None:
+        """Install `what`. With `version`, failures of that transformers release are told apart."""
+        if self._unreachable:  # Every further release would wait through the same retries.
+            raise self._unreachable
+        done = self.attempt("pip", "install", "--python", python, *arguments)
+        output = " ".join(done.stderr.split())
+        if version and (yanked := re.search(r"`transformers==[^`]*` is yanked( \(reason: .*?\"\))?", output)):
+            raise InputError(f"transformers {version} is yanked{yanked[1] or ''}; choose another patch")
+        if not done.returncode:
+            return
+        if version and "there is no version of transformers==" in output:
+            raise InputError(f"transformers {version} does not exist on the package index")
+        if needs := re.search(r"Python version \(([\d.]+)\) does not satisfy Python ?([^ ]+)", output):
+            raise SetupError(
+                f"{what} needs Python {needs[2].rstrip(',')}, and torch runs on {needs[1]}; "
+                "name a newer interpreter with --torch-from"
+            )
+        if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+/transformers/)`?\s", output)):
+            self._unreachable = SetupError(f"cannot reach the package index at {url[1]}: {_cause(done.stderr)}")
+            raise self._unreachable
+        raise SetupError(f"cannot install {what}: {output[-1500:]}")
+
+
+def _cause(stderr: str) -> str:
+    lines = stderr.strip().splitlines() or ["no output"]
+    return re.sub(r"^\W*(caused by:|cause:|error:)?\s*", "", lines[-1], flags=re.IGNORECASE)

@@ -1,0 +1,83 @@
+"""Arranges measured support for showing. Renderers only print what is here."""
+
+import itertools
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from .config import Matrix
+from .errors import PinError
+from .expectations import Expectations, read_expectations
+from .pins import Pin, derive_pins
+from .releases import Release, compact, covers, in_order
+from .snapshot import Snapshot
+from .states import State
+from .support import Measurement
+
+
+@dataclass(frozen=True)
+class Column:
+    """Neighbouring releases on which every feature has the same state."""
+
+    releases: list[Release]
+    states: dict[str, State]
+
+    @property
+    def label(self) -> str:
+        return compact(self.releases, self.releases)[0]
+
+
+@dataclass(frozen=True)
+class Note:
+    feature: str
+    releases: list[str]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    measurement: Measurement
+    is_stale: bool
+    columns: list[Column]
+    notes: list[Note]
+    untested_patches: int  # Earlier patches of the minors shown.
+
+
+@dataclass(frozen=True)
+class Report:
+    grids: list[Grid]
+    pins: list[Pin]
+    why_no_pins: str = ""
+
+
+def build_report(matrix: Matrix) -> Report:
+    snapshot = Snapshot.take()
+    code, expectations = snapshot.evidence_key(matrix), read_expectations(snapshot)
+    grids = []
+    for measurement in matrix.measured:
+        shown = in_order([*measurement.cells, *matrix.catalog.last_patches])
+        untested = len(set(matrix.catalog.versions) - set(shown))
+        notes = fault_notes(measurement, expectations)
+        grids.append(Grid(measurement, measurement.code != code, join_columns(measurement, shown), notes, untested))
+    try:
+        return Report(grids, derive_pins(matrix, code, expectations.features) if matrix.extras else [])
+    except PinError as error:
+        return Report(grids, [], str(error))
+
+
+def join_columns(measurement: Measurement, releases: list[Release]) -> list[Column]:
+    features = measurement.features
+
+    def likeness(release: Release) -> tuple[dict[str, State], bool]:
+        return {feature: measurement.state(release, feature) for feature in features}, isinstance(release, Version)
+
+    return [Column(list(group), states) for (states, _), group in itertools.groupby(releases, likeness)]
+
+
+def fault_notes(measurement: Measurement, expectations: Expectations) -> list[Note]:
+    notes, releases = [], measurement.releases
+    for fault in expectations.faults:
+        hit = [r for r in releases if measurement.state(r, fault.feature) is State.FAULT and covers(fault.releases, r)]
+        if hit:
+            notes.append(Note(fault.feature, compact(hit, releases), fault.reason))
+    return notes

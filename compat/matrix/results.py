@@ -1,0 +1,79 @@
+"""The result of running the suite on one release, and its stored form."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .errors import HOLDS, NO_ENVIRONMENT, worst_status
+from .files import write_atomically
+from .releases import Release, exact_release
+from .states import State
+from .support import Base, Measurement, merge
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    test: str
+    feature: str
+    state: State
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    release: Release
+    features: dict[str, State] = field(default_factory=dict)
+    verdicts: tuple[Verdict, ...] = ()
+    base: Base | None = None
+    code: str = ""
+    commit: str = ""
+    error: str = ""  # Why nothing could be measured.
+    error_status: int = HOLDS
+    filtered: bool = False
+    reused: bool = False
+    seconds: float = 0.0
+    log: str = ""
+
+    @property
+    def status(self) -> int:
+        states = [*self.features.values(), *(verdict.state for verdict in self.verdicts)]
+        return worst_status(
+            [self.error_status, *(state.status for state in states), HOLDS if states else NO_ENVIRONMENT]
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self), "release": str(self.release), "status": self.status}
+
+
+def save_result(result: Result, path: Path) -> None:
+    write_atomically(path, json.dumps(result.to_json()).encode())
+
+
+def load_result(path: Path) -> Result | None:
+    """Return None for anything but a whole result, which then is measured again."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored.pop("format") != FORMAT:
+            return None
+        del stored["status"]
+        stored["release"] = exact_release(stored["release"])
+        stored["features"] = {name: State(state) for name, state in stored["features"].items()}
+        stored["verdicts"] = tuple(Verdict(**{**item, "state": State(item["state"])}) for item in stored["verdicts"])
+        stored["base"] = stored["base"] and Base(**stored["base"])
+        return Result(**stored)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def measurements(results: Iterable[Result]) -> list[Measurement]:
+    """Gather the results that may enter the matrix."""
+    gathered: list[Measurement] = []
+    for result in results:
+        if result.base and not result.error and not result.filtered:
+            cells = {result.release: result.features}
+            gathered = merge(gathered, Measurement(result.base, result.code, cells, result.commit))
+    return gathered

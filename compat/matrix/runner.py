@@ -1,0 +1,173 @@
+"""Runs the suite on many releases side by side."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from packaging.version import Version
+
+from .config import Matrix
+from .environments import Environment, Environments
+from .errors import HOLDS, InputError, KvcompatError, SetupError, worst_status
+from .expectations import read_expectations
+from .files import digest
+from .identity import verified_base
+from .processes import POLL_SECONDS, Cancelled, Children
+from .recording import record
+from .releases import Release
+from .results import Result, load_result, measurements, save_result
+from .settings import Settings
+from .snapshot import judging_code
+from .states import State
+from .store import Store
+from .supervisor import Supervisor
+from .verdicts import feature_states, judge
+
+# Each worker imports torch for itself, so a few tests on each would be slower than one process.
+MAX_WORKERS = 8
+
+
+class Listener(Protocol):
+    """Hears of a run as it goes, from several threads."""
+
+    def notice(self, message: str) -> None: ...
+    def stage(self, release: Release, name: str) -> None: ...
+    def progress(self, release: Release, done: int, total: int) -> None: ...
+    def finished(self, result: Result) -> None: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    releases: Sequence[Release]
+    pytest_arguments: Sequence[str] = ()
+    fresh: bool = False
+    write: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    results: list[Result]
+    recorded: int = 0  # Releases written to matrix.toml.
+    signal: int = 0  # What interrupted it.
+
+    @property
+    def status(self) -> int:
+        return 128 + self.signal if self.signal else worst_status(result.status for result in self.results)
+
+
+def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Listener) -> Run:
+    if request.write:
+        _check_writable(matrix, request)
+    children = Children()
+    with children.cancelled_by_signals(), Store(settings.cache_dir).in_use():
+        try:
+            runner = _Runner(matrix, settings, request, listener, children)
+        except Cancelled:
+            return Run([], signal=children.signal)
+        results = runner.run()
+        found = measurements(results) if request.write else []
+        if found:
+            record(matrix.path, found, Store(settings.cache_dir))
+    return Run(results, sum(len(measurement.cells) for measurement in found), children.signal)
+
+
+def _check_writable(matrix: Matrix, request: Request) -> None:
+    matrix.require_own_file("--write")
+    if request.pytest_arguments:
+        raise InputError("--write takes no pytest arguments: a filtered run never feeds the matrix")
+    for release in request.releases:
+        if isinstance(release, Version) and release not in matrix.catalog.versions:
+            raise InputError(f"--write records listed releases only, and {matrix.path} does not list {release}")
+
+
+class _Runner:
+    def __init__(
+        self, matrix: Matrix, settings: Settings, request: Request, listener: Listener, children: Children
+    ) -> None:
+        self._settings, self._request, self._listener, self._children = settings, request, listener, children
+        self._store = Store(settings.cache_dir, children.check_cancelled)
+        self._environments = Environments(matrix, settings, self._store, children, listener.notice)
+        self._expectations = read_expectations(self._environments.snapshot)
+        self._code = self._environments.snapshot.evidence_key(matrix)
+        self._judging_code = judging_code()
+        self._filtered = bool(request.pytest_arguments)
+
+    def run(self) -> list[Result]:
+        with ThreadPoolExecutor(self._settings.jobs) as pool:
+            futures = [pool.submit(self._run_release, release) for release in self._request.releases]
+            try:
+                # Waiting in short steps lets this thread handle a signal that another received.
+                while wait(futures, timeout=POLL_SECONDS).not_done:
+                    pass
+            finally:
+                self._children.cancel()
+        return [result for future in futures if (result := future.result())]
+
+    def _run_release(self, release: Release) -> Result | None:
+        start = time.monotonic()
+        try:
+            self._children.check_cancelled()
+            self._listener.stage(release, "preparing")
+            environment = self._environments.prepare(release, lambda: self._listener.stage(release, "installing"))
+            result = self._reuse_or_test(environment)
+        except Cancelled:
+            return None
+        except KvcompatError as error:
+            result = self._unmeasured(release, error)
+        except OSError as error:
+            result = self._unmeasured(release, SetupError(str(error)))
+        result = replace(result, seconds=round(time.monotonic() - start, 1))
+        self._listener.finished(result)
+        return result
+
+    def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
+        state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
+        features = dict.fromkeys(self._expectations.features, state)
+        return Result(release, features, error=str(error), error_status=error.status, filtered=self._filtered)
+
+    def _reuse_or_test(self, environment: Environment) -> Result:
+        if self._filtered:
+            return self._test(environment)
+        key = digest(environment.folder, self._code, self._judging_code, self._settings.device)
+        path = self._store.folder("results") / f"{environment.release}-{key}.json"
+        stored = None if self._request.fresh else load_result(path)
+        # A failure may come from the machine's load or memory, so it is always tried again.
+        if stored and stored.status == HOLDS:
+            return replace(stored, reused=True)
+        result = self._test(environment)
+        save_result(result, path)
+        return result
+
+    def _test(self, environment: Environment) -> Result:
+        release, listener = environment.release, self._listener
+        listener.stage(release, "testing")
+        supervisor = Supervisor(
+            environment,
+            self._settings,
+            self._children,
+            self._store.new_folder("runs", prefix=f"{release}-"),
+            # Releases side by side come first; spare cores go to pytest-xdist.
+            workers=1 if self._filtered else min(self._settings.jobs // len(self._request.releases), MAX_WORKERS),
+            pytest_arguments=self._request.pytest_arguments,
+            on_progress=lambda done, total: listener.progress(release, done, total),
+        )
+        try:
+            journal = supervisor.run()
+            base = verified_base(journal, environment)
+            if self._filtered and not journal.planned and not journal.uncollected:
+                raise InputError("the pytest arguments select no test")
+        except KvcompatError as error:
+            return replace(self._unmeasured(release, error), log=str(supervisor.log))
+        verdicts = judge(journal, self._expectations, release, filtered=self._filtered)
+        return Result(
+            release,
+            feature_states(verdicts, self._expectations, filtered=self._filtered),
+            tuple(verdicts),
+            base=base,
+            code=self._code,
+            commit=environment.commit,
+            filtered=self._filtered,
+            log=str(supervisor.log),
+        )

@@ -1,0 +1,56 @@
+"""The part of kvcompat that runs inside a release's environment, frozen for one run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from .config import PACKAGE_FOLDER, Matrix
+from .files import digest
+from .store import Store
+
+_RUN_TIME = ("shims", "testing", "suite")
+_SUFFIXES = (".py", ".toml", ".ini")
+
+
+def _read(*folders: str) -> dict[str, str]:
+    paths = [PACKAGE_FOLDER / "__init__.py", *(path for name in folders for path in (PACKAGE_FOLDER / name).rglob("*"))]
+    # Text mode makes a checkout with CRLF the same code as one without.
+    return {
+        path.relative_to(PACKAGE_FOLDER).as_posix(): path.read_text(encoding="utf-8")
+        for path in paths
+        if path.suffix in _SUFFIXES and not path.name.startswith(".")
+    }
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: dict[str, str]
+
+    @classmethod
+    def take(cls) -> "Snapshot":
+        return cls(_read(*_RUN_TIME))
+
+    @cached_property
+    def name(self) -> str:
+        return digest(self.files)
+
+    def evidence_key(self, matrix: Matrix) -> str:
+        """Name all that a cell depends on apart from its base. Cells with another key are stale."""
+        packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
+        return digest(self.name, packages)
+
+    def install(self, store: Store) -> Path:
+        """Return a folder for PYTHONPATH that holds this code and nothing else."""
+
+        def write(folder: Path) -> None:
+            for name, text in self.files.items():
+                path = folder / "kvcompat" / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")
+
+        return store.built("code", self.name, write)
+
+
+def judging_code() -> str:
+    """Name the code that turns journals into verdicts, so that its results are not reused after a change."""
+    return digest(_read("matrix"))

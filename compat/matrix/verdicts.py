@@ -1,0 +1,63 @@
+"""Turns a journal into a verdict for each test and a state for each feature."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .expectations import Expectations, Fault
+from .journal import Journal
+from .releases import Release
+from .results import Verdict
+from .states import State, worst_state
+
+ABSENT_PREFIX = "absent:"
+
+
+def judge(journal: Journal, expectations: Expectations, release: Release, *, filtered: bool) -> list[Verdict]:
+    faults, planned = expectations.faults_of(release), journal.planned or {}
+    verdicts = list(_collection_verdicts(journal))
+    for test, feature in planned.items():
+        if feature is None or feature not in expectations.features:
+            verdicts.append(Verdict(test, "", State.FAIL, "its feature marker names nothing in features.toml"))
+            continue
+        recorded = [fault for fault in faults if fault.feature == feature and fault.names(test)]
+        verdicts.append(Verdict(test, feature, *_judge_test(journal.outcomes.get(test), recorded)))
+    if not filtered and not journal.uncollected:
+        verdicts += [
+            Verdict(fault.name, fault.feature, State.FAIL, "this recorded fault matches no test")
+            for fault in faults
+            if not any(feature == fault.feature and fault.names(test) for test, feature in planned.items())
+        ]
+    return verdicts
+
+
+def _collection_verdicts(journal: Journal) -> Iterator[Verdict]:
+    for event in journal.uncollected:
+        state = {"skipped": State.NOT_RUN, "crash": State.CRASH, "timeout": State.TIMEOUT}.get(event["outcome"])
+        yield Verdict(event["path"], "", state or State.FAIL, f"its tests were not collected: {event['detail']}")
+
+
+def _judge_test(event: dict[str, Any] | None, recorded: list[Fault]) -> tuple[State, str]:
+    if event is None:
+        return State.NOT_RUN, "pytest stopped before this test"
+    outcome, detail = event["outcome"], event["detail"]
+    if outcome in ("crash", "timeout"):
+        return State(outcome), detail
+    if outcome == "skipped":
+        return (State.ABSENT, detail) if detail.startswith(ABSENT_PREFIX) else (State.NOT_RUN, f"skipped: {detail}")
+    if outcome == "passed":
+        if recorded:
+            return State.FAIL, f"it passed, but faults.toml records {recorded[0].name} for this release"
+        return State.PASS, ""
+    # An error in a fixture is not the fault, whatever its message.
+    for fault in recorded if outcome == "failed" else ():
+        if fault.symptom.search(detail):
+            return State.FAULT, fault.reason
+    return State.FAIL, detail
+
+
+def feature_states(verdicts: list[Verdict], expectations: Expectations, *, filtered: bool) -> dict[str, State]:
+    # A verdict without a feature could have belonged to any, so it counts against all.
+    states = {
+        name: [verdict.state for verdict in verdicts if verdict.feature in (name, "")] for name in expectations.features
+    }
+    return {name: worst_state(found) for name, found in states.items() if found or not filtered}

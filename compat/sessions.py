@@ -1,0 +1,79 @@
+"""nox sessions for every release in a matrix.toml."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import nox
+
+from .cli.running import run_and_print
+from .cli.terminal import complain
+from .matrix.config import Matrix, load_matrix
+from .matrix.errors import HOLDS, KvcompatError
+from .matrix.releases import MAIN, minor_name
+from .matrix.runner import Request
+from .matrix.settings import read_settings
+
+__all__ = ["add_sessions"]
+
+_PREFIX = "compat-"
+
+
+def add_sessions(matrix: str | os.PathLike[str] = "matrix.toml") -> None:
+    """Add `compat-X.Y` for each minor, `compat-main`, and `boundary`, which plain `nox` runs.
+
+    `compat-X.Y.Z` runs that patch. Nothing here uses the network until a session starts.
+    """
+    try:
+        loaded = load_matrix(Path(matrix).absolute())
+    except KvcompatError as error:
+        complain(str(error))
+        raise SystemExit(error.status) from None
+    listed = {minor_name(minor): str(patches[-1]) for minor, patches in loaded.catalog.minors.items()}
+    # nox reads names as Python expressions, so an unknown `compat-5.30` would be taken for
+    # `compat-5.3`, run nothing and succeed. Every name asked for gets a session that answers.
+    for name, release in {**{name: name for name in _requested()}, **listed, MAIN: MAIN}.items():
+        _add_release_session(loaded, name, release)
+    if loaded.boundary:
+
+        @nox.session(python=False)
+        def boundary(session: nox.Session) -> None:
+            """Run the suite on the boundary releases, side by side."""
+            _run(session, loaded, [str(release) for release in loaded.boundary])
+
+
+def _add_release_session(matrix: Matrix, name: str, release: str) -> None:
+    def run(session: nox.Session, release: str) -> None:
+        _run(session, matrix, [release])
+
+    run.__doc__ = f"Run the suite on transformers {release}."
+    # For the same reason `compat-5.1` would also run `compat-5.10`, unless they are parametrized.
+    parametrized = nox.parametrize("release", [release], ids=[release])(run)
+    nox.session(name=_PREFIX + name, python=False, default=False)(parametrized)
+
+
+def _requested() -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*", action="extend", default=[])
+    own = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
+    # nox's flags can be joined, as in -Rs, and that would hide -s from this parser.
+    for flag in "rRvx":
+        parser.add_argument(f"-{flag}", action="store_true")
+    names = [*parser.parse_known_args(own)[0].sessions, *os.environ.get("NOXSESSION", "").split(",")]
+    names += nox.options.sessions or []
+    return [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX) and "(" not in name]
+
+
+def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
+    try:
+        request = Request(matrix.catalog.select(versions), session.posargs, fresh=True)
+        status = run_and_print(matrix, read_settings(), request)
+    except KvcompatError as error:
+        complain(str(error))
+        status = error.status
+    if status > 128:
+        raise KeyboardInterrupt
+    if status != HOLDS:
+        session.error(f"kvcompat ended with status {status}")

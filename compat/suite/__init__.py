@@ -1,0 +1,1 @@
+"""The KV-cache integration tests that every release runs."""

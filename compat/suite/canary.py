@@ -1,0 +1,37 @@
+"""Finds out, inside the test process, which transformers it has and whether that works at all."""
+
+import importlib
+import os
+import sys
+from importlib import metadata
+from typing import Any
+
+
+def examine() -> dict[str, Any]:
+    """Describe this process. Nothing here uses the shims, so a failure is the environment's."""
+    found: dict[str, Any] = {"files": {}, "versions": {}, "error": "", "python": "{}.{}".format(*sys.version_info)}
+    try:
+        modules = {name: importlib.import_module(name) for name in ("kvcompat", "torch", "transformers")}
+        found["files"] = {name: str(module.__file__) for name, module in modules.items()}
+        found["versions"] = {
+            "__version__": modules["transformers"].__version__,
+            "metadata": metadata.version("transformers"),
+        }
+        found |= _forward_pass(modules["torch"], modules["transformers"], os.environ["KVCOMPAT_DEVICE"])
+    except Exception as error:
+        found["error"] = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    return found
+
+
+def _forward_pass(torch: Any, transformers: Any, device: str) -> dict[str, str]:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
+    config = transformers.LlamaConfig(
+        vocab_size=8, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
+    )
+    model = transformers.LlamaForCausalLM(config).to(device).eval()
+    logits = model(torch.tensor([[1, 2, 3]], device=device), use_cache=False).logits
+    if logits.shape != (1, 3, 8) or not logits.isfinite().all():
+        raise RuntimeError(f"the logits are {logits}")
+    name = f"cuda ({torch.cuda.get_device_name()})" if device == "cuda" else device
+    return {"torch": str(torch.__version__), "device": name, "kernel": "none"}

@@ -1,0 +1,59 @@
+"""Fixtures. They import late, so that the harness can examine the environment first."""
+
+import os
+from typing import Any
+
+import pytest
+
+_MODELS = [
+    (family, attention) for family in ("llama", "mistral", "mixtral", "qwen2") for attention in ("eager", "sdpa")
+]
+
+
+@pytest.fixture(scope="session")
+def device() -> str:
+    return os.environ.get("KVCOMPAT_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="session", params=_MODELS, ids="-".join)
+def model(request: pytest.FixtureRequest, device: str) -> Any:
+    from ..testing.models import tiny_model
+
+    family, attention = request.param
+    return tiny_model(family, attention, device=device)
+
+
+@pytest.fixture
+def family(model: Any) -> str:
+    return str(model.config.model_type)
+
+
+@pytest.fixture(scope="session")
+def sliding_model(device: str) -> Any:
+    from ..testing.models import tiny_model
+
+    return tiny_model("mistral", device=device, window=4)
+
+
+@pytest.fixture
+def ids(device: str) -> Any:
+    """Two rows of twelve tokens."""
+    from ..testing.weights import token_ids
+
+    return token_ids(2, 12, device=device)
+
+
+@pytest.fixture
+def pairs(device: str) -> list[tuple[Any, Any]]:
+    """Three layers of six tokens, for a batch of two."""
+    from ..testing.caches import random_pairs
+
+    return random_pairs(6, device=device)
+
+
+@pytest.fixture
+def cache(pairs: list[tuple[Any, Any]]) -> Any:
+    """A stock DynamicCache that holds `pairs`, made without the shims."""
+    from ..testing.caches import stock_cache
+
+    return stock_cache(pairs)

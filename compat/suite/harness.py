@@ -1,0 +1,133 @@
+"""The pytest plugin through which the runner learns what happened, test by test.
+
+Each event is appended to a journal at once, so it outlives a crash of this process.
+"""
+
+import atexit
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .canary import examine
+
+_MAX_DETAIL = 2000
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    orders = json.loads(Path(os.environ["KVCOMPAT_ORDERS"]).read_text())
+    if not hasattr(config, "workerinput"):
+        threading.Thread(target=_die_with, args=(orders["supervisor"],), daemon=True).start()
+    config.pluginmanager.register(_Harness(orders))
+
+
+def _die_with(supervisor: int) -> None:
+    """A runner that is killed outright cannot stop its tests."""
+    while os.getppid() == supervisor:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _exit_at_once(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _detail(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    last_line = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E").strip()
+    return (crash.message if crash else last_line)[:_MAX_DETAIL]
+
+
+class _Harness:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
+        self._collected: list[pytest.Item] = []
+        self._reports: list[pytest.TestReport] = []
+        self._runs_tests = True
+
+    def _write(self, event: str, **fields: object) -> None:
+        # The first newline ends whatever a killed writer left unfinished.
+        os.write(self._journal, f"\n{json.dumps({'event': event, 'pid': os.getpid(), **fields})}\n".encode())
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # Under pytest-xdist the workers speak for themselves.
+        self._runs_tests = not session.config.pluginmanager.has_plugin("dsession")
+        if not self._runs_tests:
+            return
+        gc.disable()  # Imports make millions of objects and no garbage.
+        process = examine()
+        self._write("ready", **process)
+        if process["error"]:
+            print(process["error"])
+            _exit_at_once(pytest.ExitCode.INTERNAL_ERROR)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed and self._runs_tests:
+            self._write("uncollected", path=report.nodeid, outcome=report.outcome, detail=_detail(report))
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # Unless the user chose a subset, a test that some plugin drops is a test that did not run.
+        planned = items if self._orders["filtered"] else self._collected
+        markers = {item.nodeid: item.get_closest_marker("feature") for item in planned}
+        self._write(
+            "plan", tests={test: mark.args[0] if mark and mark.args else None for test, mark in markers.items()}
+        )
+        finished = set(self._orders["finished"])
+        items[:] = [item for item in items if item.nodeid not in finished]
+        gc.freeze()
+        gc.enable()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._reports.clear()
+        self._write("start", test=item.nodeid)
+        try:
+            result = yield
+        except (pytest.exit.Exception, KeyboardInterrupt) as stop:
+            self._write("finish", test=item.nodeid, outcome="crash", detail=f"it ended the pytest session: {stop!r}")
+            # pytest-xdist copes with a dead worker, but one that leaves politely stops the others.
+            _exit_at_once(pytest.ExitCode.INTERRUPTED)
+            raise
+        outcome, detail = self._outcome()
+        self._write("finish", test=item.nodeid, outcome=outcome, detail=detail)
+        return result
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._runs_tests:
+            self._reports.append(report)
+
+    def _outcome(self) -> tuple[str, str]:
+        for report in reversed(self._reports):
+            if report.failed:
+                return "failed" if report.when == "call" else "error", _detail(report)
+        for report in self._reports:
+            if report.skipped:
+                return "skipped", _detail(report)
+        if any(report.when == "call" for report in self._reports):
+            return "passed", ""
+        return "skipped", "its body was never called"
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._write("finish", test=crashitem, outcome="crash", detail="its worker died in the middle of the test")
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        atexit.register(_exit_at_once, int(exitstatus))  # Taking torch apart costs a second.

@@ -1,0 +1,50 @@
+"""Right answers that involve no cache, and comparisons with them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .reference import Pair
+
+# Logits are of order 1. Rounding moves them by about 1e-5, and one wrong cached token by over 1e-2.
+TOLERANCE = 2e-4
+
+
+def uncached_logits(model: Any, ids: Tensor) -> Tensor:
+    # generate(use_cache=False) would not do: it gives wrong tokens on 4.39.
+    return model(input_ids=ids, use_cache=False).logits
+
+
+def uncached_beam_search(model: Any, prompt: Tensor, tokens: int, beams: int) -> tuple[Tensor, Tensor]:
+    """Return the best continuations of one unpadded prompt, and their total log-probabilities."""
+    sequences, totals = prompt[None], torch.zeros(1, device=prompt.device)
+    for _ in range(tokens):
+        candidates = totals[:, None] + uncached_logits(model, sequences)[:, -1].log_softmax(-1)
+        totals, chosen = candidates.flatten().topk(beams)
+        parents, new = chosen // candidates.shape[1], chosen % candidates.shape[1]
+        sequences = torch.cat([sequences[parents], new[:, None]], 1)
+    return sequences[:, len(prompt) :], totals
+
+
+def assert_close(actual: Tensor, expected: Tensor, what: str = "logits") -> None:
+    torch.testing.assert_close(
+        actual, expected, atol=TOLERANCE, rtol=0, msg=lambda details: f"{what} differ from the oracle: {details}"
+    )
+
+
+def assert_layers(actual: Iterable[Pair], expected: Sequence[Pair]) -> None:
+    layers = list(actual)
+    if len(layers) != len(expected):
+        raise AssertionError(f"the cache has {len(layers)} layers instead of {len(expected)}")
+    for index, (pair, right) in enumerate(zip(layers, expected, strict=True)):
+        assert_close(pair[0], right[0], f"the keys of layer {index}")
+        assert_close(pair[1], right[1], f"the values of layer {index}")
+
+
+def assert_greedy(model: Any, prompt: Tensor, new_tokens: Tensor, scores: Tensor) -> None:
+    """Check one row of `generate`, whose prompt is given without padding."""
+    expected = uncached_logits(model, torch.cat([prompt, new_tokens])[None])[0, len(prompt) - 1 : -1]
+    assert_close(scores, expected)
+    assert_close(new_tokens, expected.argmax(-1), "tokens")
