@@ -59,7 +59,7 @@ def describe_pin(pin: Pin) -> str:
 
 
 def _coverage(grid: Grid) -> str:
-    untested = f" {grid.untested_patches} earlier patches were not run." if grid.untested_patches else ""
+    untested = f" Earlier patches not run: {grid.untested_patches}." if grid.untested_patches else ""
     return f"Releases run: {len(grid.measurement.cells)}.{untested}"
 
 

@@ -23,6 +23,7 @@ class Display:
         self._bars = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._overall = self._bars.add_task("releases", total=releases, visible=releases > 1)
         self._tasks: dict[Release, TaskID] = {}
+        self._errors: set[str] = set()
         self._lock = threading.Lock()
 
     @contextmanager
@@ -50,6 +51,11 @@ class Display:
             self._bars.advance(self._overall)
             line = f"[{self._finished}/{self._releases}] {result.release}: {summary(result)}"
             say(line, "" if result.status == HOLDS else "red", to=self._console)
+            # An unreachable index is one problem, however many releases it stops.
+            if result.error and result.error not in self._errors:
+                self._errors.add(result.error)
+                log = f"\n  log: {result.log}" if result.log else ""
+                say(f"error: {result.error}{log}", "red", to=self._console)
 
 
 def summary(result: Result) -> str:

@@ -15,7 +15,7 @@ from ..matrix.settings import Settings
 from ..matrix.states import State
 from .grids import heading, print_columns
 from .progress import Display
-from .terminal import complain, notice, print_json, say
+from .terminal import notice, print_json, say
 
 _SHOWN_FOR_EACH_RELEASE = 10
 
@@ -27,7 +27,8 @@ def run_and_print(matrix: Matrix, settings: Settings, request: Request, *, as_js
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
     else:
         _print_run(run, request)
-    _print_errors(run.results)
+    if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
+        notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
     if run.recorded:
         notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
     if run.signal:
@@ -76,14 +77,3 @@ def _print_surprises(result: Result) -> None:
     if not surprises:
         say("  not run: some features have no test")
     say(f"  log: {result.log}")
-
-
-def _print_errors(results: list[Result]) -> None:
-    # An unreachable index is one problem, however many releases it stops.
-    failed: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        if result.error:
-            failed[result.error].append(result)
-    for error, group in failed.items():
-        names = compact([result.release for result in group], [result.release for result in results])
-        complain(f"{', '.join(names)}: {error}" + (f"\n  log: {group[0].log}" if group[0].log else ""))

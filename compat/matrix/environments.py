@@ -49,7 +49,7 @@ class Environment:
         return Version(_transformers(self.folder).version)
 
     def is_intact(self) -> bool:
-        return all(map(is_intact, (self.folder, self.code, self.torch.links)))
+        return all(map(is_intact, (self.folder, self.code, self.torch.links.parent)))
 
     def variables(self, *also_without: str) -> dict[str, str]:
         return {

@@ -82,10 +82,12 @@ class TorchProvider:
         installed = [path.stat().st_mtime_ns for name, path in sorted(paths.items()) if name.endswith("-info")]
 
         def link(folder: Path) -> None:
+            # By this name Hypothesis and other tools tell a library from the user's own code.
+            (folder / "site-packages").mkdir()
             for name, path in paths.items():
-                (folder / name).symlink_to(path)
+                (folder / "site-packages" / name).symlink_to(path)
 
-        links = self._store.built("torch", digest(lender.identity, versions, paths, installed), link)
+        links = self._store.built("torch", digest(lender.identity, versions, paths, installed), link) / "site-packages"
         limits = {f"{need.name}{need.specifier}" for need in needs if canonicalize_name(need.name) != "transformers"}
         return SharedTorch(lender, versions, tuple(sorted(limits)), links)
 

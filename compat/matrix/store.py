@@ -19,6 +19,7 @@ _LOCK_POLL_SECONDS = 0.2
 class Store:
     def __init__(self, cache_dir: Path, check_cancelled: Callable[[], None] = lambda: None) -> None:
         # A folder of its own, so that `clean` is safe whatever the cache folder is set to.
+        # Its number must rise whenever the same inputs start to build something different.
         self.root = cache_dir / "store-v1"
         self._check_cancelled = check_cancelled
 

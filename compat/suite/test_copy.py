@@ -7,7 +7,7 @@ from transformers.cache_utils import DynamicCache
 
 from .. import UnsupportedCacheError, dynamic_cache, view
 from ..testing.caches import append, random_pairs, seen_by_attention, select
-from ..testing.models import forward, prefilled
+from ..testing.models import forward, prefilled, stock_forward
 from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
 
@@ -128,6 +128,6 @@ def test_malformed_pairs_are_refused(pairs):
 @pytest.mark.feature("legacy-tuples")
 def test_whatever_the_model_returns_round_trips(model, family, ids):
     # A tuple by default up to 4.47, and a Cache after.
-    legacy = tuple(view(model(input_ids=ids[:, :9], use_cache=True).past_key_values))
+    legacy = tuple(view(stock_forward(model, ids[:, :9], None)[1]))
     assert_layers(legacy, reference_forward(family, ids[:, :9]).layers)
     assert_close(forward(model, ids[:, 9:], dynamic_cache(legacy))[0], uncached_logits(model, ids)[:, 9:])

@@ -5,7 +5,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import dynamic_cache, view
-from ..testing.models import forward, prefilled
+from ..testing.models import forward, prefilled, stock_forward
 from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
 
@@ -62,7 +62,7 @@ def test_the_given_cache_is_updated(model, family, ids):
     cache = dynamic_cache()
     kv = view(cache)
     for chunk in ids.split([9, 3], dim=1):
-        logits = model(input_ids=chunk, past_key_values=cache, use_cache=True).logits
+        logits = stock_forward(model, chunk, cache)[0]
         assert len(kv) > 0, "the cache stayed empty"
     assert_close(logits, uncached_logits(model, ids)[:, 9:])
     assert_layers(kv, reference_forward(family, ids).layers)

@@ -1,5 +1,7 @@
 """`generate`, and left-padded batches, against uncached forward passes on each row alone."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -13,8 +15,8 @@ NEW_TOKENS, BEAMS, PADDING = 5, 3, 4
 
 
 @pytest.fixture(params=["own-cache", "given-cache"])
-def cache_option(request):
-    return {"past_key_values": dynamic_cache()} if request.param == "given-cache" else {}
+def given(request):
+    return dynamic_cache() if request.param == "given-cache" else None
 
 
 @pytest.fixture
@@ -24,18 +26,18 @@ def padded(ids):
     return batch
 
 
-def check_greedy(model, batch, **options):
-    output = generate(model, batch, NEW_TOKENS, attention_mask=(batch != PAD).long(), **options)
+def check_greedy(model, batch, cache=None):
+    output, cache = generate(model, batch, NEW_TOKENS, cache)
     assert output.sequences.shape == (len(batch), batch.shape[1] + NEW_TOKENS)
     scores = torch.stack(output.scores, 1)
     for row, prompt in enumerate(batch):
         assert_greedy(model, prompt[prompt != PAD], output.sequences[row, -NEW_TOKENS:], scores[row])
-    return output
+    return output.sequences, cache
 
 
-def check_beams(model, batch, **options):
+def check_beams(model, batch, cache=None):
     search = {"num_beams": BEAMS, "num_return_sequences": BEAMS, "length_penalty": 0.0}
-    output = generate(model, batch, NEW_TOKENS, attention_mask=(batch != PAD).long(), **search, **options)
+    output, _ = generate(model, batch, NEW_TOKENS, cache, **search)
     for row, prompt in enumerate(batch):
         tokens, totals = uncached_beam_search(model, prompt[prompt != PAD], NEW_TOKENS, BEAMS)
         beams = slice(row * BEAMS, (row + 1) * BEAMS)
@@ -44,26 +46,29 @@ def check_beams(model, batch, **options):
 
 
 @pytest.mark.feature("greedy")
-def test_greedy(model, family, ids, cache_option):
-    output = check_greedy(model, ids, **cache_option)
+def test_greedy(model, family, ids, given):
+    sequences, cache = check_greedy(model, ids, given)
     # The last token has been chosen but not processed.
-    assert_layers(view(output.past_key_values), reference_forward(family, output.sequences[:, :-1]).layers)
+    assert_layers(view(cache), reference_forward(family, sequences[:, :-1]).layers)
 
 
-@pytest.mark.feature("greedy")
+@pytest.mark.feature("generate-from-prefix")
 def test_greedy_from_a_cached_prefix(model, ids):
-    cache = prefilled(model, ids[:, :7])
-    check_greedy(model, ids, past_key_values=cache)
+    # A prefix unlike the prompt's shows that the cache is used, and not quietly recomputed.
+    swapped = torch.cat([ids.flip(0)[:, :7], ids[:, 7:]], 1)
+    output, _ = generate(model, ids, NEW_TOKENS, prefilled(model, swapped[:, :7]))
+    for row, prompt in enumerate(swapped):
+        assert_greedy(model, prompt, output.sequences[row, 12:], torch.stack(output.scores, 1)[row])
 
 
 @pytest.mark.feature("beam")
-def test_beam_search(model, ids, cache_option):
-    check_beams(model, ids, **cache_option)
+def test_beam_search(model, ids, given):
+    check_beams(model, ids, given)
 
 
 @pytest.mark.feature("left-padding")
-def test_padded_greedy(model, padded, cache_option):
-    check_greedy(model, padded, **cache_option)
+def test_padded_greedy(model, padded, given):
+    check_greedy(model, padded, given)
 
 
 @pytest.mark.feature("left-padding")
@@ -71,12 +76,11 @@ def test_padded_beam_search(model, padded):
     check_beams(model, padded)
 
 
-@pytest.mark.feature("left-padding")
-def test_padded_decode_loop(model, padded):
+def check_padded_loop(model, padded, ends):
     mask = (padded != PAD).long()
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     cache, chunks = dynamic_cache(), []
-    for start, stop in [(0, 7), (7, 8), (8, 11), (11, 12)]:
+    for start, stop in itertools.pairwise([0, *ends]):
         inputs = {"attention_mask": mask[:, :stop], "position_ids": positions[:, start:stop]}
         logits, cache = forward(model, padded[:, start:stop], cache, **inputs)
         chunks.append(logits)
@@ -84,3 +88,14 @@ def test_padded_decode_loop(model, padded):
     assert_close(logits[:1], uncached_logits(model, padded[:1]))
     assert_close(logits[1:, PADDING:], uncached_logits(model, padded[1:, PADDING:]))
     assert view(cache).seen_tokens == 12
+
+
+@pytest.mark.feature("left-padding")
+def test_padded_decode_loop(model, padded):
+    check_padded_loop(model, padded, [9, 10, 11, 12])
+
+
+@pytest.mark.feature("padded-continuation")
+@pytest.mark.parametrize("ends", [[9, 12], [6, 12]], ids=["shorter-than-padding", "longer-than-padding"])
+def test_padded_continuation(model, padded, ends):
+    check_padded_loop(model, padded, ends)

@@ -95,7 +95,7 @@ def test_generating_after_a_reset(model, ids, device):
     cache = prefilled(model, ids)
     view(cache).reset()
     prompt = token_ids(1, 5, name="second", device=device)
-    output = generate(model, prompt, 4, past_key_values=cache)
+    output, _ = generate(model, prompt, 4, cache)
     assert_greedy(model, prompt[0], output.sequences[0, 5:], torch.cat(output.scores))
 
 

@@ -1,5 +1,6 @@
 """Tiny models that compute the same function on every release."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -53,20 +54,41 @@ def _values(family: str, name: str, shape: tuple[int, ...]) -> Tensor:
     return weight(family, name, *shape)
 
 
+def _cache_keyword(model: Any) -> str:
+    # From 5.24 the argument and the output field are `cache`, and the old name warns.
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
+def stock_forward(model: Any, ids: Tensor, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:
+    """Return the logits, and whatever the model hands back as its cache."""
+    keyword = _cache_keyword(model)
+    output = model(input_ids=ids, use_cache=True, **{keyword: cache}, **inputs)
+    return output.logits, getattr(output, keyword)
+
+
 def forward(model: Any, ids: Tensor, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:
     """Return the logits, and the cache to go on with."""
-    output = model(input_ids=ids, past_key_values=cache, use_cache=True, **inputs)
-    returned = output.past_key_values
+    logits, returned = stock_forward(model, ids, cache, **inputs)
     # Llama on 4.38-4.40 updates a copy and returns it as a tuple; `in-place-update` records that.
-    return output.logits, cache if returned is cache else dynamic_cache(returned, config=model.config)
+    return logits, cache if returned is cache else dynamic_cache(returned, config=model.config)
 
 
 def prefilled(model: Any, ids: Tensor) -> Any:
     return forward(model, ids, dynamic_cache(config=model.config))[1]
 
 
-def generate(model: Any, ids: Tensor, tokens: int, **options: Any) -> Any:
-    options.setdefault("attention_mask", torch.ones_like(ids))
-    return model.generate(
-        ids, max_new_tokens=tokens, do_sample=False, return_dict_in_generate=True, output_scores=True, **options
+def generate(model: Any, ids: Tensor, tokens: int, cache: Any = None, **options: Any) -> tuple[Any, Any]:
+    """Return the output of `generate`, with scores, and its cache. PAD tokens are masked."""
+    keyword = _cache_keyword(model)
+    if cache is not None:
+        options[keyword] = cache
+    output = model.generate(
+        ids,
+        attention_mask=(ids != weights.PAD).long(),
+        max_new_tokens=tokens,
+        do_sample=False,
+        return_dict_in_generate=True,
+        output_scores=True,
+        **options,
     )
+    return output, getattr(output, keyword)

@@ -1,0 +1,79 @@
+from dataclasses import dataclass
+
+import pytest
+
+from kvcompat.cli import main
+from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.recording import record
+from kvcompat.matrix.releases import exact_release
+from kvcompat.matrix.snapshot import Snapshot
+from kvcompat.matrix.states import State
+from kvcompat.matrix.store import Store
+from kvcompat.matrix.support import Base, Measurement
+
+MATRIX = """\
+# Ours, by hand.
+format = 1
+
+[releases]
+versions = ["4.56.2", "4.57.1", "4.57.6", "5.0.0", "5.1.0"]  # oldest first
+yanked = ["4.57.0"]
+
+[extras]
+transformers = ["read", "write"]
+"""
+
+PYPROJECT = """\
+[project]
+name = "demo"   # keep   this
+dependencies = ["transformers>=1"]
+
+[project.optional-dependencies]
+transformers = [
+    "numpy",  # first
+    "transformers>=4.0",  # derived
+]
+other = ["transformers<3"]
+"""
+
+
+@dataclass
+class Output:
+    status: int
+    out: str
+    err: str
+
+
+class Project:
+    """A folder with a small matrix.toml, whose cells the tests fill in."""
+
+    def __init__(self, folder, capsys):
+        self.matrix, self.pyproject, self._capsys = folder / "matrix.toml", folder / "pyproject.toml", capsys
+        self.matrix.write_text(MATRIX)
+        self.pyproject.write_text(PYPROJECT)
+
+    def __call__(self, *arguments):
+        return Output(main(arguments), *self._capsys.readouterr())
+
+    def edit(self, old, new):
+        text = self.matrix.read_text()
+        assert old in text
+        self.matrix.write_text(text.replace(old, new, 1))
+
+    def measure(self, releases="4.56.2 4.57.6 5.0.0 5.1.0", *, code=None, torch="2.6.0", commit="", **states):
+        code = code or Snapshot.take().evidence_key(load_matrix(self.matrix))
+        row = {feature: State(state) for feature, state in {"read": "pass", "write": "pass", **states}.items()}
+        cells = {exact_release(release): row for release in releases.split()}
+        measurement = Measurement(Base("3.11", torch, "cpu", "none"), code, cells, commit)
+        record(self.matrix, [measurement], Store(self.matrix.parent.parent / "cache"))
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.matrix.parent.iterdir() if path.is_file()}
+
+
+@pytest.fixture
+def project(tmp_path, capsys, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("KVCOMPAT_CACHE_DIR", str(tmp_path / "cache"))
+    return Project(tmp_path / "project", capsys)

@@ -1,0 +1,65 @@
+import json
+import re
+
+from packaging.version import Version
+
+from kvcompat.cli.terminal import inert
+
+
+def rows(text, feature):
+    return [re.split(r"\s{2,}", line.strip())[1:] for line in text.splitlines() if line.startswith(f"{feature} ")]
+
+
+def test_equal_neighbours_are_joined(project):
+    project.measure()
+    project.measure("5.0.0", write="fail")
+    assert project("report", "--format", "markdown").out == (
+        "**Python 3.11, torch 2.6.0, cpu.** Releases run: 4. Earlier patches not run: 1.\n\n"
+        "| feature | 4.56.2..4.57.6 | 5.0.0 | 5.1.0 |\n| --- | --- | --- | --- |\n"
+        "| read | pass | pass | pass |\n| write | pass | fail | pass |\n\n"
+        "Extra `transformers`: `transformers>=4.56.2,!=4.57.0,!=5.0.*,<5.2` "
+        "(releases measured: 3; untested patches assumed: 1)\n"
+    )
+    assert rows(project("report").out, "write") == [["pass", "fail", "pass"]]
+
+
+def test_a_minor_that_was_not_run_is_not_hidden_in_a_range(project):
+    project.measure("4.56.2 5.1.0")
+    output = project("report")
+    assert rows(output.out, "read") == [["pass", "not run", "pass"]]
+    assert "No pin" in output.out
+
+
+def test_stale_support_says_so_in_every_format(project):
+    project.measure(code="older")
+    assert "STALE" in project("report").out
+    assert "STALE" in project("report", "--format", "MARKDOWN").out
+    assert json.loads(project("report", "--json").out)["measured"][0]["stale"] is True
+
+
+def test_json_has_each_cell(project):
+    project.measure("5.0.0", write="timeout")
+    cells = json.loads(project("report", "--json").out)["measured"][0]["releases"]
+    assert cells == {"5.0.0": {"read": "pass", "write": "timeout"}}
+
+
+def test_nothing_measured(project):
+    assert "kvcompat run --write" in project("report").out
+
+
+def test_many_columns_stay_within_100_characters(project):
+    versions = [str(Version(f"5.{minor}.0")) for minor in range(30)]
+    project.edit('"5.0.0", "5.1.0"', str(versions)[1:-1])
+    project.measure(" ".join(["4.56.2", "4.57.6", *versions[::2]]))
+    project.measure(" ".join(versions[1::2]), read="fail")
+    tables = project("report").out.partition("extra `")[0]
+    assert max(map(len, tables.splitlines())) <= 100
+    assert [cell for row in rows(tables, "read") for cell in row] == ["pass", "fail"] * 15
+
+
+def test_text_from_the_file_stays_text(project):
+    project.measure(torch="[red]<b>|*x*\x1b[2J\n::error::x")
+    terminal, markdown = project("report").out, project("report", "--format", "markdown").out
+    assert "[red]<b>|*x*\\x1b[2J\n:\\:error::x" in terminal
+    assert r"\[red\]\<b\>\|\*x\*\\x1b\[2J ::error::x" in markdown
+    assert inert("a ##[error] b::c\r\n") == "a #\\#[error] b::c\n"

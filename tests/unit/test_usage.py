@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import pytest
+
+from kvcompat.matrix.config import PACKAGE_FOLDER
+from kvcompat.matrix.pip_settings import pip_setting
+from kvcompat.matrix.settings import read_settings
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run 5.30", "5.30 is not in matrix.toml"),
+        ("run 4.57.0", "4.57.0 is yanked"),
+        ("run latest", "is not a version"),
+        ("run --jobs 0", "--jobs must be a whole number from 1"),
+        ("run --timeout nan", "--timeout must be a positive number"),
+        ("run --device tpu", "unknown device"),
+        ("run 5.0 --write -- -k read", "a filtered run never feeds the matrix"),
+        ("run 5.0.7 --write", "does not list 5.0.7"),
+        ("run 5.0 --torch-from nowhere/python", "no Python interpreter at nowhere/python"),
+        ("run 5.0 --torch-from true", "not a working Python interpreter"),
+        ("run main --main nowhere", "is not a git URL, a folder or a wheel"),
+        ("run main --main ..", "has no pyproject.toml"),
+        ("exec 5.0", "one release and a command"),
+        ("exec 5.0..5.1 -- true", "one release and a command"),
+        ("pin --check --write", "not both"),
+        ("report --format pdf", "pdf"),
+    ],
+)
+def test_bad_usage(project, command, message):
+    before = project.files()
+    output = project(*command.split())
+    assert (output.status, project.files()) == (2, before)
+    assert message in output.err
+
+
+def test_a_flag_beats_its_variable_and_a_bad_variable_is_named(project, monkeypatch):
+    monkeypatch.setenv("KVCOMPAT_JOBS", " 3 ")
+    monkeypatch.setenv("KVCOMPAT_DEVICE", "CUDA")
+    assert (read_settings().jobs, read_settings(jobs="5").jobs, read_settings().device) == (3, 5, "cuda")
+    monkeypatch.setenv("KVCOMPAT_JOBS", "many")
+    assert "KVCOMPAT_JOBS must be" in project("run").err
+
+
+def test_pip_settings_come_from_its_variables_and_files(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("[global]\nfind-links = /a\n[install]\nfind_links =\n  /b\n  /c\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    assert pip_setting("find-links").split() == ["/b", "/c"]
+    monkeypatch.setenv("PIP_FIND_LINKS", "/d")
+    assert pip_setting("find-links") == "/d"
+
+
+def test_importing_loads_nothing_and_a_missing_library_is_named(tmp_path):
+    (tmp_path / "kvcompat").symlink_to(PACKAGE_FOLDER)
+    program = "import sys, kvcompat; print([name for name in sys.modules if 'kvcompat' in name]); kvcompat.view"
+    done = subprocess.run([sys.executable, "-S", "-c", program], capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout == "['kvcompat']\n"
+    assert "kvcompat.view needs transformers, which is not installed" in done.stderr

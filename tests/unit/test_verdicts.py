@@ -1,0 +1,123 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from kvcompat.matrix.errors import InputError
+from kvcompat.matrix.expectations import Expectations, Fault, read_expectations
+from kvcompat.matrix.journal import Journal
+from kvcompat.matrix.releases import Span
+from kvcompat.matrix.results import Result, Verdict, load_result, measurements, save_result
+from kvcompat.matrix.snapshot import Snapshot
+from kvcompat.matrix.states import State
+from kvcompat.matrix.support import Base
+from kvcompat.matrix.verdicts import feature_states, judge
+
+FAULT = Fault("known", "read", (Span.parse("4.54..4.55"),), ("*::a[x-*",), re.compile("off by 6"), "the reason")
+EXPECTATIONS = Expectations({"read": "", "write": ""}, (FAULT,))
+A, B = "t.py::a[x-1]", "t.py::b"
+
+
+def states(outcomes, release="5.0.0", planned=None, filtered=False, uncollected=()):
+    journal = Journal(Path(), planned=planned or {A: "read", B: "write"}, uncollected=list(uncollected))
+    for test, (outcome, detail) in {B: ("passed", ""), **outcomes}.items():
+        journal.finish(test, {"outcome": outcome, "detail": detail})
+    verdicts = judge(journal, EXPECTATIONS, Version(release), filtered=filtered)
+    return {name: str(state) for name, state in feature_states(verdicts, EXPECTATIONS, filtered=filtered).items()}
+
+
+@pytest.mark.parametrize(
+    ("release", "outcome", "detail", "state"),
+    [
+        ("5.0.0", "passed", "", "pass"),
+        ("5.0.0", "failed", "off by 6", "fail"),
+        ("5.0.0", "skipped", "absent: no such class", "absent"),
+        ("5.0.0", "skipped", "no compiler", "not run"),
+        ("4.55.4", "failed", "logits are off by 6", "fault"),
+        ("4.55.4", "failed", "ImportError", "fail"),
+        ("4.55.4", "error", "off by 6", "fail"),
+        ("4.55.4", "passed", "", "fail"),
+        ("4.55.4", "crash", "off by 6", "crash"),
+        ("4.55.4", "timeout", "", "timeout"),
+    ],
+)
+def test_one_outcome(release, outcome, detail, state):
+    assert states({A: (outcome, detail)}, release) == {"read": state, "write": "pass"}
+
+
+def test_a_planned_test_without_an_outcome_is_no_evidence():
+    assert states({A: ("passed", "")}, planned={A: "read", "t.py::c": "read"}) == {
+        "read": "not run",
+        "write": "not run",
+    }
+
+
+def test_a_fault_that_matches_no_test_fails_unless_the_run_is_filtered():
+    assert states({}, "4.54.1", planned={B: "read"})["read"] == "fail"
+    assert states({}, "4.54.1", planned={B: "read"}, filtered=True) == {"read": "pass"}
+
+
+@pytest.mark.parametrize(("outcome", "state"), [("failed", "fail"), ("skipped", "not run"), ("crash", "crash")])
+def test_a_module_that_was_not_collected_counts_against_every_feature(outcome, state):
+    module = {"path": "u.py", "outcome": outcome, "detail": ""}
+    assert states({A: ("passed", "")}, uncollected=[module]) == {"read": state, "write": state}
+
+
+@pytest.mark.parametrize("feature", [None, "raed"])
+def test_a_test_must_name_a_feature(feature):
+    assert states({A: ("passed", "")}, planned={A: feature, B: "write"}) == {"read": "fail", "write": "fail"}
+
+
+def test_a_journal_survives_a_line_cut_short_and_never_improves_an_outcome(tmp_path):
+    journal = Journal(tmp_path / "journal")
+
+    def line(test, outcome):
+        return json.dumps({"event": "finish", "test": test, "outcome": outcome}) + "\n"
+
+    text = line("a", "failed") + line("cut", "passed")[:20] + "\n" + line("a", "passed") + line("b", "passed")
+    journal.path.write_text(text[:-9])
+    assert journal.catch_up()
+    assert list(journal.outcomes) == ["a"]
+    journal.path.write_text(text)
+    journal.catch_up()
+    assert {test: event["outcome"] for test, event in journal.outcomes.items()} == {"a": "failed", "b": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("feature", "symptom", "message"), [("raed", "x", "did you mean"), ("read", ".*", "any"), ("read", "(", "regular")]
+)
+def test_a_fault_must_be_specific(feature, symptom, message):
+    fault = f'[[faults]]\nname="n"\nfeature="{feature}"\nreleases="5.0"\ntests="*"\nsymptom="{symptom}"\nreason="r"'
+    with pytest.raises(InputError, match=message):
+        read_expectations(Snapshot({"suite/features.toml": 'read = ""', "suite/faults.toml": fault}))
+
+
+BASE = Base("3.11", "2.6.0", "cpu", "none")
+
+
+@pytest.mark.parametrize(
+    ("found", "status"),
+    [([], 3), (["pass", "mended", "absent", "fault"], 0), (["pass", "not run"], 3), (["not run", "timeout"], 1)],
+)
+def test_exit_status(found, status):
+    assert Result("main", {state: State(state) for state in found}).status == status
+
+
+def test_a_filtered_or_failed_run_never_feeds_the_matrix():
+    passed = {"read": State.PASS}
+    unusable = [Result("main", passed, base=BASE, filtered=True), Result("main", passed, base=BASE, error="broken")]
+    assert measurements(unusable) == []
+    assert measurements([Result("main", passed, base=BASE)])[0].cells == {"main": passed}
+
+
+def test_a_stored_result_opens_whole_or_not_at_all(tmp_path):
+    verdicts = (Verdict(A, "read", State.FAULT, "why"),)
+    result, path = Result(Version("5.10.4"), {"read": State.FAULT}, verdicts, BASE, "code"), tmp_path / "result.json"
+    save_result(result, path)
+    assert load_result(path) == result
+    whole = path.read_text()
+    for damaged in (whole[:-5], "[]", whole.replace('"format": 1', '"format": 2'), whole.replace('"fault"', '"x"')):
+        path.write_text(damaged)
+        assert load_result(path) is None
