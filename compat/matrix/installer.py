@@ -60,7 +60,7 @@ class Installer:
                 f"{what} needs Python {needs[2].rstrip(',')}, and torch runs on {needs[1]}; "
                 "name a newer interpreter with --torch-from"
             )
-        if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+/transformers/)`?\s", output)):
+        if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+)/transformers/`?\s", output)):
             self._unreachable = SetupError(f"cannot reach the package index at {url[1]}: {_cause(done.stderr)}")
             raise self._unreachable
         raise SetupError(f"cannot install {what}: {output[-1500:]}")
