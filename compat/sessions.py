@@ -1,7 +1,7 @@
 """nox sessions for every release in a matrix.toml."""
 
-import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ import nox
 from .cli.running import run_and_print
 from .cli.terminal import complain
 from .matrix.config import Matrix, load_matrix
-from .matrix.errors import HOLDS, KvcompatError
+from .matrix.errors import HOLDS, NO_ENVIRONMENT, KvcompatError
 from .matrix.releases import MAIN, minor_name
 from .matrix.runner import Request
 from .matrix.settings import read_settings
@@ -55,15 +55,12 @@ def _add_release_session(matrix: Matrix, name: str, release: str) -> None:
 
 
 def _requested() -> list[str]:
-    parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*", action="extend", default=[])
     own = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
-    # nox's flags can be joined, as in -Rs, and that would hide -s from this parser.
-    for flag in "rRvx":
-        parser.add_argument(f"-{flag}", action="store_true")
-    names = [*parser.parse_known_args(own)[0].sessions, *os.environ.get("NOXSESSION", "").split(",")]
+    # A name may be joined to its flag, as in -Rscompat-5.1 or --session=compat-5.1.
+    names = [re.sub(rf"^-[\w-]*?=?(?={_PREFIX})", "", argument) for argument in own]
+    names += os.environ.get("NOXSESSION", "").split(",")
     names += nox.options.sessions or []
-    return [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX) and "(" not in name]
+    return [name.removeprefix(_PREFIX) for name in names if re.fullmatch(rf"{_PREFIX}[^(\s]*", name)]
 
 
 def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
@@ -73,6 +70,9 @@ def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
     except KvcompatError as error:
         complain(str(error))
         status = error.status
+    except OSError as error:
+        complain(str(error))
+        status = NO_ENVIRONMENT
     if status > 128:
         raise KeyboardInterrupt
     if status != HOLDS:

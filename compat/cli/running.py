@@ -12,6 +12,7 @@ from ..matrix.report import join_columns
 from ..matrix.results import Result, measurements
 from ..matrix.runner import Request, Run, run_suite
 from ..matrix.settings import Settings
+from ..matrix.snapshot import other_checkout
 from ..matrix.states import State
 from .grids import heading, print_columns
 from .progress import Display
@@ -21,6 +22,8 @@ _SHOWN_FOR_EACH_RELEASE = 10
 
 
 def run_and_print(matrix: Matrix, settings: Settings, request: Request, *, as_json: bool = False) -> int:
+    if checkout := other_checkout(matrix):
+        notice(f"This tests the installed kvcompat, which differs from {checkout}. To test that: pip install -e .")
     with Display(len(request.releases)).shown() as display:
         run = run_suite(matrix, settings, request, display)
     if as_json:

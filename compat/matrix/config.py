@@ -22,6 +22,8 @@ PACKAGE_FOLDER = Path(__file__).resolve().parent.parent
 # These come from the base, once for all releases.
 SHARED_PACKAGES = ("torch", "flash-attn")
 
+_FIXED_URL = re.compile(r"file:.*\.whl|git\+.*@[0-9a-f]{40}(#.*)?|.*#sha256=[0-9a-f]{64}")
+
 
 @dataclass(frozen=True)
 class Packages:
@@ -115,6 +117,9 @@ def _requirement(text: str) -> str:
         name = None
     if name is None or not text.isprintable():
         raise ValueError(f"{text!r} is not a requirement such as 'accelerate<1'")
+    url = Requirement(text).url
+    if url and not _FIXED_URL.fullmatch(url):
+        raise ValueError(f"{name} could change unnoticed; give a wheel file, a full git commit or a URL with #sha256=")
     if name == "transformers":
         raise ValueError("transformers is the package under test")
     if name in SHARED_PACKAGES:

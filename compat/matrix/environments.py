@@ -23,8 +23,9 @@ from .releases import Release
 from .settings import Settings
 from .shared_torch import SharedTorch, TorchProvider
 from .snapshot import Snapshot
-from .sources import Source, main_source, release_source
+from .sources import Source, local_wheel_hashes, main_source, release_source
 from .store import Store, is_intact
+from .support import Base
 
 TEST_TOOLS = ("hypothesis>=6.120", "pytest>=8.3", "pytest-xdist>=3.6")
 
@@ -79,11 +80,17 @@ class Environments:
                 on_install()
                 self._build(folder, release, source, torch, packages)
 
-            key = digest(source.requirement, source.revision, packages, torch.links, self._installer.inputs)
+            wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
+            key = digest(*wanted, torch.links, self._installer.inputs)
             folder = self._store.built("envs", f"{release}-{key}", build)
             return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch)
         except OSError as error:
             raise SetupError(f"cannot build the environment of {release}: {error}") from error
+
+    def expected_base(self) -> Base:
+        """Describe the base without the test process's word for it."""
+        torch = self._torch.get(before_install=lambda: None)
+        return Base("{}.{}".format(*torch.interpreter.minor), torch.versions["torch"], self._settings.device, "none")
 
     def _source(self, release: Release) -> Source:
         if isinstance(release, Version):

@@ -25,6 +25,10 @@ class SetupError(KvcompatError):
     status = NO_ENVIRONMENT
 
 
+class BrokenReleaseError(SetupError):
+    """This release, and not the machine, cannot be installed or imported."""
+
+
 def worst_status(statuses: Iterable[int]) -> int:
     """Combine exit statuses. An incompatibility comes first, so that a retry on 3 cannot hide it."""
     return min((status for status in statuses if status != HOLDS), default=HOLDS)

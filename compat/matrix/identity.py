@@ -6,7 +6,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from .environments import Environment
-from .errors import SetupError
+from .errors import BrokenReleaseError, SetupError
 from .journal import Journal
 from .support import Base
 
@@ -15,6 +15,10 @@ def verified_base(journal: Journal, environment: Environment) -> Base:
     for process in journal.processes.values():
         if problem := _problem(process, environment):
             raise SetupError(problem)
+        if process["error"]:
+            raise BrokenReleaseError(
+                f"a plain forward pass fails, so no test result would mean anything: {process['error']}"
+            )
     for test, outcome in journal.outcomes.items():
         if outcome["outcome"] not in ("crash", "timeout") and outcome["pid"] not in journal.processes:
             raise SetupError(f"{test} ran in a process that was never checked")
@@ -34,8 +38,6 @@ def _problem(process: dict[str, Any], environment: Environment) -> str | None:
     for source, found in process["versions"].items():
         if not _is_version(found, environment.version):
             return f"the tests should run on transformers {environment.version}, but its {source} says {found}"
-    if process["error"]:
-        return f"a plain forward pass fails, so no test result would mean anything: {process['error']}"
     return None
 
 

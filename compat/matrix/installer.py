@@ -1,5 +1,6 @@
 """Runs uv, and turns its failures into one clear message each."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from subprocess import CompletedProcess
 from packaging.version import Version
 from uv import find_uv_bin
 
-from .errors import InputError, SetupError
+from .errors import BrokenReleaseError, InputError, SetupError
 from .pip_settings import pip_setting
 from .processes import Children, environment_without
 from .store import Store
@@ -16,6 +17,7 @@ from .store import Store
 # These would install something other than what was asked for, or somewhere else.
 _IGNORED = ("PYTHON", "VIRTUAL_ENV", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_SYSTEM_PYTHON", "UV_TORCH", "UV_VENV")
 _RESOLVER_INPUT = re.compile(r"UV_(\w*INDEX(_URL|_STRATEGY)?|FIND_LINKS|EXCLUDE\w*|RESOLUTION|PRERELEASE)")
+_DEFAULT_INDEX = re.compile(r"(?m)^[^#\n]*(?<![\w-])(index-url\s*=|default\s*=\s*true)")
 
 
 class Installer:
@@ -23,13 +25,16 @@ class Installer:
         self._store, self._children = store, children
         self._unreachable: SetupError | None = None
         self._env = {**environment_without(*_IGNORED), "GIT_TERMINAL_PROMPT": "0", "UV_NO_WRAP": "1"}
-        if not self._env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} and (index := pip_setting("index-url")):
+        self._config = _uv_config()
+        has_index = self._env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} or _DEFAULT_INDEX.search(self._config)
+        if not has_index and (index := pip_setting("index-url")):
             self._env["UV_DEFAULT_INDEX"] = index
 
     @property
     def inputs(self) -> dict[str, str]:
         """The settings that decide what an install gets."""
-        return {name: value for name, value in self._env.items() if _RESOLVER_INPUT.fullmatch(name)}
+        variables = {name: value for name, value in self._env.items() if _RESOLVER_INPUT.fullmatch(name)}
+        return {**variables, "uv.toml": self._config}
 
     def attempt(self, *arguments: str | Path) -> CompletedProcess[str]:
         # In the store, uv does not pick up the caller's project and its overrides.
@@ -63,7 +68,17 @@ class Installer:
         if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+)/transformers/`?\s", output)):
             self._unreachable = SetupError(f"cannot reach the package index at {url[1]}: {_cause(done.stderr)}")
             raise self._unreachable
-        raise SetupError(f"cannot install {what}: {output[-1500:]}")
+        kind = BrokenReleaseError if version and "No solution found" in output else SetupError
+        raise kind(f"cannot install {what}: {output[-1500:]}")
+
+
+def _uv_config() -> str:
+    """Return the text of the user's and the system's uv.toml."""
+    home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    folders = [home, *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
+    chosen = os.environ.get("UV_CONFIG_FILE")
+    paths = [Path(chosen)] if chosen else [Path(folder, "uv", "uv.toml") for folder in folders]
+    return "\n".join(path.read_text(errors="replace") for path in paths if os.access(path, os.R_OK))
 
 
 def _cause(stderr: str) -> str:

@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from .errors import InputError, SetupError
+from .files import user_path
 from .processes import Children, environment_without
 
 OLDEST_PYTHON = (3, 10)
@@ -86,7 +87,7 @@ def top_level_paths(package: metadata.Distribution) -> list[Path]:
 
 def inspect_interpreter(name: str, children: Children) -> Interpreter:
     """`name` is a path to Python or to its environment, or a command on the PATH."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     executable = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(str(path.absolute()))
     if executable is None:
         raise InputError(f"there is no Python interpreter at {name}")

@@ -50,6 +50,7 @@ def derive_pin(
     ]
     if not accepted:
         raise PinError(f"no release has every feature that the extra `{extra}` needs")
+    _require_failures_renewed(extra, features, [*accepted, *assumed], measured, code)
     return Pin(extra, specifier_for({*accepted, *assumed}, catalog), accepted, assumed)
 
 
@@ -78,6 +79,19 @@ def _require_evidence(
         f"cannot derive the extra `{extra}`: the evidence for {len(lacking)} of the releases {cause}. "
         f"Run: kvcompat run {' '.join(names)} --write"
     )
+
+
+def _require_failures_renewed(
+    extra: str, features: Sequence[str], admitted: Sequence[Version], measured: Sequence[Measurement], code: str
+) -> None:
+    """A pass on one base must not outlive a failure on another just because that went stale."""
+    for old in measured:
+        failed = [str(v) for v in admitted if old.code != code and _is_accepted(v, features, [old]) is False]
+        if failed:
+            raise PinError(
+                f"cannot derive the extra `{extra}`: a stale block excludes releases on {old.base}. "
+                f"On that base run: kvcompat run {' '.join(failed)} --write, or else delete the block"
+            )
 
 
 def specifier_for(admitted: Collection[Version], catalog: Catalog) -> str:

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from .config import Matrix
 from .environments import Environment, Environments
-from .errors import HOLDS, InputError, KvcompatError, SetupError, worst_status
+from .errors import HOLDS, BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
 from .expectations import read_expectations
 from .files import digest
 from .identity import verified_base
@@ -23,10 +23,13 @@ from .snapshot import judging_code
 from .states import State
 from .store import Store
 from .supervisor import Supervisor
+from .support import Measurement
 from .verdicts import feature_states, judge
 
 # Each worker imports torch for itself, so a few tests on each would be slower than one process.
 MAX_WORKERS = 8
+
+_RUN_NO_TEST = ("-h", "--help", "-V", "--version", "--co", "--collect-only", "--markers", "--fixtures")
 
 
 class Listener(Protocol):
@@ -60,6 +63,8 @@ class Run:
 def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Listener) -> Run:
     if request.write:
         _check_writable(matrix, request)
+    if idle := [argument for argument in request.pytest_arguments if argument in _RUN_NO_TEST]:
+        raise InputError(f"{idle[0]} runs no test; use it with: kvcompat exec VERSION -- pytest")
     children = Children()
     with children.cancelled_by_signals(), Store(settings.cache_dir).in_use():
         try:
@@ -68,8 +73,9 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
             return Run([], signal=children.signal)
         results = runner.run()
         found = measurements(results) if request.write else []
-        if found:
-            record(matrix.path, found, Store(settings.cache_dir))
+        broken = runner.broken_patches() if request.write else []
+        if found or broken:
+            record(matrix.path, [*found, *broken], Store(settings.cache_dir))
     return Run(results, sum(len(measurement.cells) for measurement in found), children.signal)
 
 
@@ -93,6 +99,8 @@ class _Runner:
         self._code = self._environments.snapshot.evidence_key(matrix)
         self._judging_code = judging_code()
         self._filtered = bool(request.pytest_arguments)
+        self._matrix = matrix
+        self._broken: set[Release] = set()
 
     def run(self) -> list[Result]:
         with ThreadPoolExecutor(self._settings.jobs) as pool:
@@ -104,6 +112,14 @@ class _Runner:
             finally:
                 self._children.cancel()
         return [result for future in futures if (result := future.result())]
+
+    def broken_patches(self) -> list[Measurement]:
+        """Mark as tried the patches that a pin would otherwise admit as untested."""
+        known = {*self._matrix.catalog.last_patches, *(r for old in self._matrix.measured for r in old.cells)}
+        states = dict.fromkeys(self._expectations.features, State.ENVIRONMENT_ERROR)
+        cells: dict[Release, dict[str, State]]
+        cells = {release: states for release in self._broken - known if isinstance(release, Version)}
+        return [Measurement(self._environments.expected_base(), self._code, cells)] if cells else []
 
     def _run_release(self, release: Release) -> Result | None:
         start = time.monotonic()
@@ -123,6 +139,8 @@ class _Runner:
         return result
 
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
+        if isinstance(error, BrokenReleaseError):
+            self._broken.add(release)
         state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
         features = dict.fromkeys(self._expectations.features, state)
         return Result(release, features, error=str(error), error_status=error.status, filtered=self._filtered)

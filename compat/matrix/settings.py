@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from .errors import InputError
+from .files import user_path
 from .tables import suggestion
 
 DEVICES = ("cpu", "cuda")
@@ -30,13 +31,16 @@ def read_settings(**flags: str | None) -> Settings:
 
     def given(name: str) -> tuple[str, str | None]:
         if (flag := flags.get(name)) is not None:
-            return f"--{name.replace('_', '-')}", flag.strip()
+            option = f"--{name.replace('_', '-')}"
+            if not flag.strip():  # An unset shell variable must not select the default.
+                raise InputError(f"{option} is empty")
+            return option, flag.strip()
         variable = f"KVCOMPAT_{name.upper()}"
         return variable, os.environ.get(variable, "").strip() or None
 
     cache_dir = given("cache_dir")[1] or platformdirs.user_cache_dir("kvcompat")
     return Settings(
-        cache_dir=Path(cache_dir).expanduser().resolve(),
+        cache_dir=user_path(cache_dir).resolve(),
         torch_from=given("torch_from")[1],
         main=given("main")[1],
         device=_device(*given("device")),

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from .config import SHARED_PACKAGES
 from .errors import InputError, SetupError
-from .files import digest
+from .files import digest, user_path
 from .installer import Installer
 from .interpreters import OLDEST_PYTHON, Interpreter, inspect_interpreter, top_level_paths
 from .pip_settings import pip_setting
@@ -113,9 +113,7 @@ class TorchProvider:
 
     def _local_wheel(self) -> tuple[str, list[str]] | None:
         places = [*pip_setting("find-links").split(), *filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))]
-        options = [
-            f"--find-links={place if '://' in place else Path(place).expanduser().absolute()}" for place in places
-        ]
+        options = [f"--find-links={place if '://' in place else user_path(place).absolute()}" for place in places]
         # Given a range, uv would prefer the index's newer CUDA build, so ask for the exact version.
         for option in options:
             done = self._installer.attempt(

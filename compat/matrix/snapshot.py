@@ -12,11 +12,11 @@ _RUN_TIME = ("shims", "testing", "suite")
 _SUFFIXES = (".py", ".toml", ".ini")
 
 
-def _read(*folders: str) -> dict[str, str]:
-    paths = [PACKAGE_FOLDER / "__init__.py", *(path for name in folders for path in (PACKAGE_FOLDER / name).rglob("*"))]
+def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
+    paths = [package / "__init__.py", *(path for name in folders for path in (package / name).rglob("*"))]
     # Text mode makes a checkout with CRLF the same code as one without.
     return {
-        path.relative_to(PACKAGE_FOLDER).as_posix(): path.read_text(encoding="utf-8")
+        path.relative_to(package).as_posix(): path.read_text(encoding="utf-8")
         for path in paths
         if path.suffix in _SUFFIXES and not path.name.startswith(".")
     }
@@ -49,6 +49,13 @@ class Snapshot:
                 path.write_text(text, encoding="utf-8")
 
         return store.built("code", self.name, write)
+
+
+def other_checkout(matrix: Matrix) -> Path | None:
+    """Find a checkout beside matrix.toml whose shims or suite are not the ones that would run."""
+    package = matrix.path.parent / "compat"
+    is_checkout = (package / "suite" / "harness.py").exists()
+    return package if is_checkout and _read(*_RUN_TIME, package=package) != _read(*_RUN_TIME) else None
 
 
 def judging_code() -> str:

@@ -3,14 +3,18 @@
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
+from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from .errors import InputError, SetupError
-from .files import digest, file_hash
+from .files import digest, file_hash, user_path
 from .processes import Children, environment_without
 
 MAX_SOURCE_FILES = 100_000
@@ -41,11 +45,16 @@ def release_source(version: Version) -> Source:
     return Source(f"transformers=={version}")
 
 
+def local_wheel_hashes(requirements: Iterable[str]) -> list[str]:
+    urls = [urlparse(Requirement(text).url or "") for text in requirements]
+    return [file_hash(Path(url2pathname(url.path))) for url in urls if url.scheme == "file"]
+
+
 def main_source(setting: str, relative_to: Path, children: Children) -> Source:
     """Resolve a git URL (with an optional @ref), a folder or a wheel."""
     if re.match(r"[a-z+]+://", setting):
         return _from_git(setting.removeprefix("git+"), children)
-    path = (relative_to / Path(setting).expanduser()).resolve()
+    path = (relative_to / user_path(setting)).resolve()
     if setting and path.is_dir():
         return _from_folder(path, children)
     if path.suffix == ".whl" and path.is_file():

@@ -129,6 +129,7 @@ class Supervisor:
 def _with_suite_paths(arguments: Sequence[str], suite: Path) -> list[str]:
     """Point the names of test files at the copy that runs. Without any, name the whole suite."""
     translated, has_file = [], False
+    arguments = [part for whole in arguments for part in _split_path_option(whole)]
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         file = _SUITE_FILE.fullmatch(argument)
         if file is None or previous in ("-k", "-m"):
@@ -139,6 +140,10 @@ def _with_suite_paths(arguments: Sequence[str], suite: Path) -> list[str]:
             translated.append(str(suite / file[1]))
             has_file |= previous != "--ignore"
     return translated if has_file else [str(suite), *translated]
+
+
+def _split_path_option(argument: str) -> list[str]:
+    return argument.split("=", 1) if argument.startswith(("--ignore=", "--deselect=")) else [argument]
 
 
 def _describe_exit(code: int) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}{_quoting_hint(text, str(error))}") from error
+        raise InputError(f"{path} is not valid TOML: {error}{_syntax_hint(text, str(error))}") from error
     level: list[Any] = [values]
     for _ in range(MAX_DEPTH + 1):
         containers = [item.values() if isinstance(item, dict) else item for item in level]
@@ -50,10 +51,14 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     return values
 
 
-def _quoting_hint(text: str, message: str) -> str:
+def _syntax_hint(text: str, message: str) -> str:
     place = re.search(r"at line (\d+)", message)
     line = text.split("\n")[int(place[1]) - 1] if place else ""
-    bare = re.search(r"(?:^|[\s\[,=])(\d+\.\d+\.[\d.]+)", re.sub(r'"[^"]*"|#.*', "", line))
+    unquoted = re.sub(r'"[^"]*"|#.*', "", line)
+    # Pasted text brings no-break spaces and curly quotes, which look right in an editor.
+    if odd := re.search(r"[^\x00-\x7f]", unquoted):
+        return f"; the line has U+{ord(odd[0]):04X} {unicodedata.name(odd[0], '')}".rstrip()
+    bare = re.search(r"(?:^|[\s\[,=])(\d+\.\d+\.[\d.]+)", unquoted)
     return f'; write the version in quotes: "{bare[1]}"' if bare else ""
 
 

@@ -4,12 +4,15 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
 from . import _positions
 from ._detect import storage_for
-from ._errors import describe
+from ._errors import describe, unsupported
 from ._sides import read
+from ._storage import Storage
+from ._tuples import TupleStorage
 from ._validate import check_pair, check_same_batch
 from ._view import CacheView, view
 
@@ -24,6 +27,7 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCa
         pairs = list(pairs)
     source = view(pairs)
     cache = _empty_cache(config, layers=len(source))
+    _keep_sliding_layers(source._storage, cache)
     storage = storage_for(cache)
     # DynamicCache(pairs) fails to 4.44, drops the data to 4.49 and shifts it on 4.54-4.55.
     for layer, (keys, values) in enumerate(source):
@@ -31,12 +35,34 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCa
         check_same_batch(layer, "keys", keys, source[0][0])
         if storage.holds_keys(layer) or keys.numel():
             storage.get(layer, "keys")  # Refuses a layer of another kind.
+            _check_length_is_known(source._storage, storage, layer)
             cache.update(keys, values, layer)
             if read(storage, layer, "keys") is keys:  # Up to 4.55 update() keeps the caller's tensors.
                 storage.put(layer, "keys", keys.clone())
                 storage.put(layer, "values", values.clone())
     _positions.copy_counts(source._storage, storage)
+    if isinstance(source._storage, TupleStorage):
+        _positions.align_ends(storage)
     return cache
+
+
+def _keep_sliding_layers(source: Storage, cache: Any) -> None:
+    """In a plain layer, what is left in a sliding window would be taken for the whole sequence."""
+    windows = [source.window(layer) for layer in range(source.slots())]
+    if any(windows) and not cache.layers:
+        sliding, plain = cache_utils.DynamicSlidingWindowLayer, cache_utils.DynamicLayer
+        cache.layers = [sliding(sliding_window=window) if window else plain() for window in windows]
+        cache.layer_class_to_replicate = None
+
+
+def _check_length_is_known(source: Storage, target: Storage, layer: int) -> None:
+    window = target.window(layer) if layer < target.slots() else None
+    if window and isinstance(source, TupleStorage) and source.stored(layer) == window - 1:
+        raise unsupported(
+            target.cache, f"the pair for layer {layer} may be the rest of a longer sequence; pass the cache itself"
+        )
+    if source.counted(layer) > source.stored(layer) and source.window(layer) != window:
+        raise unsupported(source.cache, f"layer {layer} has another sliding window than the config gives it")
 
 
 def _empty_cache(config: Any, layers: int) -> DynamicCache:

@@ -27,8 +27,10 @@ def seen_tokens(storage: Storage) -> int:
 def _set_seen_by_layer(storage: Storage, layer: int, seen: int) -> None:
     stored = storage.stored(layer)
     # transformers sizes masks from the layer's own count, so that has to match the tensor.
-    storage.set_counted(layer, stored)
-    storage.set_eviction(layer, Eviction(seen - stored, seen) if seen > stored else NO_EVICTION)
+    window = storage.window(layer)
+    counted = seen if window is not None and stored == window - 1 else stored
+    storage.set_counted(layer, counted)
+    storage.set_eviction(layer, Eviction(seen - counted, seen) if seen > counted else NO_EVICTION)
 
 
 def set_seen_tokens(storage: Storage, seen: int) -> None:
@@ -42,6 +44,14 @@ def set_seen_tokens(storage: Storage, seen: int) -> None:
         if seen != seen_by_layer(storage, layer):
             _set_seen_by_layer(storage, layer, seen)
     storage.set_counter(seen)
+
+
+def align_ends(storage: Storage) -> None:
+    """Take the shorter layers for evicted ones."""
+    seen = seen_tokens(storage)
+    for layer in attention_layers(storage):
+        if 0 < seen_by_layer(storage, layer) < seen:
+            _set_seen_by_layer(storage, layer, seen)
 
 
 def put_keys(storage: Storage, layer: int, keys: Tensor) -> None:
@@ -64,6 +74,8 @@ def lengths_after_rollback(storage: Storage, position: int) -> dict[int, int]:
 
     if storage.counter() > _seen_by_layers(storage):
         raise lost("tokens were removed from its lists directly, and it is not known which")
+    if len({seen_by_layer(storage, layer) for layer in attention_layers(storage)} - {0}) > 1:
+        raise lost("its layers have seen different numbers of tokens; setting seen_tokens aligns their ends")
     lengths = {}
     for layer in attention_layers(storage):
         stored, surplus = storage.stored(layer), max(seen_by_layer(storage, layer) - position, 0)

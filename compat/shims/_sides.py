@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._positions import put_keys
 from ._storage import Side, Storage
-from ._validate import check_replaces, check_same_batch, check_tensor
+from ._validate import check_pair, check_replaces, check_same_batch, check_tensor
 
 
 def layer_index(index: Any, length: int, *, may_append: bool = False) -> int:
@@ -42,6 +42,8 @@ def check_write(storage: Storage, layer: int, side: Side, new: object) -> None:
     tensor = check_tensor(layer, side, new)
     if (old := storage.get(layer, side)) is not None:
         check_replaces(layer, side, tensor, old)
+    elif (partner := storage.get(layer, "values" if side == "keys" else "keys")) is not None:
+        check_pair(layer, *((tensor, partner) if side == "keys" else (partner, tensor)))
     elif (neighbour := _any_tensor(storage, "keys")) is not None:
         check_same_batch(layer, side, tensor, neighbour)
     storage.check_fits(layer, tensor.shape[-2], side)
@@ -93,6 +95,10 @@ class SideList(Sequence[Tensor]):
 
     def extend(self, tensors: Iterable[Tensor]) -> None:
         self[len(self) :] = tensors
+
+    def __iadd__(self, tensors: Iterable[Tensor]) -> "SideList":
+        self.extend(tensors)
+        return self
 
     def _write_all(self, layers: Sequence[int], tensors: list[Tensor]) -> None:
         for layer, tensor in zip(layers, tensors, strict=True):

@@ -1,7 +1,8 @@
 """What a storage layout has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
@@ -12,6 +13,8 @@ SIDES: tuple[Side, Side] = ("keys", "values")
 # The attribute in which a cache or layer remembers evictions. It holds built-in types only,
 # so that a pickled cache opens without this package.
 EVICTION_ATTRIBUTE = "_kvcompat_eviction"
+
+_MAX_NESTING = 8
 
 
 class Eviction(NamedTuple):
@@ -108,11 +111,10 @@ def filled(entry: object) -> Tensor | None:
 def other_tensors(owner: object, known: Iterable[str]) -> list[str]:
     """Name the attributes of `owner`, apart from `known`, that hold tensors."""
 
-    def holds_tensor(value: object) -> bool:
-        if isinstance(value, dict):
-            value = list(value.values())
-        if isinstance(value, (list, tuple)):
-            return any(isinstance(item, Tensor) for item in value)
+    def holds_tensor(value: object, depth: int = 0) -> bool:
+        if isinstance(value, (Mapping, list, tuple, set, deque)) and depth < _MAX_NESTING:
+            items = value.values() if isinstance(value, Mapping) else value
+            return any(holds_tensor(item, depth + 1) for item in items)
         return isinstance(value, Tensor)
 
     skipped = {*known, EVICTION_ATTRIBUTE}

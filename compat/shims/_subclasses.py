@@ -28,7 +28,20 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
     return None
 
 
-def _is_running(method: Callable[..., Any], cache: object) -> bool:
+def check_own_length(storage: Storage, seen: int, name: str) -> None:
+    """Catch a subclass whose own counter was left behind."""
+    cache = storage.cache
+    if type(cache).get_seq_length.__module__ == Cache.__module__:
+        return
+    try:
+        length = int(cache.get_seq_length())
+    except IndexError:  # Some overrides assume a filled cache.
+        length = 0
+    if length not in (seen, storage.stored(0)) and not _is_running(getattr(cache, name, None), cache):
+        raise unsupported(cache, f"it would go on counting {length} tokens, so it needs a {name}() of its own")
+
+
+def _is_running(method: Any, cache: object) -> bool:
     code = getattr(inspect.unwrap(method), "__code__", None)
     frame = inspect.currentframe()
     while frame is not None:

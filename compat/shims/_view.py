@@ -1,7 +1,8 @@
 """`view`: one interface to a cache, whichever release made it."""
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from torch import Tensor
 
@@ -10,7 +11,8 @@ from ._detect import storage_for
 from ._errors import describe, unsupported
 from ._sides import SideList, check_write, layer_index, read, write
 from ._storage import NO_EVICTION, SIDES
-from ._subclasses import own_method
+from ._subclasses import check_own_length, own_method
+from ._undo import undone_on_error
 from ._validate import check_pair, row_indices, token_count
 
 
@@ -64,7 +66,7 @@ class CacheView:
 
     def stored_tokens(self, layer: int = 0) -> int:
         """Count the tokens that a layer holds: 0 if the model has not reached it yet."""
-        if isinstance(layer, int) and layer >= len(self):
+        if isinstance(layer, SupportsIndex) and operator.index(layer) >= len(self):
             return 0
         return self._storage.stored(layer_index(layer, len(self)))
 
@@ -95,18 +97,20 @@ class CacheView:
             return
         crop = own_method(storage, "crop")
         lengths = _positions.lengths_after_rollback(storage, tokens)
-        if crop is not None:
-            # A negative count is the one form of crop() that every release reads alike.
-            crop(-surplus)
-            if any(storage.stored(layer) != length for layer, length in lengths.items()):
-                raise unsupported(storage.cache, f"its crop(-{surplus}) did not remove the last {surplus} tokens")
-        else:
-            for layer, length in lengths.items():
-                if length < storage.stored(layer):
-                    for side in SIDES:
-                        storage.put(layer, side, read(storage, layer, side)[:, :, :length])
-                    storage.set_counted(layer, length)
-        storage.set_counter(tokens)
+        with undone_on_error(storage.cache):
+            if crop is not None:
+                # A negative count is the one form of crop() that every release reads alike.
+                crop(-surplus)
+                if any(storage.stored(layer) != length for layer, length in lengths.items()):
+                    raise unsupported(storage.cache, f"its crop(-{surplus}) did not remove the last {surplus} tokens")
+            else:
+                for layer, length in lengths.items():
+                    if length < storage.stored(layer):
+                        for side in SIDES:
+                            storage.put(layer, side, read(storage, layer, side)[:, :, :length])
+                        storage.set_counted(layer, length)
+            storage.set_counter(tokens)
+            check_own_length(storage, tokens, "crop")
 
     def reorder(self, rows: Tensor | Sequence[int]) -> None:
         """Make row `i` of the batch a copy of row `rows[i]`. Rows may repeat or drop out."""
@@ -128,14 +132,16 @@ class CacheView:
         """Empty the cache, so that it can serve a new sequence of any batch size."""
         storage = self._storage
         reset = own_method(storage, "reset")
-        for layer in _positions.attention_layers(storage):
-            storage.set_eviction(layer, NO_EVICTION)
-        if reset is not None:
-            reset()
-        # An override that relies on the inherited reset() keeps its tokens until 5.17.
-        if reset is None or len(self):
-            storage.clear()
-        storage.set_counter(0)
+        with undone_on_error(storage.cache):
+            for layer in _positions.attention_layers(storage):
+                storage.set_eviction(layer, NO_EVICTION)
+            if reset is not None:
+                reset()
+            # An override that relies on the inherited reset() keeps its tokens until 5.17.
+            if reset is None or len(self):
+                storage.clear()
+            storage.set_counter(0)
+            check_own_length(storage, 0, "reset")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return view, (self._storage.cache,)

@@ -70,9 +70,34 @@ def test_copies_of_a_prefix_decode_alike(model, ids):
 @pytest.mark.feature("copy")
 def test_copies_of_a_sliding_window_decode_alike(sliding_model, ids):
     cache = prefilled(sliding_model, ids[:, :9])
-    for twin in (copy.deepcopy(cache), pickled(cache), dynamic_cache(cache, config=sliding_model.config)):
+    rebuilt = dynamic_cache(cache), dynamic_cache(cache, config=sliding_model.config)
+    for twin in (copy.deepcopy(cache), pickled(cache), *rebuilt):
         assert view(twin).seen_tokens == 9
         assert_close(forward(sliding_model, ids[:, 9:], twin)[0], uncached_logits(sliding_model, ids)[:, 9:])
+
+
+@pytest.mark.feature("legacy-tuples")
+def test_pairs_from_a_sliding_window_are_whole_or_refused(sliding_model, ids):
+    kv = view(prefilled(sliding_model, ids[:, :9]))
+    if kv.stored_tokens(0) < 9:
+        with pytest.raises(UnsupportedCacheError, match="rest of a longer sequence"):
+            dynamic_cache(tuple(kv), config=sliding_model.config)
+    # Written through a view, they can be told their position.
+    twin = dynamic_cache(config=sliding_model.config)
+    for layer, pair in enumerate(kv):
+        view(twin)[layer] = pair
+    view(twin).seen_tokens = 9
+    assert_close(forward(sliding_model, ids[:, 9:], twin)[0], uncached_logits(sliding_model, ids)[:, 9:])
+
+
+@pytest.mark.feature("legacy-tuples")
+def test_pairs_of_different_lengths_end_at_one_position(pairs):
+    ragged = [
+        (keys[:, :, :length], values[:, :, :length]) for (keys, values), length in zip(pairs, [6, 4, 2], strict=True)
+    ]
+    kv = view(append(dynamic_cache(ragged), pairs))
+    kv.truncate(6)
+    assert_layers(kv, ragged)
 
 
 @pytest.mark.feature("legacy-tuples")

@@ -52,6 +52,14 @@ def test_greedy(model, family, ids, given):
     assert_layers(view(cache), reference_forward(family, sequences[:, :-1]).layers)
 
 
+@pytest.mark.feature("in-place-update")
+def test_generate_fills_the_given_cache(model, family, ids):
+    cache = dynamic_cache()
+    sequences = generate(model, ids, 2, cache)[0].sequences
+    assert len(view(cache)) > 0, "the cache stayed empty"
+    assert_layers(view(cache), reference_forward(family, sequences[:, :-1]).layers)
+
+
 @pytest.mark.feature("generate-from-prefix")
 def test_greedy_from_a_cached_prefix(model, ids):
     # A prefix unlike the prompt's shows that the cache is used, and not quietly recomputed.

@@ -1,5 +1,7 @@
 """truncate, reorder and reset."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from transformers.cache_utils import DynamicCache
@@ -46,6 +48,22 @@ def test_a_sliding_window_rolls_back_while_it_holds_every_token(sliding_model, i
     cache = prefilled(sliding_model, ids[:, :3])
     view(cache).truncate(2)
     assert_close(forward(sliding_model, ids[:, 2:], cache)[0], uncached_logits(sliding_model, ids)[:, 2:])
+
+
+@pytest.mark.feature("truncate")
+def test_a_rollback_past_the_window_is_right_or_refused(sliding_model, ids):
+    cache = prefilled(sliding_model, ids[:, :9])
+    start = 7 if view(cache).stored_tokens(0) == 9 else 9
+    with nullcontext() if start == 7 else pytest.raises(ValueError, match="left the sliding window"):
+        view(cache).truncate(7)
+    assert_close(forward(sliding_model, ids[:, start:], cache)[0], uncached_logits(sliding_model, ids)[:, start:])
+
+
+@pytest.mark.feature("truncate")
+def test_truncate_refuses_layers_that_disagree(cache, pairs):
+    append(cache, pairs[:1])
+    with pytest.raises(ValueError, match="different numbers of tokens"):
+        view(cache).truncate(5)
 
 
 @pytest.mark.feature("reorder")
@@ -152,3 +170,37 @@ def test_state_of_a_subclass_is_never_left_behind(pairs, operation, kept):
     operation(view(cache))
     assert_close(cache.scores, expected[0][0].sum((1, 3)), "scores")
     assert_layers(view(cache), [pair for pair in expected if pair[0].numel()])
+
+
+class Nested(DynamicCache):
+    def fill(self, pairs):
+        self.history = {0: [pairs[0][0]]}
+        return append(self, pairs)
+
+
+class Counting(DynamicCache):
+    def fill(self, pairs):
+        append(self, pairs).count = 6
+        return self
+
+    def get_seq_length(self, layer_idx=0):
+        return self.count
+
+
+class Clumsy(Scored):
+    def crop(self, change):
+        view(self).truncate(2)
+
+    def reset(self):
+        view(self).reset()
+        raise UnsupportedCacheError("changed its mind")
+
+
+@pytest.mark.parametrize(("operation", "kept"), OPERATIONS[::2])
+@pytest.mark.parametrize("kind", [Nested, Counting, Clumsy])
+def test_a_subclass_that_cannot_follow_is_left_as_it_was(pairs, kind, operation, kept):
+    cache = kind().fill(pairs)
+    with pytest.raises(UnsupportedCacheError, match=r"of its own|did not remove|its mind"):
+        operation(view(cache))
+    assert view(cache).seen_tokens == 6
+    assert_layers(seen_by_attention(cache, pairs), pairs)

@@ -114,3 +114,13 @@ def test_layers_cannot_be_skipped_or_removed(cache, pairs):
     with pytest.raises(AttributeError):
         kv.keys_cache = []
     assert_layers(kv, pairs)
+
+
+def test_appending_checks_the_other_side(pairs):
+    kv = view(dynamic_cache())
+    keys, values = pairs[0]
+    kv.key_cache += [keys]
+    with pytest.raises(ValueError, match="disagree"):
+        kv.value_cache.append(values[:, :1])
+    kv.value_cache += [values]
+    assert_layers(kv, pairs[:1])

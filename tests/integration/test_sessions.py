@@ -51,7 +51,7 @@ def test_names_select_exactly(run_nox):
     ("arguments", "env"),
     [
         (["-s", "compat-5.100"], {}),
-        (["-Rs", "compat-5.100"], {}),
+        (["-RNs", "compat-5.100"], {}),
         (["--session=compat-5.100"], {}),
         ([], {"NOXSESSION": "compat-5.100"}),
         (["-s", "compat-4.57.0"], {}),

@@ -94,6 +94,22 @@ def test_a_broken_environment_satisfies_no_fault_and_no_absence(sandbox, tmp_pat
     assert "a plain forward pass fails" in broken["error"]
 
 
+def test_a_patch_that_cannot_be_installed_is_never_assumed(sandbox):
+    sandbox.set_suite(one="pass")
+    sandbox.matrix.write_text(sandbox.matrix.read_text().replace(', "4.56.2", "5.0.0"', ""))
+    sandbox.add_packages("4.54.0", "tokenizers<0.1")
+    assert sandbox("run", "4.54.0", "4.54.1", "--write").returncode == 3
+    refused = sandbox("pin")
+    assert (refused.returncode, "Run: kvcompat run 4.54.0 --write" in refused.stderr) == (1, True)
+
+
+def test_a_rebuilt_wheel_gives_a_new_environment(sandbox, tmp_path):
+    sandbox.add_packages("4.54", f"mine @ {(tmp_path / 'mine-1-py3-none-any.whl').as_uri()}")
+    for text in ("first", "second"):
+        make_wheel(tmp_path, "mine", "1", {"mine.py": f"print({text!r})"})
+        assert sandbox.python("4.54", "import mine") == text
+
+
 def test_a_moved_pin_gives_a_new_environment(sandbox):
     program = "from importlib.metadata import version; print(version('transformers'), version('six'))"
     sandbox.add_packages("4.53..4.55", "six==1.16.0")

@@ -21,6 +21,7 @@ def with_packages(releases, install):
     ("old", "new", "message"),
     [
         ("[releases]", "[releases", "not valid TOML"),
+        ("format =", "format\u00a0=", "NO-BREAK SPACE"),
         ("format = 1", "", "`format` is missing"),
         ("format = 1", "format = 2\nnovelty = 1", "upgrade kvcompat"),
         ("format = 1", "format = true", "whole number"),
@@ -39,6 +40,7 @@ def with_packages(releases, install):
         ("[extras]", with_packages('"5.0"', '"--index-url=x"'), "not a requirement"),
         ("[extras]", with_packages('"5.0"', '"Transformers<5"'), "under test"),
         ("[extras]", with_packages('"5.0"', '"flash_attn"'), "--torch-from"),
+        ("[extras]", with_packages('"5.0"', '"mine @ file:///a/folder"'), "could change unnoticed"),
         ("[extras]", "[packages]\n[extras]", "must be written [[packages]]"),
         ('["read", "write"]', "[]", "at least one feature"),
         pytest.param('["4.57.0"]', "[" * 5000 + "]" * 5000, "limit of 32 levels", id="very deep"),

@@ -72,6 +72,14 @@ def refusal(project):
     return output.err
 
 
+def test_a_failure_that_went_stale_is_not_forgotten(project):
+    project.measure()
+    project.measure("5.0.0", torch="2.13.0", code="older", write="fail")
+    assert "torch 2.13.0, cpu. On that base run: kvcompat run 5.0.0 --write" in refusal(project)
+    project.measure("5.0.0", torch="2.13.0")
+    assert specifier(project) == ">=4.56.2,!=4.57.0,<5.2"
+
+
 def test_missing_evidence_names_the_command(project):
     project.measure("4.56.2")
     assert "is missing. Run: kvcompat run 4.57.6..5.1.0 --write" in refusal(project)

@@ -1,11 +1,16 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from kvcompat.matrix.config import PACKAGE_FOLDER
+from kvcompat.matrix.config import PACKAGE_FOLDER, load_matrix
+from kvcompat.matrix.installer import Installer
 from kvcompat.matrix.pip_settings import pip_setting
+from kvcompat.matrix.processes import Children
 from kvcompat.matrix.settings import read_settings
+from kvcompat.matrix.snapshot import other_checkout
+from kvcompat.matrix.store import Store
 
 
 @pytest.mark.parametrize(
@@ -23,6 +28,11 @@ from kvcompat.matrix.settings import read_settings
         ("run 5.0 --torch-from true", "not a working Python interpreter"),
         ("run main --main nowhere", "is not a git URL, a folder or a wheel"),
         ("run main --main ..", "has no pyproject.toml"),
+        ("run 5.0 --torch-from ~nobody-at-all/python", "no such home folder"),
+        ("report --matrix nowhere.toml", "cannot read nowhere.toml"),
+        ("clean --cache-dir ~nobody-at-all/cache", "no such home folder"),
+        ("run 5.0 --torch-from=", "--torch-from is empty"),
+        ("run 5.0 -- --collect-only", "runs no test"),
         ("exec 5.0", "one release and a command"),
         ("exec 5.0..5.1 -- true", "one release and a command"),
         ("pin --check --write", "not both"),
@@ -51,6 +61,27 @@ def test_pip_settings_come_from_its_variables_and_files(tmp_path, monkeypatch):
     assert pip_setting("find-links").split() == ["/b", "/c"]
     monkeypatch.setenv("PIP_FIND_LINKS", "/d")
     assert pip_setting("find-links") == "/d"
+
+
+@pytest.mark.parametrize(
+    ("config", "uses_pip"),
+    [('[[index]]\nurl = "file:///a"\ndefault = true', False), ('extra-index-url = ["file:///a"]', True)],
+)
+def test_uvs_own_index_comes_before_pips_and_is_an_input(tmp_path, monkeypatch, config, uses_pip):
+    (tmp_path / "uv.toml").write_text(config)
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    monkeypatch.setenv("PIP_INDEX_URL", "file:///b")
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    inputs = Installer(Store(tmp_path), Children()).inputs
+    assert (inputs["uv.toml"], inputs.get("UV_DEFAULT_INDEX")) == (config, "file:///b" if uses_pip else None)
+
+
+def test_a_checkout_that_differs_from_the_installed_code_is_noticed(project):
+    checkout = shutil.copytree(PACKAGE_FOLDER, project.matrix.parent / "compat")
+    assert other_checkout(load_matrix()) is None
+    (checkout / "shims" / "_view.py").write_text("")
+    assert other_checkout(load_matrix()) == checkout
 
 
 def test_importing_loads_nothing_and_a_missing_library_is_named(tmp_path):
