@@ -2,24 +2,49 @@
 
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
-    from .shims import CacheView, UnsupportedCacheError, dynamic_cache, view
+    from .matrix.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
+    from .shims import (
+        CacheView,
+        ListCache,
+        UnsupportedCacheError,
+        dynamic_cache,
+        find_cache,
+        quantized_cache,
+        static_cache,
+        view,
+    )
 
-__all__ = ["CacheView", "UnsupportedCacheError", "dynamic_cache", "view"]
+__all__ = [
+    "CacheView",
+    "ListCache",
+    "UnsupportedCacheError",
+    "UnsupportedReleaseError",
+    "UntestedReleaseWarning",
+    "dynamic_cache",
+    "find_cache",
+    "quantized_cache",
+    "require",
+    "static_cache",
+    "view",
+]
 
 
 def __getattr__(name: str) -> object:
-    # The command line runs without torch, so the shims load on first use.
+    # The command line runs without torch, so everything loads on first use.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
-        from . import shims
+        home = import_module(".matrix.requiring" if is_from_matrix else ".shims", __name__)
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "transformers"):
             raise
         raise ModuleNotFoundError(
             f"{__name__}.{name} needs {error.name}, which is not installed", name=error.name
         ) from error
-    globals()[name] = value = getattr(shims, name)
+    globals()[name] = value = getattr(home, name)
     return value
 
 

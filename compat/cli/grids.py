@@ -15,6 +15,7 @@ from ..matrix.support import Measurement
 from .terminal import console, inert, say
 
 _STYLES = {State.PASS: "green", State.MENDED: "cyan", State.ABSENT: "dim", State.FAULT: "yellow", State.NOT_RUN: "dim"}
+_NOTE_COLUMNS = ["feature", "releases", "stock", "shimmed", "upstream fault"]
 _NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
 
 
@@ -50,8 +51,20 @@ def _pages(columns: Sequence[Column], room: int) -> Iterator[list[Column]]:
     yield page
 
 
-def describe_note(note: Note) -> str:
-    return f"{note.feature} on {', '.join(note.releases)}: {note.reason}"
+def _note_row(note: Note) -> list[str]:
+    return [note.feature, ", ".join(note.releases), str(State.FAULT), str(note.shimmed), f"{note.name}: {note.reason}"]
+
+
+def _print_notes(notes: Sequence[Note]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in _NOTE_COLUMNS:
+        table.add_column(
+            title, overflow="fold", max_width=16 if title == "releases" else None, no_wrap=title == "feature"
+        )
+    for note in notes:
+        styles = ["", "", _STYLES[State.FAULT], _STYLES.get(note.shimmed, ""), ""]
+        table.add_row(*(Text(inert(cell), style) for cell, style in zip(_note_row(note), styles, strict=True)))
+    console().print(table)
 
 
 def describe_pin(pin: Pin) -> str:
@@ -68,8 +81,8 @@ def print_table(report: Report) -> None:
         say(heading(grid.measurement, is_stale=grid.is_stale), "bold")
         say(_coverage(grid) + "\n")
         print_columns(grid.columns)
-        for note in grid.notes:
-            say(f"fault in {describe_note(note)}")
+        if grid.notes:
+            _print_notes(grid.notes)
         say()
     if not report.grids:
         say(_NOTHING_MEASURED)
@@ -92,7 +105,12 @@ def markdown(report: Report) -> str:
             rows.append([_escape(feature), *(str(column.states[feature]) for column in grid.columns)])
         lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
         if grid.notes:
-            lines += [*(f"- Fault in {_escape(describe_note(note))}" for note in grid.notes), ""]
+            rows = [
+                _NOTE_COLUMNS,
+                ["---"] * len(_NOTE_COLUMNS),
+                *(list(map(_escape, _note_row(n))) for n in grid.notes),
+            ]
+            lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
     if report.grids and report.why_no_pins:
         lines.append(f"No pin: {_escape(report.why_no_pins)}")
     lines += [f"Extra `{pin.extra}`: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins]

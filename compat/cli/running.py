@@ -14,6 +14,7 @@ from ..matrix.runner import Request, Run, run_suite
 from ..matrix.settings import Settings
 from ..matrix.snapshot import other_checkout
 from ..matrix.states import State
+from ..matrix.verdicts import ABSENT_PREFIX
 from .grids import heading, print_columns
 from .progress import Display
 from .terminal import notice, print_json, say
@@ -60,8 +61,9 @@ def _print_reasons(results: list[Result]) -> None:
     releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
     for result in results:
         for verdict in result.verdicts:
-            if verdict.state in (State.FAULT, State.ABSENT):
-                releases_by_reason[verdict.state, verdict.feature, verdict.detail].add(result.release)
+            if verdict.excused or verdict.state in (State.MENDED, State.FAULT, State.ABSENT):
+                reason = verdict.detail.removeprefix(ABSENT_PREFIX).strip()
+                releases_by_reason[verdict.state, verdict.feature, reason].add(result.release)
     for (state, feature, reason), releases in releases_by_reason.items():
         say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")
 
@@ -69,7 +71,7 @@ def _print_reasons(results: list[Result]) -> None:
 def _print_surprises(result: Result) -> None:
     if result.status == HOLDS:
         return
-    surprises = [verdict for verdict in result.verdicts if verdict.state.status != HOLDS]
+    surprises = [verdict for verdict in result.verdicts if verdict.state.status != HOLDS and not verdict.excused]
     surprises.sort(key=lambda verdict: verdict.state.status)
     say(f"\n{result.release}", "bold red")
     for verdict in surprises[:_SHOWN_FOR_EACH_RELEASE]:

@@ -53,10 +53,17 @@ class Matrix:
 def load_matrix(path: Path | None = None) -> Matrix:
     """Read `path`, or else the project's matrix.toml, or else the one that kvcompat ships."""
     own = path or _find_in_project()
+    return bundled_matrix() if own is None else parse_matrix(read_text_file(own).text, own)
+
+
+def bundled_path() -> Path:
     # A wheel has the file inside the package, and a checkout beside it.
     packaged = PACKAGE_FOLDER / FILE_NAME
-    path = own or (packaged if packaged.exists() else PACKAGE_FOLDER.parent / FILE_NAME)
-    return parse_matrix(read_text_file(path).text, path, is_bundled=own is None)
+    return packaged if packaged.exists() else PACKAGE_FOLDER.parent / FILE_NAME
+
+
+def bundled_matrix() -> Matrix:
+    return parse_matrix(read_text_file(bundled_path()).text, bundled_path(), is_bundled=True)
 
 
 def _find_in_project() -> Path | None:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from .config import SHARED_PACKAGES, Matrix
 from .errors import SetupError
+from .extensions import Extension, has_compiler, shared_extensions
 from .files import digest
 from .installer import Installer
 from .processes import Children, environment_without
@@ -40,6 +41,7 @@ class Environment:
     folder: Path
     code: Path
     torch: SharedTorch
+    extensions: Sequence[Extension] = ()
 
     @property
     def site_packages(self) -> Path:
@@ -50,7 +52,8 @@ class Environment:
         return Version(_transformers(self.folder).version)
 
     def is_intact(self) -> bool:
-        return all(map(is_intact, (self.folder, self.code, self.torch.links.parent)))
+        shared = (self.torch.links.parent, *(extension.folder for extension in self.extensions))
+        return all(map(is_intact, (self.folder, self.code, *shared)))
 
     def variables(self, *also_without: str) -> dict[str, str]:
         return {
@@ -75,17 +78,27 @@ class Environments:
             source = self._source(release)
             torch = self._torch.get(before_install=lambda: self._check_available(release))
             packages = [*TEST_TOOLS, *self._matrix.packages_for(release)]
+            extensions = shared_extensions(packages, torch, self._store, self._installer)
 
             def build(folder: Path) -> None:
                 on_install()
                 self._build(folder, release, source, torch, packages)
+                self._link(folder, extensions)
 
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
-            key = digest(*wanted, torch.links, self._installer.inputs)
+            key = digest(*wanted, torch.links, extensions, self._installer.inputs)
             folder = self._store.built("envs", f"{release}-{key}", build)
-            return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch)
+            return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch, extensions)
         except OSError as error:
             raise SetupError(f"cannot build the environment of {release}: {error}") from error
+
+    def compile_extensions(self, environment: Environment, on_compile: Callable[[], None]) -> None:
+        for extension in environment.extensions if has_compiler() else ():
+            if extension.needs_compiling:
+                on_compile()
+            extension.compile(
+                environment.folder / "bin" / "python", environment.variables(), self._store, self._children
+            )
 
     def expected_base(self) -> Base:
         """Describe the base without the test process's word for it."""
@@ -128,6 +141,15 @@ class Environments:
         _check_shared_packages(folder, torch)
         link = f"import site; site.addsitedir({str(torch.links)!a})\n"
         (_site_packages(folder) / "zz_shared_torch.pth").write_text(link)
+
+    def _link(self, folder: Path, extensions: Sequence[Extension]) -> None:
+        """Swap the environment's own copies, which brought their dependencies, for the shared ones."""
+        for extension in extensions:
+            done = self._installer.attempt("pip", "uninstall", "--python", folder / "bin" / "python", extension.name)
+            if done.returncode:
+                raise SetupError(f"cannot share {extension.name}: {done.stderr.strip()}")
+            link = f"import site; site.addsitedir({str(extension.folder)!a})\n"
+            (_site_packages(folder) / f"zz_shared_{extension.name}.pth").write_text(link)
 
 
 def _site_packages(folder: Path) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .releases import Release, Span, covers
 from .snapshot import Snapshot
+from .support import FEATURE_NAME
 from .tables import Table, parse_toml, suggestion
 
 
@@ -40,7 +41,12 @@ def read_expectations(snapshot: Snapshot) -> Expectations:
     features = {name: described.text(name) for name in described.names()}
     keys = ("name", "feature", "releases", "tests", "symptom", "reason")
     entries = table("suite/faults.toml", ("faults",)).tables("faults", keys)
-    return Expectations(features, tuple(_read_fault(entry, features) for entry in entries))
+    faults = tuple(_read_fault(entry, features) for entry in entries)
+    names = [fault.name for fault in faults]
+    for entry, name in zip(entries, names, strict=True):
+        if not FEATURE_NAME.fullmatch(name) or names.count(name) > 1:
+            raise entry.error("name", "must be unique, in lower-case letters, digits and hyphens")
+    return Expectations(features, faults)
 
 
 def _read_fault(entry: Table, features: dict[str, str]) -> Fault:

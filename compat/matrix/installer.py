@@ -25,6 +25,8 @@ class Installer:
         self._store, self._children = store, children
         self._unreachable: SetupError | None = None
         self._env = {**environment_without(*_IGNORED), "GIT_TERMINAL_PROMPT": "0", "UV_NO_WRAP": "1"}
+        # Otherwise building hqq's wheel also tries to compile CUDA kernels that a cache does not use.
+        self._env.setdefault("DISABLE_CUDA", "1")
         self._config = _uv_config()
         has_index = self._env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} or _DEFAULT_INDEX.search(self._config)
         if not has_index and (index := pip_setting("index-url")):

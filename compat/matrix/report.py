@@ -32,6 +32,10 @@ class Note:
     feature: str
     releases: list[str]
     reason: str
+    name: str = ""
+    shimmed: State = (
+        State.FAULT
+    )  # On these releases stock transformers is wrong, and this is the result through the shims.
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ def join_columns(measurement: Measurement, releases: list[Release]) -> list[Colu
 def fault_notes(measurement: Measurement, expectations: Expectations) -> list[Note]:
     notes, releases = [], measurement.releases
     for fault in expectations.faults:
-        hit = [r for r in releases if measurement.state(r, fault.feature) is State.FAULT and covers(fault.releases, r)]
-        if hit:
-            notes.append(Note(fault.feature, compact(hit, releases), fault.reason))
+        seen = {r: measurement.fault_state(r, fault.name, fault.feature) for r in releases if covers(fault.releases, r)}
+        for state in State:
+            if hit := [release for release, found in seen.items() if found is state]:
+                notes.append(Note(fault.feature, compact(hit, releases), fault.reason, fault.name, state))
     return notes

@@ -9,7 +9,7 @@ from typing import Any
 from .errors import HOLDS, NO_ENVIRONMENT, worst_status
 from .files import write_atomically
 from .releases import Release, exact_release
-from .states import State
+from .states import State, worst_state
 from .support import Base, Measurement, merge
 
 FORMAT = 1
@@ -21,6 +21,8 @@ class Verdict:
     feature: str
     state: State
     detail: str = ""
+    fault: str = ""  # The recorded fault that the test reproduced.
+    excused: bool = False  # It did not run because this machine lacks something optional.
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,17 @@ class Result:
 
     @property
     def status(self) -> int:
-        states = [*self.features.values(), *(verdict.state for verdict in self.verdicts)]
+        excused = {verdict.feature for verdict in self.verdicts if verdict.excused}
+        states = [state for name, state in self.features.items() if name not in excused or state is not State.NOT_RUN]
+        states += [verdict.state for verdict in self.verdicts if not verdict.excused]
         return worst_status(
             [self.error_status, *(state.status for state in states), HOLDS if states else NO_ENVIRONMENT]
         )
+
+    @property
+    def faults(self) -> dict[str, State]:
+        names = dict.fromkeys(verdict.fault for verdict in self.verdicts if verdict.fault)
+        return {name: worst_state(found.state for found in self.verdicts if found.fault == name) for name in names}
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self), "release": str(self.release), "status": self.status}
@@ -75,5 +84,6 @@ def measurements(results: Iterable[Result]) -> list[Measurement]:
     for result in results:
         if result.base and not result.error and not result.filtered:
             cells = {result.release: result.features}
-            gathered = merge(gathered, Measurement(result.base, result.code, cells, result.commit))
+            faults = {result.release: result.faults} if result.faults else {}
+            gathered = merge(gathered, Measurement(result.base, result.code, cells, result.commit, faults))
     return gathered

@@ -12,6 +12,7 @@ from .config import Matrix
 from .environments import Environment, Environments
 from .errors import HOLDS, BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
 from .expectations import read_expectations
+from .extensions import has_compiler
 from .files import digest
 from .identity import verified_base
 from .processes import POLL_SECONDS, Cancelled, Children
@@ -148,7 +149,7 @@ class _Runner:
     def _reuse_or_test(self, environment: Environment) -> Result:
         if self._filtered:
             return self._test(environment)
-        key = digest(environment.folder, self._code, self._judging_code, self._settings.device)
+        key = digest(environment.folder, self._code, self._judging_code, self._settings.device, has_compiler())
         path = self._store.folder("results") / f"{environment.release}-{key}.json"
         stored = None if self._request.fresh else load_result(path)
         # A failure may come from the machine's load or memory, so it is always tried again.
@@ -160,6 +161,7 @@ class _Runner:
 
     def _test(self, environment: Environment) -> Result:
         release, listener = environment.release, self._listener
+        self._environments.compile_extensions(environment, lambda: listener.stage(release, "compiling quanto"))
         listener.stage(release, "testing")
         supervisor = Supervisor(
             environment,

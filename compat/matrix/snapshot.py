@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .config import PACKAGE_FOLDER, Matrix
-from .files import digest
-from .store import Store
+from .config import FILE_NAME, PACKAGE_FOLDER, Matrix, bundled_path
+from .files import digest, read_text_file
+
+if TYPE_CHECKING:  # `require` reads this module where only transformers' own dependencies are installed.
+    from .store import Store
 
 _RUN_TIME = ("shims", "testing", "suite")
 _SUFFIXES = (".py", ".toml", ".ini")
@@ -39,16 +42,22 @@ class Snapshot:
         packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
         return digest(self.name, packages)
 
-    def install(self, store: Store) -> Path:
-        """Return a folder for PYTHONPATH that holds this code and nothing else."""
+    def install(self, store: "Store") -> Path:
+        """Return a folder for PYTHONPATH that holds this code, and what `require` answers from."""
 
         def write(folder: Path) -> None:
-            for name, text in self.files.items():
+            for name, text in files.items():
                 path = folder / "kvcompat" / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, encoding="utf-8")
 
-        return store.built("code", self.name, write)
+        files = {**self._support_files, **self.files}
+        return store.built("code", digest(files), write)
+
+    @cached_property
+    def _support_files(self) -> dict[str, str]:
+        matrix = {FILE_NAME: read_text_file(bundled_path()).text} if bundled_path().exists() else {}
+        return {**_read("matrix"), **matrix}
 
 
 def other_checkout(matrix: Matrix) -> Path | None:

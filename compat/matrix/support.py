@@ -1,11 +1,10 @@
 """Measured support: the part of matrix.toml that the tool writes."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-
-import tomlkit
 
 from .releases import MAIN, Release, Span, compact, covers, exact_release, in_order
 from .states import State
@@ -36,6 +35,8 @@ class Measurement:
     code: str
     cells: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
     main_commit: str = ""
+    # For each recorded fault that was reproduced, what the same test gave through the shims.
+    faults: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
 
     @property
     def releases(self) -> list[Release]:
@@ -48,10 +49,11 @@ class Measurement:
     def state(self, release: Release, feature: str) -> State:
         return self.cells.get(release, {}).get(feature, State.NOT_RUN)
 
-    def ranges(self, feature: str) -> dict[State, list[str]]:
-        releases = self.releases
-        chosen = {state: {r for r in releases if self.state(r, feature) is state} for state in State}
-        return {state: compact(members, releases) for state, members in chosen.items() if members}
+    def fault_state(self, release: Release, name: str, feature: str) -> State | None:
+        """Return what became of a fault that is recorded for this release, or None if it was not seen."""
+        if release in self.faults:
+            return self.faults[release].get(name)
+        return State.FAULT if self.state(release, feature) is State.FAULT else None
 
 
 def merge(known: Iterable[Measurement], new: Measurement) -> list[Measurement]:
@@ -62,34 +64,42 @@ def merge(known: Iterable[Measurement], new: Measurement) -> list[Measurement]:
             merged.append(old)
             continue
         cells = {release: states for release, states in old.cells.items() if release not in new.cells}
+        faults = {release: states for release, states in old.faults.items() if release in cells}
         commit = old.main_commit if MAIN in cells else ""
         if old.code == new.code and not joined:
             joined = True
-            merged.append(replace(new, cells={**cells, **new.cells}, main_commit=commit or new.main_commit))
+            cells, faults = {**cells, **new.cells}, {**faults, **new.faults}
+            merged.append(replace(new, cells=cells, faults=faults, main_commit=commit or new.main_commit))
         elif cells:
-            merged.append(replace(old, cells=cells, main_commit=commit))
+            merged.append(replace(old, cells=cells, faults=faults, main_commit=commit))
     return merged if joined else [*merged, new]
 
 
 _BASE_KEYS = [item.name for item in fields(Base)]
-MEASUREMENT_KEYS = (*_BASE_KEYS, "code", "main-commit", "releases", "features")
+MEASUREMENT_KEYS = (*_BASE_KEYS, "code", "main-commit", "releases", "features", "faults")
 
 
 def read_measurement(table: Table) -> Measurement:
-    cells: dict[Release, dict[str, State]] = {release: {} for release in table.each("releases", exact_release)}
-    features = table.table("features")
-    for feature in features.names():
-        if not FEATURE_NAME.fullmatch(feature):
-            raise features.error(feature, "is not a feature name")
-        states = features.table(feature, [state.value for state in State])
+    releases = table.each("releases", exact_release)
+    cells = _read_states(table.table("features"), releases)
+    faults = {r: states for r, states in _read_states(table.table("faults", optional=True), releases).items() if states}
+    base = Base(*(table.text(key) for key in _BASE_KEYS))
+    return Measurement(base, table.text("code"), cells, table.text("main-commit", ""), faults)
+
+
+def _read_states(table: Table, releases: Sequence[Release]) -> dict[Release, dict[str, State]]:
+    cells: dict[Release, dict[str, State]] = {release: {} for release in releases}
+    for name in table.names():
+        if not FEATURE_NAME.fullmatch(name):
+            raise table.error(name, "is not a feature name")
+        states = table.table(name, [state.value for state in State])
         for state in states.names():
             spans = states.each(state, Span.parse)
             for release in (release for release in cells if covers(spans, release)):
-                if feature in cells[release]:
-                    raise features.error(feature, f"gives {release} two states")
-                cells[release][feature] = State(state)
-    base = Base(*(table.text(key) for key in _BASE_KEYS))
-    return Measurement(base, table.text("code"), cells, table.text("main-commit", ""))
+                if name in cells[release]:
+                    raise table.error(name, f"gives {release} two states")
+                cells[release][name] = State(state)
+    return cells
 
 
 def format_measurement(measurement: Measurement) -> list[str]:
@@ -97,16 +107,31 @@ def format_measurement(measurement: Measurement) -> list[str]:
     header = {**asdict(measurement.base), "code": measurement.code}
     if measurement.main_commit:
         header["main-commit"] = measurement.main_commit
-    lines = ["[[measured]]", *(f"{key} = {tomlkit.item(value).as_string()}" for key, value in header.items())]
-    releases = textwrap.wrap(
-        _quoted(measurement.releases) + ",", 100, initial_indent=" " * 4, subsequent_indent=" " * 4
-    )
-    lines += ["releases = [", *releases, "]", "", "[measured.features]"]
+    lines = ["[[measured]]", *(f"{key} = {_string(value)}" for key, value in header.items())]
+    releases = measurement.releases
+    wrapped = textwrap.wrap(_quoted(releases) + ",", 100, initial_indent=" " * 4, subsequent_indent=" " * 4)
+    lines += ["releases = [", *wrapped, "]", "", "[measured.features]"]
     for feature in measurement.features:
-        ranges = measurement.ranges(feature).items()
-        states = (f"{tomlkit.key(state.value).as_string()} = [{_quoted(spans)}]" for state, spans in ranges)
-        lines.append(f"{feature} = {{ {', '.join(states)} }}")
+        lines.append(_format_states(feature, {release: measurement.state(release, feature) for release in releases}))
+    if names := sorted({name for states in measurement.faults.values() for name in states}):
+        lines += ["", "[measured.faults]"]
+    for name in names:
+        lines.append(_format_states(name, {r: measurement.faults.get(r, {}).get(name) for r in releases}))
     return lines
+
+
+def _format_states(name: str, states: Mapping[Release, State | None]) -> str:
+    entries = [
+        f"{_string(state.value) if ' ' in state.value else state} = [{_quoted(compact(members, list(states)))}]"
+        for state in State
+        if (members := {release for release, found in states.items() if found is state})
+    ]
+    return f"{name} = {{ {', '.join(entries)} }}"
+
+
+def _string(text: str) -> str:
+    # TOML's strings are JSON's, except that DEL must be escaped too.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _quoted(items: Sequence[object]) -> str:

@@ -1,7 +1,20 @@
 """The run-time layer. It imports only torch, transformers and the standard library."""
 
-from ._construct import dynamic_cache
+from ._dynamic_cache import dynamic_cache
 from ._errors import UnsupportedCacheError
+from ._find import find_cache
+from ._list_cache import ListCache
+from ._quantized_cache import quantized_cache
+from ._static_cache import static_cache
 from ._view import CacheView, view
 
-__all__ = ["CacheView", "UnsupportedCacheError", "dynamic_cache", "view"]
+__all__ = [
+    "CacheView",
+    "ListCache",
+    "UnsupportedCacheError",
+    "dynamic_cache",
+    "find_cache",
+    "quantized_cache",
+    "static_cache",
+    "view",
+]

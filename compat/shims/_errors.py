@@ -13,3 +13,7 @@ def describe(cache: object) -> str:
 
 def unsupported(cache: object, reason: str) -> UnsupportedCacheError:
     return UnsupportedCacheError(f"{describe(cache)}: {reason}")
+
+
+def unavailable(class_name: str, reason: str) -> UnsupportedCacheError:
+    return UnsupportedCacheError(f"{class_name} on transformers {transformers.__version__}: {reason}")

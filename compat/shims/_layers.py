@@ -1,57 +1,74 @@
 """The layout from 4.56: one object for each layer, initialized on first use."""
 
 import inspect
-from functools import cache
 from typing import Any
 
 from torch import Tensor
 
 from ._errors import describe, unsupported
-from ._storage import EVICTION_ATTRIBUTE, NO_EVICTION, Eviction, Side, Storage, filled, other_tensors
-
-_DYNAMIC_LINEAGE = {"CacheLayerMixin", "DynamicLayer", "DynamicSlidingWindowLayer"}
-
-
-@cache
-def _is_dynamic(layer_class: type) -> bool:
-    # Quantized, compressed and linear-attention layers also derive from DynamicLayer, so any
-    # other ancestor from transformers means that `keys` is not the whole story.
-    stock = {base.__name__ for base in layer_class.__mro__ if base.__module__.startswith("transformers.")}
-    return "DynamicLayer" in stock and stock <= _DYNAMIC_LINEAGE
+from ._lineage import layer_kind
+from ._storage import EVICTION_ATTRIBUTE, NO_EVICTION, Eviction, Side, Storage, other_tensors
 
 
 class LayerStorage(Storage):
     __slots__ = ()
+
+    kind = "dynamic"  # Layers of any other kind keep their index and are refused.
+    known_layer_state: tuple[str, ...] = ("keys", "values", "_sliding_window_tensor")
 
     def slots(self) -> int:
         return len(self.cache.layers)
 
     def holds_keys(self, layer: int) -> bool:
         layers = self.cache.layers
-        return layer >= len(layers) or _is_dynamic(layers[layer].__class__)
+        return layer >= len(layers) or layer_kind(layers[layer].__class__) == self.kind
 
-    def _dynamic_layer(self, layer: int) -> Any:
+    def layer(self, layer: int) -> Any:
         found = self.cache.layers[layer]
-        if not _is_dynamic(found.__class__):
-            raise unsupported(self.cache, f"layer {layer} is a {type(found).__name__}, not a dynamic attention layer")
+        if layer_kind(found.__class__) != self.kind:
+            raise unsupported(
+                self.cache, f"layer {layer} is a {type(found).__name__}, not a {self.kind} attention layer"
+            )
         return found
 
-    def get(self, layer: int, side: Side) -> Tensor | None:
-        if layer >= len(self.cache.layers):
-            return None
-        return filled(getattr(self._dynamic_layer(layer), side))
+    def raw(self, layer: int, side: Side) -> Any:
+        return getattr(self.layer(layer), side) if layer < len(self.cache.layers) else None
 
-    def put(self, layer: int, side: Side, tensor: Tensor) -> None:
+    def set_raw(self, layer: int, side: Side, tensor: Tensor) -> None:
+        setattr(self.ready_layer(layer, tensor), side, tensor)
+
+    def ready_layer(self, layer: int, like: Tensor) -> Any:
         if layer == len(self.cache.layers):
             self._add_layer()
         target = self.cache.layers[layer]
         if target.keys is None:
-            self._initialize(target, tensor)
-        setattr(target, side, tensor)
+            self._initialize(target, like)
+        return target
+
+    def plain(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        try:
+            found = self.cache.layers[layer]
+            keys, values = found.keys, found.values
+            return (
+                (keys, values) if keys.ndim == values.ndim == 4 and layer_kind(found.__class__) == "dynamic" else None
+            )
+        except (IndexError, AttributeError):
+            return None
+
+    def swap(self, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:
+        target = self.cache.layers[layer]
+        if tokens < old_tokens:
+            if hasattr(target, "cumulative_length"):
+                return False
+            record, device = getattr(target, EVICTION_ATTRIBUTE, None), getattr(target, "device", None)
+            seen = old_tokens + (record[1] if record and record[0] is device else 0)
+            setattr(target, EVICTION_ATTRIBUTE, (device, seen - tokens, seen))
+        target.keys, target.values = keys, values
+        return True
 
     def _can_add_layer(self) -> bool:
         layer_class = self.cache.layer_class_to_replicate
-        return layer_class is not None and _is_dynamic(layer_class)
+        return layer_class is not None and layer_kind(layer_class) == self.kind
 
     def _add_layer(self) -> None:
         self.cache.layers.append(self.cache.layer_class_to_replicate())
@@ -61,8 +78,8 @@ class LayerStorage(Storage):
         arguments = len(inspect.signature(target.lazy_initialization).parameters)
         target.lazy_initialization(*[like] * min(arguments, 2))
 
-    def check_fits(self, layer: int, tokens: int, side: Side) -> None:
-        layers = self.cache.layers
+    def check_fits(self, layer: int, side: Side, tensor: Tensor) -> None:
+        layers, tokens = self.cache.layers, tensor.shape[-2]
         if layer >= len(layers):
             if not self._can_add_layer():
                 raise IndexError(
@@ -86,7 +103,7 @@ class LayerStorage(Storage):
         if layer >= len(self.cache.layers):
             return 0
         # A sliding layer counts the tokens that have slid out of it too.
-        tokens = getattr(self._dynamic_layer(layer), "cumulative_length", None)
+        tokens = getattr(self.layer(layer), "cumulative_length", None)
         return self.stored(layer) if tokens is None else int(tokens)
 
     def set_counted(self, layer: int, tokens: int) -> None:
@@ -95,7 +112,7 @@ class LayerStorage(Storage):
             target.cumulative_length = tokens
 
     def counter(self) -> int:
-        others = [layer for layer in self.cache.layers if not _is_dynamic(layer.__class__)]
+        others = [layer for layer in self.cache.layers if layer_kind(layer.__class__) != self.kind]
         counts = [int(layer.get_seq_length()) for layer in others if hasattr(layer, "get_seq_length")]
         if others and not counts and len(others) == self.slots():
             raise unsupported(self.cache, "none of its layers counts tokens")
@@ -117,9 +134,10 @@ class LayerStorage(Storage):
         setattr(target, EVICTION_ATTRIBUTE, (getattr(target, "device", None), *eviction))
 
     def check_whole_cache(self, operation: str) -> None:
-        for layer in range(self.slots()):
-            target = self._dynamic_layer(layer)
-            if names := other_tensors(target, known=("keys", "values", "_sliding_window_tensor")):
+        for layer, target in enumerate(self.cache.layers):
+            if layer_kind(target.__class__) == "stateless":
+                continue
+            if names := other_tensors(self.layer(layer), self.known_layer_state):
                 raise unsupported(self.cache, f"{operation} would leave `{names[0]}` of layer {layer} behind")
 
     def _layers_when_new(self) -> int:
@@ -129,6 +147,8 @@ class LayerStorage(Storage):
         # The layers' own reset() keeps the length until 5.17, which gives wrong tokens.
         del self.cache.layers[self._layers_when_new() :]
         for layer, target in enumerate(self.cache.layers):
+            if not self.holds_keys(layer):
+                continue
             target.keys = target.values = None
             self.set_counted(layer, 0)
             if hasattr(target, "is_initialized"):

@@ -1,5 +1,7 @@
 """The layout up to 4.53: two lists, `key_cache` and `value_cache`."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ._errors import unsupported
@@ -16,15 +18,37 @@ class ListStorage(Storage):
     def slots(self) -> int:
         return max(len(self.cache.key_cache), len(self.cache.value_cache))
 
-    def get(self, layer: int, side: Side) -> Tensor | None:
+    def raw(self, layer: int, side: Side) -> Any:
         entries = self._list(side)
-        tensor = filled(entries[layer]) if layer < len(entries) else None
+        return entries[layer] if layer < len(entries) else None
+
+    def set_raw(self, layer: int, side: Side, tensor: Tensor) -> None:
+        self._list(side)[layer : layer + 1] = [tensor]
+
+    def get(self, layer: int, side: Side) -> Tensor | None:
+        tensor = filled(self.raw(layer, side))
         if tensor is not None and tensor.ndim != 4:
             raise unsupported(self.cache, f"layer {layer} holds {side} with {tensor.ndim} dimensions, not 4")
         return tensor
 
-    def put(self, layer: int, side: Side, tensor: Tensor) -> None:
-        self._list(side)[layer : layer + 1] = [tensor]
+    def plain(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        try:
+            keys, values = self.cache.key_cache[layer], self.cache.value_cache[layer]
+            return (keys, values) if keys.ndim == values.ndim == 4 else None
+        except (IndexError, AttributeError):
+            return None
+
+    def swap(self, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:
+        cache = self.cache
+        if tokens < old_tokens:
+            evictions = self._evictions().copy()
+            seen = old_tokens + evictions.get(layer, NO_EVICTION)[0]
+            if seen > vars(cache).get("_seen_tokens", seen):
+                return False
+            evictions[layer] = seen - tokens, seen
+            vars(cache)[EVICTION_ATTRIBUTE] = cache.key_cache, evictions
+        cache.key_cache[layer], cache.value_cache[layer] = keys, values
+        return True
 
     def _evictions(self) -> dict[int, tuple[int, int]]:
         owner, evictions = getattr(self.cache, EVICTION_ATTRIBUTE, (None, {}))

@@ -8,7 +8,7 @@ from ._storage import NO_EVICTION, Eviction, Storage
 
 def attention_layers(storage: Storage) -> list[int]:
     """List the layers that have keys."""
-    return [i for i in range(storage.slots()) if storage.holds_keys(i) and storage.get(i, "keys") is not None]
+    return [i for i in range(storage.slots()) if storage.holds_keys(i) and storage.has(i, "keys")]
 
 
 def seen_by_layer(storage: Storage, layer: int) -> int:
@@ -56,11 +56,11 @@ def align_ends(storage: Storage) -> None:
 
 def put_keys(storage: Storage, layer: int, keys: Tensor) -> None:
     """Store a layer's keys. Fewer tokens than it has seen is an eviction."""
-    old, tokens = storage.get(layer, "keys"), keys.shape[-2]
-    if old is not None and old.shape[-2] == tokens:
+    is_filled, tokens = storage.has(layer, "keys"), keys.shape[-2]
+    if is_filled and storage.stored(layer) == tokens:
         storage.put(layer, "keys", keys)
         return
-    seen = max(tokens, 0 if old is None else seen_by_layer(storage, layer))
+    seen = max(tokens, seen_by_layer(storage, layer) if is_filled else 0)
     storage.put(layer, "keys", keys)
     _set_seen_by_layer(storage, layer, seen)
     storage.set_counter(max(seen, storage.counter()))

@@ -4,17 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ._errors import unsupported
 from ._layers import LayerStorage
 
 
 class ProcessorStorage(LayerStorage):
     __slots__ = ()
-
-    def __init__(self, cache: Any) -> None:
-        if cache.cache_processor is not None:
-            raise unsupported(cache, f"its {type(cache.cache_processor).__name__} keeps tokens outside the layers")
-        super().__init__(cache)
 
     def _can_add_layer(self) -> bool:
         return not isinstance(self.cache.layer_classes, list)

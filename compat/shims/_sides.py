@@ -7,8 +7,8 @@ from typing import Any, overload
 from torch import Tensor
 
 from ._positions import put_keys
-from ._storage import Side, Storage
-from ._validate import check_pair, check_replaces, check_same_batch, check_tensor
+from ._storage import OTHER_SIDE, Side, Storage
+from ._validate import check_pair, check_replaces, check_same_batch, check_tensor, same_but_for_tokens
 
 
 def layer_index(index: Any, length: int, *, may_append: bool = False) -> int:
@@ -42,11 +42,11 @@ def check_write(storage: Storage, layer: int, side: Side, new: object) -> None:
     tensor = check_tensor(layer, side, new)
     if (old := storage.get(layer, side)) is not None:
         check_replaces(layer, side, tensor, old)
-    elif (partner := storage.get(layer, "values" if side == "keys" else "keys")) is not None:
+    elif (partner := storage.get(layer, OTHER_SIDE[side])) is not None:
         check_pair(layer, *((tensor, partner) if side == "keys" else (partner, tensor)))
     elif (neighbour := _any_tensor(storage, "keys")) is not None:
         check_same_batch(layer, side, tensor, neighbour)
-    storage.check_fits(layer, tensor.shape[-2], side)
+    storage.check_fits(layer, side, tensor)
 
 
 def write(storage: Storage, layer: int, side: Side, tensor: Tensor) -> None:
@@ -54,6 +54,8 @@ def write(storage: Storage, layer: int, side: Side, tensor: Tensor) -> None:
         put_keys(storage, layer, tensor)
     else:
         storage.put(layer, side, tensor)
+    if storage.filled_flags is not None:
+        storage.filled_flags[layer] = True
 
 
 class SideList(Sequence[Tensor]):
@@ -72,11 +74,15 @@ class SideList(Sequence[Tensor]):
     @overload
     def __getitem__(self, index: slice) -> list[Tensor]: ...
     def __getitem__(self, index: int | slice) -> Tensor | list[Tensor]:
+        if type(index) is int and index >= 0 and (pair := self._storage.plain(index)):
+            return pair[self._side == "values"]
         if isinstance(index, slice):
             return [self[layer] for layer in range(len(self))[index]]
         return read(self._storage, layer_index(index, len(self)), self._side)
 
     def __setitem__(self, index: int | slice, new: Any) -> None:
+        if type(index) is int and index >= 0 and self._swap(index, new):
+            return
         if not isinstance(index, slice):
             self._write_all([layer_index(index, len(self), may_append=True)], [new])
             return
@@ -89,6 +95,19 @@ class SideList(Sequence[Tensor]):
                 "and reset() empties the cache"
             )
         self._write_all(layers, tensors)
+
+    def _swap(self, layer: int, new: Any) -> bool:
+        pair = self._storage.plain(layer)
+        if pair is None:
+            return False
+        is_values = self._side == "values"
+        old_tokens, tokens = same_but_for_tokens(pair[is_values], new)
+        if not 0 <= tokens <= old_tokens:
+            return False
+        # Counts follow the keys.
+        if is_values:
+            return self._storage.swap(layer, pair[0], new, tokens, tokens)
+        return self._storage.swap(layer, new, pair[1], old_tokens, tokens)
 
     def append(self, tensor: Tensor) -> None:
         self[len(self)] = tensor

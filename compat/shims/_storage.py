@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
 Side = Literal["keys", "values"]
 SIDES: tuple[Side, Side] = ("keys", "values")
+OTHER_SIDE: dict[Side, Side] = {"keys": "values", "values": "keys"}
 
 # The attribute in which a cache or layer remembers evictions. It holds built-in types only,
 # so that a pickled cache opens without this package.
@@ -30,22 +31,60 @@ NO_EVICTION = Eviction()
 class Storage(ABC):
     """Raw access to one cache. Callers validate; a storage only knows where things are kept."""
 
-    __slots__ = ("cache",)
+    __slots__ = ("cache", "filled_flags")
+
+    # The cache's attributes whose tensors this storage looks after.
+    known_state: tuple[str, ...] = ("key_cache", "value_cache")
 
     def __init__(self, cache: Any) -> None:
         self.cache = cache
+        # For a cross-attention cache, its owner's record of the layers that need no recomputing.
+        self.filled_flags: dict[int, bool] | None = None
 
     @abstractmethod
     def slots(self) -> int:
         """Count the layers that exist, filled or not."""
 
     @abstractmethod
-    def get(self, layer: int, side: Side) -> Tensor | None:
-        """Return the stored tensor, or None where nothing has been written."""
+    def raw(self, layer: int, side: Side) -> Any:
+        """Return the layout's ordinary entry: a tensor, a placeholder, or None if there is no such slot."""
 
     @abstractmethod
+    def set_raw(self, layer: int, side: Side, tensor: Tensor) -> None:
+        """Set that entry, in an existing slot or the next one."""
+
+    def get(self, layer: int, side: Side) -> Tensor | None:
+        """Return the stored tokens, or None where nothing has been written."""
+        return filled(self.raw(layer, side))
+
+    def has(self, layer: int, side: Side) -> bool:
+        return self.get(layer, side) is not None
+
     def put(self, layer: int, side: Side, tensor: Tensor) -> None:
-        """Store a tensor in an existing slot or the next one."""
+        self.set_raw(layer, side, tensor)
+
+    def plain(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        """Return a filled layer whose tensors can be handed out and swapped as they are: the fast path."""
+        return None
+
+    def swap(self, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:
+        """Replace a plain layer with as many tokens or fewer. False leaves it to the general path."""
+        return False
+
+    def cut(self, layer: int, tokens: int) -> None:
+        kept = [(side, self.get(layer, side)) for side in SIDES]
+        for side, tensor in kept:
+            if tensor is not None:
+                self.put(layer, side, tensor[:, :, :tokens])
+        self.set_counted(layer, tokens)
+
+    def select_rows(self, layer: int, rows: Tensor) -> None:
+        for side in SIDES:
+            if (tensor := self.get(layer, side)) is not None:
+                self.put(layer, side, tensor.index_select(0, rows.to(tensor.device)))
+
+    def max_tokens(self) -> int | None:
+        return None
 
     @abstractmethod
     def eviction(self, layer: int) -> Eviction: ...
@@ -86,8 +125,8 @@ class Storage(ABC):
     def check_writable(self) -> None:  # noqa: B027
         """Raise if the cache cannot be changed."""
 
-    def check_fits(self, layer: int, tokens: int, side: Side) -> None:  # noqa: B027
-        """Raise if the layer cannot hold this many tokens."""
+    def check_fits(self, layer: int, side: Side, tensor: Tensor) -> None:  # noqa: B027
+        """Raise if the layer cannot hold this tensor."""
 
     def check_whole_cache(self, operation: str) -> None:  # noqa: B027
         """Raise if some layer has state that changing keys and values would leave behind."""
@@ -95,7 +134,7 @@ class Storage(ABC):
     def written(self, side: Side) -> int:
         """Count the layers up to the last one in use; empty ones before it keep their index."""
         length = self.slots()
-        while length and self.holds_keys(length - 1) and self.get(length - 1, side) is None:
+        while length and self.holds_keys(length - 1) and not self.has(length - 1, side):
             length -= 1
         return length
 
@@ -108,7 +147,7 @@ def filled(entry: object) -> Tensor | None:
     return None
 
 
-def other_tensors(owner: object, known: Iterable[str]) -> list[str]:
+def other_tensors(owner: object, known: Container[str]) -> list[str]:
     """Name the attributes of `owner`, apart from `known`, that hold tensors."""
 
     def holds_tensor(value: object, depth: int = 0) -> bool:
@@ -117,5 +156,5 @@ def other_tensors(owner: object, known: Iterable[str]) -> list[str]:
             return any(holds_tensor(item, depth + 1) for item in items)
         return isinstance(value, Tensor)
 
-    skipped = {*known, EVICTION_ATTRIBUTE}
-    return [name for name, value in vars(owner).items() if name not in skipped and holds_tensor(value)]
+    state = ((name, value) for name, value in vars(owner).items() if not name.startswith("_kvcompat_"))
+    return [name for name, value in state if name not in known and holds_tensor(value)]

@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from transformers.cache_utils import Cache
-
 from ._errors import unsupported
+from ._lineage import overrides
 from ._storage import Storage, other_tensors
 
 
@@ -18,12 +17,11 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
     cache = storage.cache
     storage.check_writable()
     storage.check_whole_cache(f"{name}()")
-    owner = next((base for base in type(cache).__mro__ if name in vars(base)), Cache)
-    if owner.__module__ != Cache.__module__:
+    if overrides(cache, name):
         method: Callable[..., Any] = getattr(cache, name)
         # The override may itself be written with a view.
         return None if _is_running(method, cache) else method
-    if names := other_tensors(cache, known=("key_cache", "value_cache")):
+    if names := other_tensors(cache, storage.known_state):
         raise unsupported(cache, f"it also holds `{names[0]}`, so it needs a {name}() of its own")
     return None
 
@@ -31,7 +29,7 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
 def check_own_length(storage: Storage, seen: int, name: str) -> None:
     """Catch a subclass whose own counter was left behind."""
     cache = storage.cache
-    if type(cache).get_seq_length.__module__ == Cache.__module__:
+    if not overrides(cache, "get_seq_length"):
         return
     try:
         length = int(cache.get_seq_length())

@@ -1,7 +1,7 @@
 """The legacy format: a tuple of (keys, values) pairs, which is read-only."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch import Tensor
 
@@ -29,8 +29,8 @@ class TupleStorage(Storage):
     def slots(self) -> int:
         return len(self.cache)
 
-    def get(self, layer: int, side: Side) -> Tensor | None:
-        return filled(self.cache[layer][SIDES.index(side)]) if layer < len(self.cache) else None
+    def raw(self, layer: int, side: Side) -> Any:
+        return self.cache[layer][SIDES.index(side)] if layer < len(self.cache) else None
 
     def eviction(self, layer: int) -> Eviction:
         return NO_EVICTION
@@ -38,7 +38,7 @@ class TupleStorage(Storage):
     def check_writable(self) -> NoReturn:
         raise unsupported(self.cache, "a legacy cache is read-only; dynamic_cache(pairs) makes a writable copy")
 
-    def put(self, layer: int, side: Side, tensor: Tensor) -> None:
+    def set_raw(self, layer: int, side: Side, tensor: Tensor) -> None:
         self.check_writable()
 
     def set_eviction(self, layer: int, eviction: Eviction) -> None:

@@ -34,6 +34,15 @@ def check_replaces(layer: int, side: str, new: Tensor, old: Tensor) -> None:
         )
 
 
+def same_but_for_tokens(old: Tensor, new: Any) -> tuple[int, int]:
+    """Return both lengths if `new` may replace `old`, and (0, -1) otherwise. The quick form of the checks above."""
+    if not isinstance(new, Tensor) or new.ndim != 4 or new.dtype is not old.dtype or new.device != old.device:
+        return 0, -1
+    old_batch, old_heads, old_tokens, old_width = old.shape
+    batch, heads, tokens, width = new.shape
+    return (old_tokens, tokens) if batch == old_batch and heads == old_heads and width == old_width else (0, -1)
+
+
 def check_same_batch(layer: int, side: str, new: Tensor, neighbour: Tensor) -> None:
     if new.shape[0] != neighbour.shape[0]:
         raise ValueError(
@@ -49,6 +58,17 @@ def token_count(name: str, value: Any) -> int:
     if count < 0:
         raise ValueError(f"{name} must be 0 or more, not {count}")
     return count
+
+
+def positive_count(name: str, value: Any) -> int:
+    if (count := token_count(name, value)) == 0:
+        raise ValueError(f"{name} must be 1 or more, not 0")
+    return count
+
+
+def check_dtype(dtype: object) -> None:
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise TypeError(f"dtype must be a floating-point torch.dtype, not {dtype!r}")
 
 
 def row_indices(rows: Tensor | Sequence[int], batch: int) -> Tensor:

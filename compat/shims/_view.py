@@ -1,7 +1,7 @@
 """`view`: one interface to a cache, whichever release made it."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 from torch import Tensor
@@ -9,11 +9,13 @@ from torch import Tensor
 from . import _positions
 from ._detect import storage_for
 from ._errors import describe, unsupported
+from ._halves import halves
+from ._quantized import QuantizedForm, QuantizedStorage
 from ._sides import SideList, check_write, layer_index, read, write
-from ._storage import NO_EVICTION, SIDES
+from ._storage import NO_EVICTION
 from ._subclasses import check_own_length, own_method
 from ._undo import undone_on_error
-from ._validate import check_pair, row_indices, token_count
+from ._validate import check_pair, row_indices, same_but_for_tokens, token_count
 
 
 class CacheView:
@@ -29,16 +31,23 @@ class CacheView:
         return self._storage.written("keys")
 
     def __getitem__(self, layer: int) -> tuple[Tensor, Tensor]:
-        """Return the stored keys and values, each [batch, kv_heads, tokens, head_dim], without a copy."""
+        """Return the stored keys and values, each [batch, kv_heads, tokens, head_dim], dequantized."""
+        if type(layer) is int and layer >= 0 and (pair := self._storage.plain(layer)):
+            return pair
         layer = layer_index(layer, len(self))
         return read(self._storage, layer, "keys"), read(self._storage, layer, "values")
 
     def __setitem__(self, layer: int, pair: tuple[Tensor, Tensor]) -> None:
         """Replace a layer, or add the next one. Fewer tokens is an eviction, so `seen_tokens` stays."""
-        layer = layer_index(layer, len(self), may_append=True)
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise TypeError(f"layer {layer}: expected a (keys, values) pair")
         keys, values = pair
+        if type(layer) is int and layer >= 0 and (old := self._storage.plain(layer)):
+            old_tokens, tokens = lengths = same_but_for_tokens(old[0], keys)
+            is_valid = 0 <= tokens <= old_tokens and same_but_for_tokens(old[1], values) == lengths
+            if is_valid and self._storage.swap(layer, keys, values, old_tokens, tokens):
+                return
+        layer = layer_index(layer, len(self), may_append=True)
         check_write(self._storage, layer, "keys", keys)
         check_write(self._storage, layer, "values", values)
         check_pair(layer, keys, values)
@@ -83,17 +92,24 @@ class CacheView:
     @property
     def max_tokens(self) -> int | None:
         """The number of tokens that the cache can process, or None when unbounded."""
-        return None
+        return self._storage.max_tokens()
+
+    def quantized(self, layer: int) -> QuantizedForm:
+        """Return a quantized layer as it is stored, without dequantizing it."""
+        if not isinstance(self._storage, QuantizedStorage):
+            raise unsupported(self._storage.cache, "it is not quantized")
+        return self._storage.form(layer_index(layer, len(self)))
 
     def truncate(self, tokens: int) -> None:
         """Roll back to the state after the first `tokens` tokens."""
         storage, tokens = self._storage, token_count("tokens", tokens)
         storage.check_writable()
+        if tokens == 0:
+            if len(self):
+                self.reset()
+            return
         surplus = self.seen_tokens - tokens
         if surplus <= 0:
-            return
-        if tokens == 0:
-            self.reset()
             return
         crop = own_method(storage, "crop")
         lengths = _positions.lengths_after_rollback(storage, tokens)
@@ -106,9 +122,7 @@ class CacheView:
             else:
                 for layer, length in lengths.items():
                     if length < storage.stored(layer):
-                        for side in SIDES:
-                            storage.put(layer, side, read(storage, layer, side)[:, :, :length])
-                        storage.set_counted(layer, length)
+                        storage.cut(layer, length)
             storage.set_counter(tokens)
             check_own_length(storage, tokens, "crop")
 
@@ -120,16 +134,15 @@ class CacheView:
         if not layers:
             return
         indices = row_indices(rows, batch=read(storage, layers[0], "keys").shape[0])
-        if reorder_cache is not None:
-            reorder_cache(indices)
-            return
-        for layer in layers:
-            for side in SIDES:
-                if (tensor := storage.get(layer, side)) is not None:
-                    storage.put(layer, side, tensor.index_select(0, indices.to(tensor.device)))
+        with undone_on_error(storage.cache):
+            if reorder_cache is not None:
+                reorder_cache(indices)
+                return
+            for layer in layers:
+                storage.select_rows(layer, indices)
 
     def reset(self) -> None:
-        """Empty the cache, so that it can serve a new sequence of any batch size."""
+        """Empty the cache, so that it can serve a new sequence."""
         storage = self._storage
         reset = own_method(storage, "reset")
         with undone_on_error(storage.cache):
@@ -142,6 +155,8 @@ class CacheView:
                 storage.clear()
             storage.set_counter(0)
             check_own_length(storage, 0, "reset")
+        if storage.filled_flags is not None:
+            storage.filled_flags.update(dict.fromkeys(storage.filled_flags, False))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return view, (self._storage.cache,)
@@ -150,6 +165,36 @@ class CacheView:
         return f"<view of {describe(self._storage.cache)}: {len(self)} layers>"
 
 
+class EncoderDecoderView(CacheView):
+    """Reads, writes and counts are the decoder's. `reorder` and `reset` act on both halves."""
+
+    __slots__ = ("_whole", "cross_attention", "self_attention")
+
+    def __init__(self, cache: object, own: object, cross: object) -> None:
+        super().__init__(own)
+        self._whole, self.self_attention, self.cross_attention = cache, CacheView(own), CacheView(cross)
+        self.cross_attention._storage.filled_flags = getattr(cache, "is_updated", None)
+
+    def _on_both(self, name: str, operation: Callable[[CacheView], None]) -> None:
+        self._storage.check_writable()
+        own_method(self.cross_attention._storage, name)  # Refuses before the first half has changed.
+        with undone_on_error(self._storage.cache):
+            operation(self.self_attention)
+            operation(self.cross_attention)
+
+    def reorder(self, rows: Tensor | Sequence[int]) -> None:
+        self._on_both("reorder_cache", lambda half: half.reorder(rows))
+
+    def reset(self) -> None:
+        self._on_both("reset", CacheView.reset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return view, (self._whole,)
+
+
 def view(cache: object) -> CacheView:
-    """Open a dynamic cache, or a legacy tuple of (keys, values) pairs, which is read-only."""
-    return cache if isinstance(cache, CacheView) else CacheView(cache)
+    """Open a cache, or a legacy tuple of (keys, values) pairs, which is read-only."""
+    if isinstance(cache, CacheView):
+        return cache
+    both = halves(cache)
+    return CacheView(cache) if both is None else EncoderDecoderView(cache, *both)

@@ -29,6 +29,20 @@ def family(model: Any) -> str:
 
 
 @pytest.fixture(scope="session")
+def llama(device: str) -> Any:
+    from ..testing.models import tiny_model
+
+    return tiny_model("llama", "sdpa", device=device)
+
+
+@pytest.fixture(scope="session")
+def eager_llama(device: str) -> Any:
+    from ..testing.models import tiny_model
+
+    return tiny_model("llama", "eager", device=device)
+
+
+@pytest.fixture(scope="session")
 def sliding_model(device: str) -> Any:
     from ..testing.models import tiny_model
 
@@ -41,6 +55,16 @@ def ids(device: str) -> Any:
     from ..testing.weights import token_ids
 
     return token_ids(2, 12, device=device)
+
+
+@pytest.fixture
+def padded(ids: Any) -> Any:
+    """The same, with the first four tokens of the second row as padding."""
+    from ..testing.weights import PAD
+
+    batch = ids.clone()
+    batch[1, :4] = PAD
+    return batch
 
 
 @pytest.fixture

@@ -7,7 +7,15 @@ import torch
 
 from .. import dynamic_cache, view
 from ..testing.models import forward, generate, prefilled
-from ..testing.oracle import assert_close, assert_greedy, assert_layers, uncached_beam_search, uncached_logits
+from ..testing.oracle import (
+    assert_beams,
+    assert_close,
+    assert_generated,
+    assert_greedy,
+    assert_layers,
+    beam_options,
+    uncached_logits,
+)
 from ..testing.reference import reference_forward
 from ..testing.weights import PAD
 
@@ -19,30 +27,17 @@ def given(request):
     return dynamic_cache() if request.param == "given-cache" else None
 
 
-@pytest.fixture
-def padded(ids):
-    batch = ids.clone()
-    batch[1, :PADDING] = PAD
-    return batch
-
-
 def check_greedy(model, batch, cache=None):
     output, cache = generate(model, batch, NEW_TOKENS, cache)
     assert output.sequences.shape == (len(batch), batch.shape[1] + NEW_TOKENS)
-    scores = torch.stack(output.scores, 1)
-    for row, prompt in enumerate(batch):
-        assert_greedy(model, prompt[prompt != PAD], output.sequences[row, -NEW_TOKENS:], scores[row])
+    assert_generated(model, batch, output)
     return output.sequences, cache
 
 
 def check_beams(model, batch, cache=None):
-    search = {"num_beams": BEAMS, "num_return_sequences": BEAMS, "length_penalty": 0.0}
-    output, _ = generate(model, batch, NEW_TOKENS, cache, **search)
-    for row, prompt in enumerate(batch):
-        tokens, totals = uncached_beam_search(model, prompt[prompt != PAD], NEW_TOKENS, BEAMS)
-        beams = slice(row * BEAMS, (row + 1) * BEAMS)
-        assert_close(output.sequences_scores[beams], totals, "beam scores")
-        assert_close(output.sequences[beams, batch.shape[1] :], tokens, "tokens")
+    output, _ = generate(model, batch, NEW_TOKENS, cache, **beam_options(BEAMS))
+    assert output.sequences.shape == (len(batch) * BEAMS, batch.shape[1] + NEW_TOKENS)
+    assert_beams(model, batch, output, BEAMS)
 
 
 @pytest.mark.feature("greedy")

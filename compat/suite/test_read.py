@@ -41,6 +41,7 @@ def test_an_empty_cache(model):
     for cache in (cache_utils.DynamicCache(), dynamic_cache(), dynamic_cache(config=model.config)):
         kv = view(cache)
         assert (len(kv), list(kv), kv.key_cache, kv.seen_tokens, kv.stored_tokens(0)) == (0, [], [], 0, 0)
+        assert not kv
         with pytest.raises(IndexError, match="layer 0 is out of range"):
             kv[0]
 
@@ -62,6 +63,14 @@ def test_an_emptied_layer_keeps_its_index(cache, pairs):
     empty = pairs[1][0][:, :, :0], pairs[1][1][:, :, :0]
     kv[1] = empty
     assert_layers(kv, [pairs[0], empty, pairs[2]])
+
+
+def test_every_placeholder_for_a_skipped_layer_reads_as_no_tokens(pairs):
+    empty = pairs[1][0][:, :, :0], pairs[1][1][:, :, :0]
+    for placeholder in (None, [], torch.empty(0)):
+        skipping = pairs[0], (placeholder, placeholder), pairs[2]
+        assert_layers(view(skipping), [pairs[0], empty, pairs[2]])
+        assert_layers(view(dynamic_cache(skipping)), [pairs[0], empty, pairs[2]])
 
 
 @pytest.mark.parametrize(("index", "error"), [(LAYERS, IndexError), (-LAYERS - 1, IndexError), ("0", TypeError)])
@@ -87,13 +96,13 @@ def test_a_subclass(pairs):
     assert_layers(view(append(Tagged(), pairs)), pairs)
 
 
-def test_other_kinds_of_cache_are_refused_by_name_and_release(pairs):
+def test_a_class_without_its_usual_storage_is_refused_by_name_and_release(pairs):
     classes = [found for found in vars(cache_utils).values() if isinstance(found, type)]
     kinds = {kind for kind in classes if issubclass(kind, cache_utils.Cache)}
     kinds -= {cache_utils.Cache, cache_utils.DynamicCache}
     assert kinds
     for kind in kinds:
-        # Quantized caches have the very attributes of a dynamic one, with most tokens elsewhere.
+        # Reading such a cache as a dynamic one would miss most of its tokens.
         lookalike = stock_cache(pairs)
         lookalike.__class__ = kind
         message = f"{kind.__name__} on transformers {transformers.__version__}"

@@ -9,18 +9,30 @@ import torch
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from transformers import LlamaConfig
 
-from .. import dynamic_cache, view
+from .. import dynamic_cache, quantized_cache, static_cache, view
+from .needs import need_backend, need_static
 
-LAYERS = 2
+LAYERS, WIDTH, STEPS = 2, 12, 25
+
+
+def new_cache(kind):
+    config = LlamaConfig(num_hidden_layers=LAYERS, hidden_size=WIDTH, num_attention_heads=1)
+    if kind == "dynamic":
+        return dynamic_cache()
+    if kind == "static":
+        return static_cache(config, batch_size=2, max_tokens=3 * STEPS + 3)
+    # Groups of 8 do not divide a token, so some lengths leave a tail that cannot be packed.
+    return quantized_cache(config, backend=kind, **({} if kind == "fp8" else {"group_size": 8, "residual_length": 4}))
 
 
 class CacheMachine(RuleBasedStateMachine):
-    """Each stored number says which layer, row and position it belongs to."""
+    """Each token spells its layer, row and position in signs, which outlast any rounding."""
 
-    def __init__(self):
+    def __init__(self, kind):
         super().__init__()
-        self.cache = dynamic_cache()
+        self.kind, self.cache = kind, new_cache(kind)
         self.start_again()
 
     def start_again(self):
@@ -29,9 +41,10 @@ class CacheMachine(RuleBasedStateMachine):
         self.seen = self.evicted_at = 0
 
     def expected(self, layer, positions):
-        codes = [[layer * 10_000 + row[position] * 1000 + position for position in positions] for row in self.rows]
-        keys = torch.tensor(codes, dtype=torch.float32, device=os.environ.get("KVCOMPAT_DEVICE", "cpu"))
-        return keys[:, None, :, None], -keys[:, None, :, None]
+        codes = [[layer << 9 | row[position] << 7 | position for position in positions] for row in self.rows]
+        bits = torch.tensor(codes, dtype=torch.long)[:, None, :, None] >> torch.arange(WIDTH) & 1
+        keys = (2.0 * bits - 1).to(os.environ.get("KVCOMPAT_DEVICE", "cpu"))
+        return keys, -keys
 
     @rule(tokens=st.integers(1, 3))
     def update(self, tokens):
@@ -81,7 +94,7 @@ class CacheMachine(RuleBasedStateMachine):
     @rule(how=st.sampled_from(["deepcopy", "pickle", "dynamic_cache"]))
     def duplicate(self, how):
         copiers = {"deepcopy": copy.deepcopy, "pickle": lambda cache: pickle.loads(pickle.dumps(cache))}
-        self.cache = copiers.get(how, dynamic_cache)(self.cache)
+        self.cache = copiers.get(how, dynamic_cache if self.kind == "dynamic" else copy.deepcopy)(self.cache)
 
     @invariant()
     def the_view_agrees(self):
@@ -89,17 +102,30 @@ class CacheMachine(RuleBasedStateMachine):
         assert (kv.seen_tokens, len(kv)) == (self.seen, LAYERS if self.seen else 0)
         for layer, pair in enumerate(kv):
             assert kv.stored_tokens(layer) == len(self.positions[layer])
-            assert all(map(torch.equal, pair, self.expected(layer, self.positions[layer])))
+            assert int(self.cache.get_seq_length(layer)) == len(self.positions[layer])
+            exact = self.kind in ("dynamic", "static")
+            torch.testing.assert_close(
+                pair, self.expected(layer, self.positions[layer]), atol=0 if exact else 0.5, rtol=0
+            )
 
 
-@pytest.mark.feature("eviction")
-def test_any_sequence_of_operations():
+FEATURES = {"dynamic": "eviction", "static": "static", "hqq": "quantized", "fp8": "quantized-fp8"}
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.feature(name)) for kind, name in FEATURES.items()]
+)
+def test_any_sequence_of_operations(kind):
+    if kind == "static":
+        need_static()
+    elif kind != "dynamic":
+        need_backend(kind)
     quick = settings(
-        max_examples=30,
-        stateful_step_count=25,
+        max_examples=30 if kind == "dynamic" else 15,
+        stateful_step_count=STEPS,
         derandomize=True,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(CacheMachine, settings=quick)
+    run_state_machine_as_test(lambda: CacheMachine(kind), settings=quick)

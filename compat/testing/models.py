@@ -1,11 +1,13 @@
 """Tiny models that compute the same function on every release."""
 
 import inspect
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from ..shims import dynamic_cache
 from . import weights
@@ -14,6 +16,7 @@ from .weights import EXPERTS, HIDDEN, INTERMEDIATE, weight
 
 def tiny_model(family: str, attention: str = "eager", *, device: str = "cpu", window: int | None = None) -> Any:
     experts = {"num_local_experts": EXPERTS, "num_experts_per_tok": weights.ACTIVE_EXPERTS}
+    gemma = {"sliding_window": window, "head_dim": weights.HEAD_DIM, "query_pre_attn_scalar": weights.HEAD_DIM}
     config = AutoConfig.for_model(
         family,
         vocab_size=weights.VOCABULARY,
@@ -31,8 +34,29 @@ def tiny_model(family: str, attention: str = "eager", *, device: str = "cpu", wi
         eos_token_id=None,
         **({"sliding_window": window} if family in ("mistral", "mixtral") else {}),
         **(experts if family == "mixtral" else {}),
+        **(gemma if family == "gemma2" else {}),
     )
-    model = AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval().requires_grad_(False)
+    return _with_weights(AutoModelForCausalLM.from_config(config, attn_implementation=attention), family, device)
+
+
+def tiny_whisper(*, device: str = "cpu") -> Any:
+    """Whisper was the first encoder-decoder to take a Cache. It hears 8 channels of 10 frames."""
+    sizes = {"layers": weights.LAYERS, "attention_heads": weights.HEADS, "ffn_dim": INTERMEDIATE}
+    config = AutoConfig.for_model(
+        "whisper",
+        vocab_size=weights.VOCABULARY,
+        d_model=HIDDEN,
+        num_mel_bins=8,
+        max_source_positions=5,
+        max_target_positions=64,
+        **{f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()},
+        **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], weights.PAD),
+    )
+    return _with_weights(AutoModel.from_config(config, attn_implementation="eager"), "whisper", device)
+
+
+def _with_weights(model: Any, family: str, device: str) -> Any:
+    model.eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
         parameter.copy_(_values(family, name, parameter.shape))
     return model.to(device)
@@ -54,14 +78,14 @@ def _values(family: str, name: str, shape: tuple[int, ...]) -> Tensor:
     return weight(family, name, *shape)
 
 
-def _cache_keyword(model: Any) -> str:
+def cache_keyword(model: Any) -> str:
     # From 5.24 the argument and the output field are `cache`, and the old name warns.
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
 
 def stock_forward(model: Any, ids: Tensor, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:
     """Return the logits, and whatever the model hands back as its cache."""
-    keyword = _cache_keyword(model)
+    keyword = cache_keyword(model)
     output = model(input_ids=ids, use_cache=True, **{keyword: cache}, **inputs)
     return output.logits, getattr(output, keyword)
 
@@ -73,13 +97,23 @@ def forward(model: Any, ids: Tensor, cache: Any, **inputs: Any) -> tuple[Tensor,
     return logits, cache if returned is cache else dynamic_cache(returned, config=model.config)
 
 
+def decode(model: Any, ids: Tensor, cache: Any, ends: Sequence[int], start: int = 0) -> Tensor:
+    """Run a hand-written loop over the chunks of `ids` that stop at `ends`. PAD tokens are masked."""
+    mask = (ids != weights.PAD).long()
+    positions, chunks = (mask.cumsum(1) - 1).clamp(min=0), []
+    for first, stop in itertools.pairwise([start, *ends]):
+        inputs = {} if mask.all() else {"attention_mask": mask[:, :stop], "position_ids": positions[:, first:stop]}
+        chunks.append(stock_forward(model, ids[:, first:stop], cache, **inputs)[0])
+    return torch.cat(chunks, 1)
+
+
 def prefilled(model: Any, ids: Tensor) -> Any:
     return forward(model, ids, dynamic_cache(config=model.config))[1]
 
 
 def generate(model: Any, ids: Tensor, tokens: int, cache: Any = None, **options: Any) -> tuple[Any, Any]:
     """Return the output of `generate`, with scores, and its cache. PAD tokens are masked."""
-    keyword = _cache_keyword(model)
+    keyword = cache_keyword(model)
     if cache is not None:
         options[keyword] = cache
     output = model.generate(
@@ -89,6 +123,7 @@ def generate(model: Any, ids: Tensor, tokens: int, cache: Any = None, **options:
         do_sample=False,
         return_dict_in_generate=True,
         output_scores=True,
+        **({"disable_compile": True} if hasattr(model.generation_config, "disable_compile") else {}),
         **options,
     )
     return output, getattr(output, keyword)

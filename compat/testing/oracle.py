@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .reference import Pair
+from .weights import PAD
 
 # Logits are of order 1. Rounding moves them by about 1e-5, and one wrong cached token by over 1e-2.
 TOLERANCE = 2e-4
@@ -48,3 +49,24 @@ def assert_greedy(model: Any, prompt: Tensor, new_tokens: Tensor, scores: Tensor
     expected = uncached_logits(model, torch.cat([prompt, new_tokens])[None])[0, len(prompt) - 1 : -1]
     assert_close(scores, expected)
     assert_close(new_tokens, expected.argmax(-1), "tokens")
+
+
+def assert_generated(model: Any, prompts: Tensor, output: Any) -> None:
+    """Check every row of a greedy `generate` on left-padded prompts."""
+    scores = torch.stack(output.scores, 1)
+    for row, prompt in enumerate(prompts):
+        assert_greedy(model, prompt[prompt != PAD], output.sequences[row, len(prompt) :], scores[row])
+
+
+def assert_beams(model: Any, prompts: Tensor, output: Any, beams: int) -> None:
+    """Check a beam search that returned every beam, with no length penalty."""
+    new_tokens = output.sequences[:, prompts.shape[1] :]
+    for row, prompt in enumerate(prompts):
+        tokens, totals = uncached_beam_search(model, prompt[prompt != PAD], new_tokens.shape[1], beams)
+        own = slice(row * beams, (row + 1) * beams)
+        assert_close(output.sequences_scores[own], totals, "beam scores")
+        assert_close(new_tokens[own], tokens, "tokens")
+
+
+def beam_options(beams: int) -> dict[str, float]:
+    return {"num_beams": beams, "num_return_sequences": beams, "length_penalty": 0.0}

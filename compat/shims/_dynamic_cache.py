@@ -1,4 +1,4 @@
-"""Constructors that mean the same on every release."""
+"""`dynamic_cache`: a DynamicCache filled the same way on every release."""
 
 import inspect
 from collections.abc import Iterable
@@ -8,13 +8,14 @@ from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
 from . import _positions
+from ._configs import check_config
 from ._detect import storage_for
-from ._errors import describe, unsupported
+from ._errors import unsupported
 from ._sides import read
 from ._storage import Storage
 from ._tuples import TupleStorage
 from ._validate import check_pair, check_same_batch
-from ._view import CacheView, view
+from ._view import CacheView, EncoderDecoderView, view
 
 
 def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCache:
@@ -26,6 +27,8 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCa
     if not isinstance(pairs, Cache | CacheView) and isinstance(pairs, Iterable):
         pairs = list(pairs)
     source = view(pairs)
+    if isinstance(source, EncoderDecoderView):
+        raise unsupported(source._whole, "it has two halves; pass its view's `self_attention` or `cross_attention`")
     cache = _empty_cache(config, layers=len(source))
     _keep_sliding_layers(source._storage, cache)
     storage = storage_for(cache)
@@ -61,15 +64,14 @@ def _check_length_is_known(source: Storage, target: Storage, layer: int) -> None
         raise unsupported(
             target.cache, f"the pair for layer {layer} may be the rest of a longer sequence; pass the cache itself"
         )
-    if source.counted(layer) > source.stored(layer) and source.window(layer) != window:
-        raise unsupported(source.cache, f"layer {layer} has another sliding window than the config gives it")
+    if source.counted(layer) > source.stored(layer) and (not window or source.window(layer) != window):
+        raise unsupported(source.cache, f"tokens have left layer {layer}, and the copy would not have its window")
 
 
 def _empty_cache(config: Any, layers: int) -> DynamicCache:
     if config is None:
         return DynamicCache()
-    if not hasattr(config, "to_dict"):
-        raise TypeError(f"config must be a model's configuration, not {describe(config)}")
+    check_config(config)
     expected = getattr(config, "num_hidden_layers", layers)
     if layers > expected:
         raise ValueError(f"got {layers} layers of keys and values for a model with {expected}")

@@ -1,0 +1,71 @@
+"""Packages that compile a C++ extension inside their own folder, which all releases therefore share."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .files import digest
+from .installer import Installer
+from .processes import Children
+from .shared_torch import SharedTorch
+from .store import Store
+
+_MODULES = {"quanto": "quanto", "optimum-quanto": "optimum.quanto"}
+_FIRST_USE = "import torch, {}; torch.ops.quanto.unpack(torch.zeros(1, 1, dtype=torch.uint8), 4)"
+_LONGEST_COMPILE_SECONDS = 1800
+_LONGEST_LOAD_SECONDS = 60
+
+
+def has_compiler() -> bool:
+    return shutil.which((os.environ.get("CXX", "").split() or ["c++"])[0]) is not None
+
+
+@dataclass(frozen=True)
+class Extension:
+    name: str
+    folder: Path  # Goes on sys.path. The build records its sources' paths, so copies would compile again.
+    build: Path  # Outside `folder`, because every load writes to it.
+
+    def compile(self, python: Path, variables: Mapping[str, str], store: Store, children: Children) -> None:
+        """Compile before the tests start, so that none runs out of time. They report a failure themselves."""
+        with store.editing(self.build):
+            is_compiled = any(self.build.glob("*.so"))
+            # torch waits for ever on the lock of a process that was killed.
+            with suppress(FileNotFoundError):
+                age = time.time() - (self.build / "lock").stat().st_mtime
+                if not is_compiled or age > _LONGEST_LOAD_SECONDS:
+                    (self.build / "lock").unlink()
+            if not is_compiled:
+                command: list[str | Path] = [python, "-c", _FIRST_USE.format(_MODULES[self.name])]
+                children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
+
+    @property
+    def needs_compiling(self) -> bool:
+        return not any(self.build.glob("*.so"))
+
+
+def shared_extensions(
+    packages: Iterable[str], torch: SharedTorch, store: Store, installer: Installer
+) -> list[Extension]:
+    named = {canonicalize_name(Requirement(text).name): text for text in packages}
+    return [_install(name, text, torch, store, installer) for name, text in named.items() if name in _MODULES]
+
+
+def _install(name: str, requirement: str, torch: SharedTorch, store: Store, installer: Installer) -> Extension:
+    key = f"{name}-{digest(requirement, torch.links, installer.inputs)}"
+    build = store.folder("compiled", key)
+
+    def install(folder: Path) -> None:
+        arguments = ["--no-deps", f"--target={folder}", requirement]
+        installer.install(torch.interpreter.executable, arguments, what=requirement, version=None)
+        for source in folder.glob("**/cpp/unpack.cpp"):
+            source.with_name("build").symlink_to(build)
+
+    return Extension(name, store.built("extensions", key, install), build)

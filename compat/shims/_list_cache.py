@@ -1,0 +1,191 @@
+"""`ListCache`: a base class for caches written against `key_cache` lists."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import cache_utils
+
+from ._errors import unsupported
+from ._storage import filled
+
+# On 4.38-4.40 Llama swaps any cache but a StaticCache for a plain copy, and returns its to_legacy_cache().
+_STATIC = getattr(cache_utils, "StaticCache", object)
+_POSES_AS_STATIC = "to_legacy_cache" in vars(_STATIC)
+_BASES: Any = (cache_utils.DynamicCache, _STATIC) if _POSES_AS_STATIC else (cache_utils.DynamicCache,)
+
+
+class _Layer:
+    """What transformers looks for in `cache.layers`, from 4.54."""
+
+    is_sliding = is_compileable = supports_early_init = False
+    is_croppable = is_initialized = True
+
+    def __init__(self, cache: "ListCache", index: int) -> None:
+        self._cache, self._index = cache, index
+
+    keys = property(
+        lambda self: self._cache.key_cache[self._index],
+        lambda self, tensor: self._cache.key_cache.__setitem__(self._index, tensor),
+    )
+    values = property(
+        lambda self: self._cache.value_cache[self._index],
+        lambda self, tensor: self._cache.value_cache.__setitem__(self._index, tensor),
+    )
+
+    def get_seq_length(self) -> int:
+        return self._cache.get_seq_length(self._index)
+
+
+def _called_the_old_way(update: Callable[..., Any]) -> Callable[..., Any]:
+    parameters = list(inspect.signature(update).parameters.values())
+    positional = [found for found in parameters if found.kind in (found.POSITIONAL_ONLY, found.POSITIONAL_OR_KEYWORD)]
+    takes_four = len(positional) > 4 or any(found.kind is found.VAR_POSITIONAL for found in parameters)
+    takes_any = any(found.kind is found.VAR_KEYWORD for found in parameters)
+    named = {found.name for found in parameters}
+
+    @functools.wraps(update)
+    def adapted(
+        self: "ListCache",
+        key_states: Tensor,
+        value_states: Tensor,
+        layer_idx: int,
+        cache_kwargs: Any = None,
+        *rest: Any,
+        **kwargs: Any,
+    ) -> Any:
+        # Models pass `cache_kwargs` to 5.3, nothing to 5.23, and then a keyword named `kwargs`.
+        kwargs = {name: value for name, value in kwargs.items() if takes_any or name != "kwargs" or name in named}
+        fourth = [{} if cache_kwargs is None else cache_kwargs] if takes_four else []
+        is_first = layer_idx == 0 and type(self).update is adapted
+        if is_first and _POSES_AS_STATIC and "cache_position" in (cache_kwargs or ()):
+            _refuse_continuation(self, key_states)
+        before = self._seen_tokens
+        updated = update(self, key_states, value_states, layer_idx, *fourth, *rest, **kwargs)
+        # generate reads this count on 4.37-4.38, whether or not the subclass keeps it.
+        if is_first and self._seen_tokens == before:
+            self._seen_tokens += key_states.shape[-2]
+        return updated
+
+    adapted._kvcompat_adapted = True  # type: ignore[attr-defined]
+    return adapted
+
+
+def _refuse_continuation(cache: "ListCache", keys: Tensor) -> None:
+    if keys.shape[-2] > 1 and cache.get_seq_length():
+        raise unsupported(cache, "this model may drop the causal mask for several new tokens; pass one at a time")
+
+
+class ListCache(*_BASES):  # type: ignore[misc]
+    """A DynamicCache as 4.37 had it: `key_cache` and `value_cache` lists, `_seen_tokens`, a four-argument update."""
+
+    _kvcompat_lists = True
+    is_compileable = offloading = False
+    cache_processor = layer_class_to_replicate = None
+    # These hide the read-only properties of 4.54-4.55.
+    key_cache: list[Any] = []  # noqa: RUF012
+    value_cache: list[Any] = []  # noqa: RUF012
+    _seen_tokens = 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "ListCache":
+        # Here, because a subclass from the time of 4.37 need not call super().__init__().
+        cache = object.__new__(cls)
+        if isinstance(cache, torch.nn.Module):
+            torch.nn.Module.__init__(cache)
+        ListCache.__init__(cache)
+        return cache
+
+    def __init__(self) -> None:
+        self.key_cache, self.value_cache, self._seen_tokens = [], [], 0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.update, "_kvcompat_adapted"):
+            cls.update = _called_the_old_way(cls.update)  # type: ignore[method-assign]
+
+    @_called_the_old_way
+    def update(self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any = None) -> Any:
+        if layer_idx == 0:
+            self._seen_tokens += key_states.shape[-2]
+        for entries, new in ((self.key_cache, key_states), (self.value_cache, value_states)):
+            entries.extend(new.new_empty(0) for _ in range(len(entries), layer_idx + 1))
+            old = filled(entries[layer_idx])
+            entries[layer_idx] = new if old is None else torch.cat([old, new], -2)
+        return self.key_cache[layer_idx], self.value_cache[layer_idx]
+
+    @property
+    def seen_tokens(self) -> int:
+        return self._seen_tokens
+
+    @seen_tokens.setter
+    def seen_tokens(self, tokens: int) -> None:
+        self._seen_tokens = tokens
+
+    @property
+    def layers(self) -> list[_Layer]:
+        return [_Layer(self, index) for index in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self.key_cache)
+
+    def __getitem__(self, layer_idx: int) -> tuple[Tensor, Tensor]:
+        return self.key_cache[layer_idx], self.value_cache[layer_idx]
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return zip(self.key_cache, self.value_cache, strict=True)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self)} layers>"
+
+    def get_seq_length(self, layer_idx: int | None = 0) -> int:
+        keys = filled(self.key_cache[layer_idx or 0]) if (layer_idx or 0) < len(self.key_cache) else None
+        return 0 if keys is None else int(keys.shape[-2])
+
+    def get_max_length(self) -> int | None:
+        return None
+
+    def get_max_cache_shape(self, layer_idx: int = 0) -> int | None:
+        return self.get_max_length()
+
+    def get_usable_length(self, new_seq_length: int, layer_idx: int | None = 0) -> int:
+        length, limit = self.get_seq_length(layer_idx), self.get_max_cache_shape()
+        return length if limit is None else min(length, limit - new_seq_length)
+
+    def get_mask_sizes(self, query: Tensor | int, layer_idx: int = 0) -> tuple[int, int]:
+        return self.get_seq_length() + (query if isinstance(query, int) else len(query)), 0
+
+    def _change_each(self, change: Callable[[Tensor], Tensor]) -> None:
+        for entries in (self.key_cache, self.value_cache):
+            entries[:] = [entry if filled(entry) is None else change(entry) for entry in entries]
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self._change_each(lambda tensor: tensor.index_select(0, beam_idx.to(tensor.device)))
+
+    def batch_select_indices(self, indices: Any) -> None:
+        self._change_each(lambda tensor: tensor[indices])
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self._change_each(lambda tensor: tensor.repeat_interleave(repeats, 0))
+
+    def crop(self, tokens: int) -> None:
+        """Remove the last `-tokens` tokens, or keep the first `tokens`. 0 does nothing, as `generate` expects."""
+        surplus = int(self.get_seq_length() - tokens if tokens > 0 else -tokens)
+        if surplus > 0:
+            self._change_each(lambda tensor: tensor[..., :-surplus, :])
+            self._seen_tokens = max(self._seen_tokens - surplus, 0)
+
+    def reset(self) -> None:
+        ListCache.__init__(self)
+
+    def to_legacy_cache(self) -> Any:
+        return self if _POSES_AS_STATIC else tuple(self)
+
+    @classmethod
+    def from_legacy_cache(cls, past_key_values: Iterable[Any] | None = None) -> "ListCache":
+        cache = cls()
+        for layer, (keys, values) in enumerate(past_key_values or ()):
+            cache.update(keys, values, layer)
+        return cache

@@ -1,0 +1,107 @@
+"""`static_cache`: the release's own static cache, counting its tokens the same way on every release."""
+
+import inspect
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+from transformers import cache_utils
+
+from ._configs import decoder_config
+from ._detect import storage_for
+from ._errors import unavailable
+from ._lineage import layer_kind
+from ._made import WholeCacheMethods
+from ._static import StaticStorage
+from ._storage import SIDES
+from ._validate import check_dtype, positive_count
+
+# On 4.38-4.40 a StaticCache is one layer, kept inside the model, and has no reset().
+_STOCK: Any = getattr(cache_utils, "StaticCache", None)
+_CAN_BE_PASSED = hasattr(_STOCK, "reset")
+
+
+class Wanted(NamedTuple):
+    """What the caller asked for. From 4.56 transformers has no place for it."""
+
+    batch_size: int
+    dtype: torch.dtype | None
+    device: torch.device | None
+
+    def check(self, layer: int, side: str, tensor: Tensor) -> None:
+        for name, wanted, found in zip(self._fields, self, (len(tensor), tensor.dtype, tensor.device), strict=True):
+            if wanted not in (None, found):
+                raise ValueError(f"layer {layer}: the cache was built for {name}={wanted}, and the {side} have {found}")
+
+
+class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache_utils.Cache):  # type: ignore[misc]
+    """Before 5.4 transformers counts non-zero keys, and needs to be told where each token goes."""
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any = None, **kwargs: Any
+    ) -> Any:
+        if not torch.compiler.is_compiling() and layer_idx not in self._kvcompat_used:
+            self._first_use(layer_idx, key_states, value_states)
+        if self._kvcompat_counts is None:
+            return super().update(key_states, value_states, layer_idx, cache_kwargs, **kwargs)
+        # Tensors throughout, so that a compiled model needs no graph break.
+        count, cache_kwargs = self._kvcompat_counts[layer_idx], dict(cache_kwargs or {})
+        if cache_kwargs.get("cache_position") is None:
+            cache_kwargs["cache_position"] = count + torch.arange(key_states.shape[-2], device=key_states.device)
+        updated = super().update(key_states, value_states, layer_idx, cache_kwargs)
+        count.copy_(cache_kwargs["cache_position"][-1] + 1)
+        return updated
+
+    def _first_use(self, layer: int, keys: Tensor, values: Tensor) -> None:
+        storage = cast(StaticStorage, storage_for(self))
+        if storage.holds_keys(layer) and not storage.has(layer, "keys"):
+            for side, tensor in zip(SIDES, (keys, values), strict=True):
+                self._kvcompat_wanted.check(layer, side, tensor)
+                storage.settle(layer, side, tensor)
+        if self._kvcompat_counts is not None:
+            self._kvcompat_counts[layer] = self._kvcompat_counts[layer].to(keys.device)
+            torch._dynamo.mark_static_address(self._kvcompat_counts[layer])
+        self._kvcompat_used.add(layer)
+
+    def get_seq_length(self, layer_idx: int | None = 0, cache_position: Any = None) -> Any:
+        counts = self._kvcompat_counts
+        count = super().get_seq_length(layer_idx or 0) if counts is None else counts[layer_idx or 0]
+        # From 5.4 this is the live counter, so a length that the caller saved would change.
+        return count.clone() if isinstance(count, Tensor) else count
+
+
+def static_cache(
+    config: Any,
+    *,
+    batch_size: int,
+    max_tokens: int,
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | None = None,
+) -> Any:
+    """Make an empty StaticCache in which every attention layer has room for `max_tokens` tokens.
+
+    Without `dtype` and `device` the cache follows the model.
+    """
+    batch_size, max_tokens = positive_count("batch_size", batch_size), positive_count("max_tokens", max_tokens)
+    check_dtype(dtype)
+    config = decoder_config(config, "StaticCache", max_tokens)
+    if not _CAN_BE_PASSED:
+        raise unavailable("StaticCache", "this release has none that can be passed to a model; they begin with 4.41")
+    device = None if device is None else torch.empty(0, device=device).device  # "cuda" becomes "cuda:0".
+    options = {"config": config, "max_cache_len": max_tokens}
+    # The batch argument has had two names, and from 4.56 the sizes come from the first tokens.
+    arguments = inspect.signature(_STOCK.__init__).parameters
+    if "offloading" not in arguments:
+        options["batch_size" if "batch_size" in arguments else "max_batch_size"] = batch_size
+        options |= {"device": device or "cpu", "dtype": dtype or torch.get_default_dtype()}
+    cache = CountingStaticCache(**options)
+    layers = getattr(cache, "layers", [])
+    # Sliding layers are right only from 4.57, and cannot roll back. The model's mask applies the window.
+    for index, layer in enumerate(layers):
+        if layer_kind(layer.__class__) == "static" and layer.is_sliding:
+            layers[index] = cache_utils.StaticLayer(max_cache_len=max_tokens)
+    has_counts = any(hasattr(layer, "cumulative_length") for layer in layers)
+    counts = [torch.zeros((), dtype=torch.long, device=device) for _ in layers or cache.key_cache]
+    cache._kvcompat_counts = None if has_counts else counts
+    cache._kvcompat_wanted, cache._kvcompat_used = Wanted(batch_size, dtype, device), set()
+    return cache

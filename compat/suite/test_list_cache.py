@@ -1,0 +1,111 @@
+import copy
+import pickle
+
+import pytest
+import torch
+
+from .. import ListCache, UnsupportedCacheError, view
+from ..testing.caches import append, select
+from ..testing.models import decode, generate
+from ..testing.oracle import assert_beams, assert_close, assert_generated, assert_layers, beam_options, uncached_logits
+from ..testing.reference import reference_forward
+
+pytestmark = pytest.mark.feature("list-cache")
+
+
+class Negating(ListCache):
+    """Written as for 4.37. It stores its values negated, so code that went around it would be wrong."""
+
+    def __init__(self):
+        self.key_cache, self.value_cache, self._seen_tokens = [], [], 0
+
+    def update(self, key_states, value_states, layer_idx, cache_kwargs):
+        assert isinstance(cache_kwargs, dict)
+        if layer_idx == 0:
+            self._seen_tokens += key_states.shape[-2]
+        if len(self.key_cache) <= layer_idx:
+            self.key_cache.append(key_states)
+            self.value_cache.append(-value_states)
+        else:
+            self.key_cache[layer_idx] = torch.cat([self.key_cache[layer_idx], key_states], dim=-2)
+            self.value_cache[layer_idx] = torch.cat([self.value_cache[layer_idx], -value_states], dim=-2)
+        return self.key_cache[layer_idx], -self.value_cache[layer_idx]
+
+
+class Delegating(ListCache):
+    def update(self, keys, values, layer_idx, cache_kwargs=None):
+        keys, values = super().update(keys, -values, layer_idx, cache_kwargs)
+        return keys, -values
+
+
+class Uncounted(ListCache):
+    def update(self, keys, values, layer_idx):
+        if layer_idx < len(self.key_cache):
+            keys, values = (
+                torch.cat(parts, 2)
+                for parts in zip((self.key_cache[layer_idx], -self.value_cache[layer_idx]), (keys, values), strict=True)
+            )
+        self.key_cache[layer_idx : layer_idx + 1], self.value_cache[layer_idx : layer_idx + 1] = [keys], [-values]
+        return keys, values
+
+
+def negated(pairs):
+    return [(keys, -values) for keys, values in pairs]
+
+
+def test_greedy(model, family, ids):
+    cache = Negating()
+    output, _ = generate(model, ids, 5, cache)
+    assert_generated(model, ids, output)
+    assert_layers(cache, negated(reference_forward(family, output.sequences[:, :-1]).layers))
+    assert (cache._seen_tokens, cache.seen_tokens, view(cache).seen_tokens, cache.get_seq_length()) == (16,) * 4
+
+
+def test_padded_beam_search(model, padded):
+    cache = Negating()
+    assert_beams(model, padded, generate(model, padded, 5, cache, **beam_options(3))[0], 3)
+    assert cache.key_cache[2].shape[:3] == (6, 2, 16)
+
+
+@pytest.mark.parametrize("kind", [Negating, Delegating, Uncounted])
+def test_each_way_of_writing_update(kind, sliding_model, padded):
+    cache = kind()
+    assert_generated(sliding_model, padded, generate(sliding_model, padded, 5, cache)[0])
+    assert (cache.seen_tokens, cache.get_seq_length(2)) == (16, 16)
+
+
+@pytest.mark.feature("list-cache-forward")
+def test_a_decode_loop(model, ids):
+    cache = Negating()
+    assert_close(decode(model, ids, cache, [7, 8, 11, 12]), uncached_logits(model, ids))
+    assert cache.seen_tokens == 12
+
+
+def test_the_old_methods(pairs):
+    cache = ListCache.from_legacy_cache(pairs)
+    assert (type(cache.key_cache), len(cache), cache.get_usable_length(3), cache.get_max_length()) == (list, 3, 6, None)
+    assert [cache.get_mask_sizes(query, 0) for query in (2, torch.arange(2))] == [(8, 0)] * 2
+    assert_layers(cache.to_legacy_cache(), pairs)
+    cache.batch_repeat_interleave(2)
+    cache.batch_select_indices([2, 1])
+    for tokens in (0, 9, 5, -1):
+        cache.crop(tokens)
+    for twin in (cache, copy.deepcopy(cache), pickle.loads(pickle.dumps(cache))):
+        assert_layers([twin[layer] for layer in range(3)], select(pairs, rows=[1, 0], tokens=slice(4)))
+        assert twin.seen_tokens == 4
+    cache.reset()
+    assert (cache.key_cache, cache.seen_tokens, ListCache().key_cache) == ([], 0, [])
+
+
+def test_a_view(pairs):
+    cache = append(Negating(), pairs)
+    kv = view(cache)
+    kv.truncate(5)
+    kv.reorder([1, 0])
+    kv[0] = kv[0][0][:, :, 3:], kv[0][1][:, :, 3:]
+    expected = negated(select(pairs, rows=[1, 0], tokens=slice(5)))
+    assert_layers(cache, [*select(expected[:1], tokens=slice(3, 5)), *expected[1:]])
+    assert (kv.seen_tokens, cache._seen_tokens) == (5, 5)
+    cache.scores = torch.zeros(2, 5)
+    with pytest.raises(UnsupportedCacheError, match="`scores`"):
+        kv.reorder([1, 0])

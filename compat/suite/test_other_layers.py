@@ -1,0 +1,63 @@
+"""Layers that hold no ordinary keys."""
+
+import pytest
+from transformers import cache_utils
+
+from .. import UnsupportedCacheError, dynamic_cache, view
+from ..testing.caches import select
+from ..testing.oracle import assert_layers
+from .needs import need_class
+
+pytestmark = pytest.mark.feature("other-layers")
+
+_MARKS = ("Linear", "Indexed", "Compressed", "Dummy")
+
+
+@pytest.fixture
+def kinds():
+    need_class("LinearAttentionLayer")
+    classes = {name: kind for name, kind in vars(cache_utils).items() if isinstance(kind, type)}
+    return [kind for name, kind in classes.items() if name.endswith("Layer") and any(mark in name for mark in _MARKS)]
+
+
+def around(kind, pairs):
+    cache = cache_utils.Cache(layers=[cache_utils.DynamicLayer() for _ in pairs])
+    for layer, pair in enumerate(pairs):
+        cache.update(*pair, layer)
+    # Several kinds do have `keys`, as a part of their state.
+    other = object.__new__(kind)
+    vars(other).update(vars(cache.layers[1]), cumulative_length=6, cumulative_length_int=6)
+    cache.layers[1] = other
+    return cache
+
+
+def test_they_keep_their_index_and_are_refused(kinds, pairs):
+    for kind in kinds:
+        kv = view(around(kind, pairs))
+        kv[2] = pairs[0]
+        assert (len(kv), kv.seen_tokens) == (3, 6)
+        assert_layers([kv[0], kv[2]], [pairs[0], pairs[0]])
+        for use in (
+            kv.__getitem__,
+            kv.stored_tokens,
+            kv.key_cache.__getitem__,
+            lambda layer, kv=kv: kv.__setitem__(layer, pairs[1]),
+        ):
+            with pytest.raises(UnsupportedCacheError, match=f"layer 1 is a {kind.__name__}"):
+                use(1)
+
+
+def test_their_state_is_never_left_behind(kinds, pairs):
+    for kind in kinds:
+        kv = view(around(kind, pairs))
+        if kind.__name__ == "DummyLayer":
+            kv.truncate(4)
+            kv.reorder([1, 0])
+            assert_layers([kv[0], kv[2]], select(pairs[::2], rows=[1, 0], tokens=slice(4)))
+            kv.reset()
+            assert kv.seen_tokens == 0
+            continue
+        for operation, arguments in [(kv.truncate, [4]), (kv.reorder, [[1, 0]]), (kv.reset, []), (dynamic_cache, [kv])]:
+            with pytest.raises(UnsupportedCacheError, match=kind.__name__):
+                operation(*arguments)
+        assert_layers([kv[0], kv[2]], pairs[::2])
