@@ -1,5 +1,6 @@
 """`quantized_cache`: the release's own quantized cache, with its faults mended."""
 
+import copy
 import importlib.util
 import inspect
 from typing import Any, cast
@@ -14,6 +15,7 @@ from ._detect import storage_for
 from ._errors import unavailable
 from ._made import WholeCacheMethods
 from ._quantized import QuantizedStorage
+from ._storage import SIDES
 from ._validate import check_dtype, positive_count, token_count
 from ._view import view
 
@@ -52,6 +54,15 @@ class _Mended(WholeCacheMethods):
     def batch_repeat_interleave(self, repeats: int) -> None:
         if len(view(self)):
             view(self).reorder(self._all_rows().repeat_interleave(repeats))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        # quanto's tensors cannot be copied. A packed part is never changed in place, so copies share it.
+        storage = self._storage()
+        packed = (storage.packed(layer, side) for layer in range(storage.slots()) for side in SIDES)
+        memo.update({id(part): part for part in packed if isinstance(part, Tensor)})
+        memo[id(self)] = twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _all_rows(self) -> Tensor:
         return torch.arange(len(view(self)[0][0]))

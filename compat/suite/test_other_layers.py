@@ -11,6 +11,7 @@ from .needs import need_class
 pytestmark = pytest.mark.feature("other-layers")
 
 _MARKS = ("Linear", "Indexed", "Compressed", "Dummy")
+_SIZES = {"Static": "max_cache_len", "Sliding": "sliding_window"}
 
 
 @pytest.fixture
@@ -24,9 +25,9 @@ def around(kind, pairs):
     cache = cache_utils.Cache(layers=[cache_utils.DynamicLayer() for _ in pairs])
     for layer, pair in enumerate(pairs):
         cache.update(*pair, layer)
-    # Several kinds do have `keys`, as a part of their state.
-    other = object.__new__(kind)
-    vars(other).update(vars(cache.layers[1]), cumulative_length=6, cumulative_length_int=6)
+    other = kind(**{size: 8 for word, size in _SIZES.items() if word in kind.__name__})
+    # Several kinds do have keys, as a part of their state.
+    other.keys, other.values = pairs[1]
     cache.layers[1] = other
     return cache
 

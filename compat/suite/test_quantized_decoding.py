@@ -72,9 +72,7 @@ def test_padded_generate(hqq, model, padded):
     for row, sequence in enumerate(output.sequences):
         start = int((padded[row] == PAD).sum())
         exact = uncached_logits(model, sequence[None, start:])[0, -8:-1]
-        # Rounding can tip Mixtral's router to another expert, which moves one step by any amount.
-        steps = (torch.stack(output.scores, 1)[row] - exact).abs().amax(1).sort().values
-        assert steps[-2 if model.config.model_type == "mixtral" else -1] < logit_tolerance(8)
+        assert_logits_rounded(torch.stack(output.scores, 1)[row], exact, 8)
 
 
 @pytest.mark.feature("quantized")

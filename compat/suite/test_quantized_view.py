@@ -128,6 +128,13 @@ def test_reset(filled, backend, device):
     check(filled, backend, new, 1)
 
 
+def test_a_made_cache_can_be_copied(backend, llama, tokens):
+    cache = append(small_cache(llama.config, backend), tokens)
+    twin = copy.deepcopy(cache)
+    view(append(cache, tokens)).reorder([1, 0])
+    check(twin, backend, tokens, 1)
+
+
 def test_bad_input_changes_nothing(filled, tokens):
     kv, (keys, values) = view(filled), tokens[0]
     before = list(kv)

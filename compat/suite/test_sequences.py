@@ -94,6 +94,8 @@ class CacheMachine(RuleBasedStateMachine):
     @rule(how=st.sampled_from(["deepcopy", "pickle", "dynamic_cache"]))
     def duplicate(self, how):
         copiers = {"deepcopy": copy.deepcopy, "pickle": lambda cache: pickle.loads(pickle.dumps(cache))}
+        if self.kind == "fp8":  # torch cannot unpickle float8.
+            del copiers["pickle"]
         self.cache = copiers.get(how, dynamic_cache if self.kind == "dynamic" else copy.deepcopy)(self.cache)
 
     @invariant()

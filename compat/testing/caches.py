@@ -27,9 +27,21 @@ def stock_cache(pairs: Iterable[Pair]) -> Any:
 
 def seen_by_attention(cache: Any, like: Sequence[Pair]) -> list[Pair]:
     """Return what the next token would attend to, without changing the cache."""
-    probe = copy.deepcopy(cache)
+    probe = _sharing_tensors(cache)
     updated = (probe.update(keys[:, :, :1], values[:, :, :1], layer) for layer, (keys, values) in enumerate(like))
     return [(keys[:, :, :-1], values[:, :, :-1]) for keys, values in updated]
+
+
+def _sharing_tensors(owner: Any) -> Any:
+    """Copy a cache that never changes a tensor in place. quanto's tensors refuse deepcopy."""
+    twin = copy.copy(owner)
+    state = vars(twin)
+    state.update({name: value.copy() for name, value in state.items() if type(value) in (list, dict)})
+    if "layers" in state:
+        state["layers"] = [copy.copy(layer) for layer in state["layers"]]
+    if state.get("cache_processor"):
+        state["cache_processor"] = _sharing_tensors(state["cache_processor"])
+    return twin
 
 
 def select(pairs: Iterable[Pair], *, rows: Any = slice(None), tokens: Any = slice(None)) -> list[Pair]:

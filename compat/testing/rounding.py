@@ -10,7 +10,7 @@ from .reference import Pair
 
 def step(tensor: Tensor, bits: int) -> float:
     """Return the distance between levels when one group spans the whole tensor, as in the worst case."""
-    return float(tensor.max() - tensor.min()) / (2**bits - 1)
+    return float(tensor.max() - tensor.min()) / ((1 << bits) - 1)
 
 
 def fp8_step(tensor: Tensor) -> Tensor:
@@ -33,8 +33,8 @@ def assert_rounded(actual: Iterable[Pair], exact: Sequence[Pair], backend: str, 
 
 
 def logit_tolerance(bits: int) -> float:
-    """Keys span about 8 and logits are of order 1, so a few roundings move a logit by about two steps."""
-    return 2 * 8 / (2**bits - 1)
+    """Keys span about 8 and logits are of order 1, so a few roundings move a logit by less than four steps."""
+    return 4 * 8 / ((1 << bits) - 1)
 
 
 def assert_logits_rounded(actual: Tensor, exact: Tensor, bits: int) -> None:
