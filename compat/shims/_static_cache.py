@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
-from transformers import cache_utils
+from transformers import MODEL_MAPPING, cache_utils
 
 from ._configs import decoder_config
 from ._detect import storage_for
@@ -87,6 +87,7 @@ def static_cache(
     config = decoder_config(config, "StaticCache", max_tokens)
     if not _CAN_BE_PASSED:
         raise unavailable("StaticCache", "this release has none that can be passed to a model; they begin with 4.41")
+    _check_model_places_tokens(config)
     device = None if device is None else torch.empty(0, device=device).device  # "cuda" becomes "cuda:0".
     options = {"config": config, "max_cache_len": max_tokens}
     # The batch argument has had two names, and from 4.56 the sizes come from the first tokens.
@@ -105,3 +106,12 @@ def static_cache(
     cache._kvcompat_counts = None if has_counts else counts
     cache._kvcompat_wanted, cache._kvcompat_used = Wanted(batch_size, dtype, device), set()
     return cache
+
+
+def _check_model_places_tokens(config: Any) -> None:
+    # On the list layout, a model that takes no cache_position attends to the empty part of the buffer.
+    if hasattr(cache_utils, "StaticLayer") or type(config) not in MODEL_MAPPING:
+        return
+    kind = MODEL_MAPPING[type(config)]
+    if isinstance(kind, type) and "cache_position" not in inspect.signature(kind.forward).parameters:  # type: ignore[attr-defined]
+        raise unavailable("StaticCache", f"{kind.__name__} cannot use one yet")

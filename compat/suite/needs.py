@@ -33,6 +33,10 @@ def need_static() -> None:
     absent_unless(hasattr(need_class("StaticCache"), "reset"), "StaticCache that can be passed to a model")
 
 
+def takes_static_cache(model: Any) -> bool:
+    return hasattr(cache_utils, "StaticLayer") or "cache_position" in inspect.signature(model.forward).parameters
+
+
 def need_option(name: str) -> None:
     absent_unless(hasattr(GenerationConfig(), name), f"`{name}` for generate")
 

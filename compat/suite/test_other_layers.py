@@ -1,7 +1,9 @@
 """Layers that hold no ordinary keys."""
 
+import inspect
+
 import pytest
-from transformers import cache_utils
+from transformers import MistralConfig, cache_utils
 
 from .. import UnsupportedCacheError, dynamic_cache, view
 from ..testing.caches import select
@@ -25,7 +27,9 @@ def around(kind, pairs):
     cache = cache_utils.Cache(layers=[cache_utils.DynamicLayer() for _ in pairs])
     for layer, pair in enumerate(pairs):
         cache.update(*pair, layer)
-    other = kind(**{size: 8 for word, size in _SIZES.items() if word in kind.__name__})
+    arguments = inspect.signature(kind).parameters
+    sizes = {size: 8 for word, size in _SIZES.items() if word in kind.__name__ and {size, "kwargs"} & arguments.keys()}
+    other = kind(**sizes, **({"config": MistralConfig()} if "config" in arguments else {}))
     # Several kinds do have keys, as a part of their state.
     other.keys, other.values = pairs[1]
     cache.layers[1] = other

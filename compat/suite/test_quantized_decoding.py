@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from .. import quantized_cache, view
-from ..testing.caches import append, random_pairs
+from ..testing.caches import append, random_pairs, select
 from ..testing.models import decode, generate, stock_forward, tiny_model
 from ..testing.oracle import assert_close, beam_options, uncached_logits
 from ..testing.reference import reference_forward
@@ -67,12 +67,23 @@ def test_the_residual_is_flushed_at_the_same_steps_everywhere(hqq, llama, device
 
 
 @pytest.mark.feature("quantized")
-def test_padded_generate(hqq, model, padded):
-    output, _ = generate(model, padded, 7, hqq(model))
-    for row, sequence in enumerate(output.sequences):
-        start = int((padded[row] == PAD).sum())
-        exact = uncached_logits(model, sequence[None, start:])[0, -8:-1]
-        assert_logits_rounded(torch.stack(output.scores, 1)[row], exact, 8)
+def test_padded_generate(hqq, model, family, padded):
+    cache, pasts = hqq(model), []
+    output, _ = generate(
+        model, padded, 7, cache, logits_processor=[lambda _, scores: pasts.append(list(view(cache))) or scores]
+    )
+    # A bound on logits would not do for Mixtral, where rounding can tip the router to another expert.
+    for step, (past, scores) in enumerate(zip(pasts, output.scores[1:], strict=False)):
+        for row, padding in enumerate((padded == PAD).sum(1).tolist()):
+            own, token = (
+                select(past, rows=[row], tokens=slice(padding, None)),
+                output.sequences[None, row, 12 + step, None],
+            )
+            assert_close(
+                scores[row], reference_forward(family, token, past=own, start=12 + step - padding).logits[0, 0]
+            )
+    assert len(pasts) == 7
+    assert_rounded(select(pasts[0], rows=[0]), reference_forward(family, padded[:1]).layers, "hqq", 8, times=2)
 
 
 @pytest.mark.feature("quantized")

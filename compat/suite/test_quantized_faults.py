@@ -58,7 +58,7 @@ def test_generate_with_quantization(way, new_cache, llama, ids, device):
 @both_ways
 def test_the_length_of_every_layer(way, new_cache, tokens):
     cache = append(new_cache(), tokens)
-    assert [cache.get_seq_length(layer) for layer in range(3)] == [10] * 3
+    assert [cache.get_seq_length(layer) for layer in range(3)] == [10] * 3, "later layers are miscounted"
 
 
 @pytest.mark.feature("quantized")

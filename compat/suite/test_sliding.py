@@ -1,7 +1,5 @@
 """Sliding-window and hybrid caches, where stored tokens differ from seen ones. The window is 4."""
 
-import inspect
-
 import pytest
 import torch
 import transformers
@@ -12,7 +10,7 @@ from ..testing.models import decode, generate, prefilled, tiny_model
 from ..testing.oracle import assert_close, assert_generated, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
 from ..testing.stock import sliding_implementation, stock_static
-from .needs import absent_unless, both_ways, need_static
+from .needs import absent_unless, both_ways, need_static, takes_static_cache
 
 PROMPTS = pytest.mark.parametrize("length", [2, 9], ids=["short", "long"])
 
@@ -43,8 +41,7 @@ def test_writing_and_reordering_a_window_that_has_slid(sliding_model, ids):
 @pytest.fixture
 def need_static_sliding():
     need_static()
-    takes_positions = "cache_position" in inspect.signature(transformers.MistralModel.forward).parameters
-    absent_unless(takes_positions or hasattr(transformers.cache_utils, "StaticLayer"), "static cache for Mistral")
+    absent_unless(takes_static_cache(transformers.MistralModel), "static cache for models other than Llama")
 
 
 @pytest.mark.feature("static-sliding")

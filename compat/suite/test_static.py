@@ -7,7 +7,7 @@ from ..testing.models import decode, generate, stock_forward, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, assert_layers, beam_options, uncached_logits
 from ..testing.reference import reference_forward
 from ..testing.stock import stock_static
-from .needs import absent_unless, both_ways, need_class, need_static
+from .needs import absent_unless, both_ways, need_class, need_static, takes_static_cache
 
 pytestmark = pytest.mark.feature("static")
 
@@ -34,16 +34,33 @@ def prefix(ids):
     return reference_forward("llama", ids[:, :8]).layers
 
 
-def test_a_decode_loop(new_cache, model, family, ids):
-    cache = new_cache(model)
+def check_model(model, cache, ids, padded):
     assert_close(decode(model, ids, cache, [7, 8, 11, 12]), uncached_logits(model, ids))
-    assert_layers(view(cache), reference_forward(family, ids).layers)
-
-
-def test_padded_generate(new_cache, model, padded):
-    cache = new_cache(model)
+    assert_layers(view(cache), reference_forward(model.config.model_type, ids).layers)
+    cache.reset()
     assert_generated(model, padded, generate(model, padded, 5, cache)[0])
     assert view(cache).seen_tokens == 16
+
+
+def test_a_loop_and_then_a_padded_generate(new_cache, llama, eager_llama, ids, padded):
+    for model in (llama, eager_llama):
+        check_model(model, new_cache(model), ids, padded)
+
+
+@pytest.mark.feature("static-all-models")
+def test_the_same_on_each_model(new_cache, model, ids, padded):
+    if not takes_static_cache(model.model):
+        with pytest.raises(UnsupportedCacheError, match="cannot use one yet"):
+            new_cache(model)
+    absent_unless(takes_static_cache(model.model), "static cache for models other than Llama")
+    check_model(model, new_cache(model), ids, padded)
+
+
+def test_an_update_compiles_to_one_graph(new_cache, llama, pairs, device):
+    cache = append(new_cache(llama, dtype=torch.float32, device=device), pairs)
+    step = torch.compile(lambda keys, values: cache.update(keys, values, 0), fullgraph=True, backend="eager")
+    step(*pairs[1])
+    assert_close(view(cache)[0][1], torch.cat([pairs[0][1], pairs[1][1]], 2), "values")
 
 
 def test_beam_search(new_cache, llama, ids):
