@@ -21,6 +21,7 @@ def prepare(release, cache, uv_cache, *command):
     subprocess.run(
         [sys.executable, "-m", "kvcompat", "exec", str(release), "--", *(command or ["true"])],
         env={**os.environ, "KVCOMPAT_CACHE_DIR": str(cache), "UV_CACHE_DIR": str(uv_cache)},
+        cwd=cache.parent,  # In the checkout pytest would read its pyproject.toml.
         check=True,
         capture_output=True,
     )
@@ -28,7 +29,8 @@ def prepare(release, cache, uv_cache, *command):
 
 
 def main():
-    first, *further = load_matrix().catalog.select(sys.argv[1:])
+    catalog = load_matrix().catalog
+    first, *further = catalog.select(sys.argv[1:]) if sys.argv[1:] else catalog.last_patches[::6]
     figures = {"downloading, s": [], "from uv's cache, s": [], "already built, s": [], "disk with uv's cache, MB": []}
     with tempfile.TemporaryDirectory() as name:
         cold, warm = Path(name, "cold"), Path(name, "warm")
