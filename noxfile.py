@@ -14,6 +14,7 @@
 # ///
 """`nox` checks the project, and `nox -s compat-4.54` runs the suite on one release."""
 
+import dataclasses
 import importlib
 import importlib.util
 import sys
@@ -22,6 +23,7 @@ from pathlib import Path
 import nox
 
 ROOT = Path(__file__).resolve().parent
+LAYOUTS = ["4.53", "4.54", "5.27"]
 
 nox.options.default_venv_backend = "uv|virtualenv"
 
@@ -72,9 +74,38 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
-    """Measure the time and disk that each further release costs."""
+    """Measure the time and disk that each further release costs, and then the shims."""
     install(session)
     session.run("python", "tests/benchmarks/environment_cost.py", *session.posargs)
+    session.notify("shim-cost")
+
+
+def pytest_in_each_layout(session: nox.Session, *arguments: str, packages: tuple[str, ...] = ()) -> None:
+    """Run pytest inside the releases after --, or else inside one of each storage layout."""
+    config, execute, releases, settings = (
+        importlib.import_module(f"kvcompat.matrix.{name}") for name in ("config", "execute", "releases", "settings")
+    )
+    matrix = config.load_matrix(ROOT / "matrix.toml")
+    added = config.Packages((releases.Span.parse(f"{matrix.catalog.versions[0]}.."),), packages)
+    matrix = dataclasses.replace(matrix, packages=(*matrix.packages, added))
+    command = ["pytest", "--config-file=compat/suite/pytest.ini", "--rootdir=.", *arguments]
+    for release in matrix.catalog.select(session.posargs or LAYOUTS):
+        session.log(f"transformers {release}")
+        if execute.execute(matrix, settings.read_settings(), release, command, session.log):
+            session.error(f"pytest failed on {release}")
+
+
+@nox.session(name="shim-cost", python=False, default=False)
+def shim_cost(session: nox.Session) -> None:
+    """Time each shim beside the native call."""
+    table = ["--benchmark-columns=median,iqr", "--benchmark-sort=name", "--benchmark-time-unit=us"]
+    pytest_in_each_layout(session, "tests/benchmarks/shim_cost.py", *table, packages=("pytest-benchmark>=5",))
+
+
+@nox.session(name="real-weights", python=False, default=False)
+def real_weights(session: nox.Session) -> None:
+    """Run the shims under a pipeline with SmolLM2-135M-Instruct, which is downloaded."""
+    pytest_in_each_layout(session, "tests/real_weights/smollm.py")
 
 
 import_checkout()

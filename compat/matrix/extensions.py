@@ -36,7 +36,7 @@ class Extension:
     def compile(self, python: Path, variables: Mapping[str, str], store: Store, children: Children) -> None:
         """Compile before the tests start, so that none runs out of time. They report a failure themselves."""
         with store.editing(self.build):
-            is_compiled = any(self.build.glob("*.so"))
+            is_compiled = not self.needs_compiling
             # torch waits for ever on the lock of a process that was killed.
             with suppress(FileNotFoundError):
                 age = time.time() - (self.build / "lock").stat().st_mtime
@@ -44,7 +44,10 @@ class Extension:
                     (self.build / "lock").unlink()
             if not is_compiled:
                 command: list[str | Path] = [python, "-c", _FIRST_USE.format(_MODULES[self.name])]
-                children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
+                try:
+                    children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
+                finally:
+                    (self.build / "lock").unlink(missing_ok=True)
 
     @property
     def needs_compiling(self) -> bool:

@@ -60,11 +60,15 @@ class Project:
         assert old in text
         self.matrix.write_text(text.replace(old, new, 1))
 
-    def measure(self, releases="4.56.2 4.57.6 5.0.0 5.1.0", *, code=None, torch="2.6.0", commit="", **states):
+    def measure(
+        self, releases="4.56.2 4.57.6 5.0.0 5.1.0", *, code=None, torch="2.6.0", commit="", faults=None, **states
+    ):
         code = code or Snapshot.take().evidence_key(load_matrix(self.matrix))
         row = {feature: State(state) for feature, state in {"read": "pass", "write": "pass", **states}.items()}
         cells = {exact_release(release): row for release in releases.split()}
-        measurement = Measurement(Base("3.11", torch, "cpu", "none"), code, cells, commit)
+        measurement = Measurement(
+            Base("3.11", torch, "cpu", "none"), code, cells, commit, dict.fromkeys(cells, faults) if faults else {}
+        )
         record(self.matrix, [measurement], Store(self.matrix.parent.parent / "cache"))
 
     def files(self):

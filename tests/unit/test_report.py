@@ -4,6 +4,7 @@ import re
 from packaging.version import Version
 
 from kvcompat.cli.terminal import inert
+from kvcompat.matrix.states import State
 
 
 def rows(text, feature):
@@ -41,6 +42,21 @@ def test_json_has_each_cell(project):
     project.measure("5.0.0", write="timeout")
     cells = json.loads(project("report", "--json").out)["measured"][0]["releases"]
     assert cells == {"5.0.0": {"read": "pass", "write": "timeout"}}
+
+
+def test_stock_stands_beside_shimmed(project):
+    name = "b4-reset-keeps-the-length"
+    project.measure(reset="pass")
+    project.measure("4.56.2 4.57.6", reset="mended", faults={name: State.MENDED})
+    project.measure("5.0.0", reset="fault", faults={name: State.FAULT})
+    assert f'{name} = {{ mended = ["4.56.2..4.57.6"], fault = ["5.0.0"] }}' in project.matrix.read_text()
+    lines = [
+        line.partition(name)[0] for line in project("report", "--format", "markdown").out.splitlines() if name in line
+    ]
+    assert lines == ["| reset | 4.56.2..4.57.6 | fault | mended | ", "| reset | 5.0.0 | fault | fault | "]
+    assert ["4.56.2..4.57.6", "fault", "mended"] in [row[:3] for row in rows(project("report").out, "reset")]
+    project.measure("4.56.2 4.57.6 5.0.0", reset="pass")
+    assert name not in project.matrix.read_text()
 
 
 def test_nothing_measured(project):

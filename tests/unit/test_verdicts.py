@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,47 @@ def states(outcomes, release="5.0.0", planned=None, filtered=False, uncollected=
 )
 def test_one_outcome(release, outcome, detail, state):
     assert states({A: (outcome, detail)}, release) == {"read": state, "write": "pass"}
+
+
+STOCK, SHIMMED = "t.py::a[stock-1]", "t.py::a[shimmed-1]"
+WRONG, RIGHT, ABSENT = ("failed", "off by 6"), ("passed", ""), ("skipped", "absent: no such thing")
+
+
+@pytest.mark.parametrize(
+    ("stock", "shimmed", "cell", "shown"),
+    [
+        (WRONG, RIGHT, "mended", "mended"),
+        (WRONG, ABSENT, "absent", "absent"),
+        (WRONG, WRONG, "fail", "fault"),
+        (WRONG, ("skipped", "lacking: a compiler"), "not run", "fault"),
+        (WRONG, None, "fault", "fault"),
+        (RIGHT, RIGHT, "fail", None),
+        (ABSENT, RIGHT, "pass", None),
+        (("skipped", "lacking: a compiler"), RIGHT, "not run", None),
+    ],
+)
+def test_mended_needs_both_measurements(stock, shimmed, cell, shown):
+    expectations = Expectations({"read": ""}, (replace(FAULT, tests=("*[stock-*",)),))
+    outcomes = {test: outcome for test, outcome in {STOCK: stock, SHIMMED: shimmed}.items() if outcome}
+    journal = Journal(Path(), planned=dict.fromkeys(outcomes, "read"))
+    for test, (outcome, detail) in outcomes.items():
+        journal.finish(test, {"outcome": outcome, "detail": detail})
+    verdicts = judge(journal, expectations, Version("4.54.1"), filtered=False)
+    assert feature_states(verdicts, expectations, filtered=False) == {"read": cell}
+    assert Result("main", verdicts=tuple(verdicts)).faults.get("known") == shown
+
+
+def test_only_what_a_machine_lacks_is_excused():
+    def status(*details):
+        journal = Journal(Path(), planned={f"t.py::{i}": "read" for i in range(len(details))} | {B: "write"})
+        for test, detail in zip(
+            journal.planned, [*details, details[0] if details == ("lacking: all",) else ""], strict=True
+        ):
+            journal.finish(test, {"outcome": "skipped" if detail else "passed", "detail": detail})
+        verdicts = judge(journal, EXPECTATIONS, Version("5.0.0"), filtered=False)
+        return Result("main", feature_states(verdicts, EXPECTATIONS, filtered=False), tuple(verdicts)).status
+
+    assert [status("lacking: a GPU"), status("lacking: a GPU", "lazy"), status("lacking: all")] == [0, 3, 3]
 
 
 def test_a_planned_test_without_an_outcome_is_no_evidence():

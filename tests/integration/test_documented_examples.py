@@ -1,0 +1,23 @@
+import re
+
+import pytest
+from sandbox import CHECKOUT
+
+import kvcompat
+
+PAGE = (CHECKOUT / "docs" / "shims.md").read_text()
+EXAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
+
+
+def test_every_shim_has_an_example():
+    functions = [name for name in kvcompat.__all__ if name.islower()]
+    assert [name for name in [*functions, "ListCache"] if f"kvcompat.{name}" not in EXAMPLES] == []
+
+
+@pytest.mark.parametrize("release", ["4.53.3", "4.54.1", "5.27.1"])
+def test_the_examples_run(sandbox, release):
+    # The package and the matrix as shipped, so that `require` answers from the recorded support.
+    for path in (sandbox.matrix, sandbox.package / "matrix.toml"):
+        path.write_text((CHECKOUT / "matrix.toml").read_text())
+    strict = "import warnings, kvcompat; warnings.simplefilter('error', kvcompat.UntestedReleaseWarning)"
+    assert sandbox.python(release, f"{strict}\n{EXAMPLES}\nprint(transformers.__version__)") == release
