@@ -26,3 +26,10 @@ def decoder_config(config: Any, cache_name: str, tokens: int | None) -> Any:
             cache_name, f"beyond its window of {window} tokens {config.model_type} needs its own HybridCache"
         )
     return config
+
+
+def check_only_attention(config: Any, cache_name: str) -> None:
+    kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
+    others = set(kinds) - {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+    if others or not hasattr(config, "num_attention_heads"):
+        raise unavailable(cache_name, f"it cannot hold the state of {min(others, default=config.model_type)} layers")

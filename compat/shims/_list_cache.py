@@ -1,7 +1,6 @@
 """`ListCache`: a base class for caches written against `key_cache` lists."""
 
-import functools
-import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,12 +9,11 @@ from torch import Tensor
 from transformers import cache_utils
 
 from ._errors import unsupported
+from ._lineage import overrides
+from ._old_methods import POSES_AS_STATIC, adapt_length, adapt_update, is_adapted
 from ._storage import filled
 
-# On 4.38-4.40 Llama swaps any cache but a StaticCache for a plain copy, and returns its to_legacy_cache().
-_STATIC = getattr(cache_utils, "StaticCache", object)
-_POSES_AS_STATIC = "to_legacy_cache" in vars(_STATIC)
-_BASES: Any = (cache_utils.DynamicCache, _STATIC) if _POSES_AS_STATIC else (cache_utils.DynamicCache,)
+_BASES: Any = (cache_utils.DynamicCache, cache_utils.StaticCache) if POSES_AS_STATIC else (cache_utils.DynamicCache,)
 
 
 class _Layer:
@@ -37,46 +35,14 @@ class _Layer:
     )
 
     def get_seq_length(self) -> int:
-        return self._cache.get_seq_length(self._index)
+        return int(self._cache.get_seq_length(self._index))
 
 
-def _called_the_old_way(update: Callable[..., Any]) -> Callable[..., Any]:
-    parameters = list(inspect.signature(update).parameters.values())
-    positional = [found for found in parameters if found.kind in (found.POSITIONAL_ONLY, found.POSITIONAL_OR_KEYWORD)]
-    takes_four = len(positional) > 4 or any(found.kind is found.VAR_POSITIONAL for found in parameters)
-    takes_any = any(found.kind is found.VAR_KEYWORD for found in parameters)
-    named = {found.name for found in parameters}
+class _Layers:
+    """Unlike a property, this leaves a subclass free to have a `layers` of its own."""
 
-    @functools.wraps(update)
-    def adapted(
-        self: "ListCache",
-        key_states: Tensor,
-        value_states: Tensor,
-        layer_idx: int,
-        cache_kwargs: Any = None,
-        *rest: Any,
-        **kwargs: Any,
-    ) -> Any:
-        # Models pass `cache_kwargs` to 5.3, nothing to 5.23, and then a keyword named `kwargs`.
-        kwargs = {name: value for name, value in kwargs.items() if takes_any or name != "kwargs" or name in named}
-        fourth = [{} if cache_kwargs is None else cache_kwargs] if takes_four else []
-        is_first = layer_idx == 0 and type(self).update is adapted
-        if is_first and _POSES_AS_STATIC and "cache_position" in (cache_kwargs or ()):
-            _refuse_continuation(self, key_states)
-        before = self._seen_tokens
-        updated = update(self, key_states, value_states, layer_idx, *fourth, *rest, **kwargs)
-        # generate reads this count on 4.37-4.38, whether or not the subclass keeps it.
-        if is_first and self._seen_tokens == before:
-            self._seen_tokens += key_states.shape[-2]
-        return updated
-
-    adapted._kvcompat_adapted = True  # type: ignore[attr-defined]
-    return adapted
-
-
-def _refuse_continuation(cache: "ListCache", keys: Tensor) -> None:
-    if keys.shape[-2] > 1 and cache.get_seq_length():
-        raise unsupported(cache, "this model may drop the causal mask for several new tokens; pass one at a time")
+    def __get__(self, cache: Any, owner: type) -> list[_Layer]:
+        return [] if cache is None else [_Layer(cache, index) for index in range(len(cache))]
 
 
 class ListCache(*_BASES):  # type: ignore[misc]
@@ -84,6 +50,7 @@ class ListCache(*_BASES):  # type: ignore[misc]
 
     _kvcompat_lists = True
     is_compileable = offloading = False
+    is_croppable = True
     cache_processor = layer_class_to_replicate = None
     # These hide the read-only properties of 4.54-4.55.
     key_cache: list[Any] = []  # noqa: RUF012
@@ -103,10 +70,11 @@ class ListCache(*_BASES):  # type: ignore[misc]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if not hasattr(cls.update, "_kvcompat_adapted"):
-            cls.update = _called_the_old_way(cls.update)  # type: ignore[method-assign]
+        for name, adapt in {"update": adapt_update, "get_seq_length": adapt_length}.items():
+            if not is_adapted(getattr(cls, name)):
+                setattr(cls, name, adapt(getattr(cls, name)))
 
-    @_called_the_old_way
+    @adapt_update
     def update(self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any = None) -> Any:
         if layer_idx == 0:
             self._seen_tokens += key_states.shape[-2]
@@ -124,14 +92,16 @@ class ListCache(*_BASES):  # type: ignore[misc]
     def seen_tokens(self, tokens: int) -> None:
         self._seen_tokens = tokens
 
-    @property
-    def layers(self) -> list[_Layer]:
-        return [_Layer(self, index) for index in range(len(self))]
+    layers = _Layers()
+    is_sliding = is_linear = is_dummy = property(lambda self: [False] * len(self))
 
     def __len__(self) -> int:
         return len(self.key_cache)
 
     def __getitem__(self, layer_idx: int) -> tuple[Tensor, Tensor]:
+        # Until 4.40 assisted generation rolls back by copying the items, and goes on with a plain cache.
+        if sys._getframe(1).f_code.co_name == "_crop_past_key_values" and overrides(self, "update"):
+            raise unsupported(self, "assisted generation would go on without it")
         return self.key_cache[layer_idx], self.value_cache[layer_idx]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
@@ -140,6 +110,7 @@ class ListCache(*_BASES):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self)} layers>"
 
+    @adapt_length
     def get_seq_length(self, layer_idx: int | None = 0) -> int:
         keys = filled(self.key_cache[layer_idx or 0]) if (layer_idx or 0) < len(self.key_cache) else None
         return 0 if keys is None else int(keys.shape[-2])
@@ -151,7 +122,7 @@ class ListCache(*_BASES):  # type: ignore[misc]
         return self.get_max_length()
 
     def get_usable_length(self, new_seq_length: int, layer_idx: int | None = 0) -> int:
-        length, limit = self.get_seq_length(layer_idx), self.get_max_cache_shape()
+        length, limit = int(self.get_seq_length(layer_idx)), self.get_max_cache_shape()
         return length if limit is None else min(length, limit - new_seq_length)
 
     def get_mask_sizes(self, query: Tensor | int, layer_idx: int = 0) -> tuple[int, int]:
@@ -170,9 +141,9 @@ class ListCache(*_BASES):  # type: ignore[misc]
     def batch_repeat_interleave(self, repeats: int) -> None:
         self._change_each(lambda tensor: tensor.repeat_interleave(repeats, 0))
 
-    def crop(self, tokens: int) -> None:
-        """Remove the last `-tokens` tokens, or keep the first `tokens`. 0 does nothing, as `generate` expects."""
-        surplus = int(self.get_seq_length() - tokens if tokens > 0 else -tokens)
+    def crop(self, max_length: int) -> None:
+        """Keep the first `max_length` tokens, or remove the last `-max_length`. 0 does nothing, as `generate` expects."""
+        surplus = int(self.get_seq_length() - max_length if max_length > 0 else -max_length)
         if surplus > 0:
             self._change_each(lambda tensor: tensor[..., :-surplus, :])
             self._seen_tokens = max(self._seen_tokens - surplus, 0)
@@ -181,7 +152,7 @@ class ListCache(*_BASES):  # type: ignore[misc]
         ListCache.__init__(self)
 
     def to_legacy_cache(self) -> Any:
-        return self if _POSES_AS_STATIC else tuple(self)
+        return self if POSES_AS_STATIC else tuple(self)
 
     @classmethod
     def from_legacy_cache(cls, past_key_values: Iterable[Any] | None = None) -> "ListCache":

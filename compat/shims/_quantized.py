@@ -9,6 +9,7 @@ from torch import Tensor
 from . import _backends
 from ._errors import describe
 from ._storage import OTHER_SIDE, SIDES, Side, Storage, filled
+from ._validate import check_replaces, check_tensor
 
 
 class QuantizedForm(NamedTuple):
@@ -124,11 +125,20 @@ class QuantizedStorage(Storage):
     def append(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Add tokens, and return all of the layer's. The new ones come back unquantized."""
         new = dict(zip(SIDES, (keys, values), strict=True))
-        if not self.has(layer, "keys") or not self.stored(layer):
+        # Their dtypes may differ, as they do under autocast.
+        if check_tensor(layer, "keys", keys).shape[:3] != check_tensor(layer, "values", values).shape[:3]:
+            raise ValueError(f"layer {layer}: keys {list(keys.shape)} and values {list(values.shape)} disagree")
+        if not self.stored(layer):
+            for side in SIDES:
+                self.check_fits(layer, side, new[side])
             for side in SIDES:
                 self.put(layer, side, new[side])
             return keys, values
-        joined = {side: torch.cat([self.get(layer, side), new[side]], -2) for side in SIDES}
+        joined = {}
+        for side in SIDES:
+            old = self.get(layer, side)
+            check_replaces(layer, side, new[side], old)
+            joined[side] = torch.cat([old, new[side]], -2)
         quantizer = self.quantizer(layer)
         if _backends.is_fp8(quantizer):
             for side in SIDES:

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 from transformers import cache_utils
 
-from ._configs import decoder_config
+from ._configs import check_only_attention, decoder_config
 from ._detect import storage_for
 from ._errors import unavailable
 from ._made import WholeCacheMethods
@@ -20,13 +20,14 @@ from ._validate import check_dtype, positive_count, token_count
 from ._view import view
 
 _BITS = {"hqq": (4, 1, 2, 3, 8), "quanto": (4, 2), "fp8": (8,)}  # The first is the default.
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _STOCK = getattr(cache_utils, "QuantizedCache", None)
 _STOCK_ARGUMENTS = inspect.signature(_STOCK.__init__).parameters if _STOCK else {}
 
 
 class _Mended(WholeCacheMethods):
     """Keeps the stock storage, and takes every length from what is stored in it."""
+
+    is_croppable = True
 
     def _storage(self) -> QuantizedStorage:
         return cast(QuantizedStorage, storage_for(self))
@@ -105,8 +106,9 @@ def quantized_cache(
     options = _options(backend, bits, residual_length, group_size)
     check_dtype(dtype)
     config = decoder_config(config, "QuantizedCache", None)
-    if others := set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS:
-        raise unavailable("QuantizedCache", f"{min(others)} layers cannot be quantized")
+    check_only_attention(config, "QuantizedCache")
+    if getattr(config, "num_kv_shared_layers", 0) and "config" not in _STOCK_ARGUMENTS:
+        raise unavailable("QuantizedCache", "layers that share keys would read only the residual")
     _check_backend(backend)
     kind: Any = {"hqq": MendedHQQCache, "quanto": MendedQuantoCache, "fp8": MendedFp8Cache}[backend]
     if "cache_config" in _STOCK_ARGUMENTS:

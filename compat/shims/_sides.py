@@ -123,6 +123,8 @@ class SideList(Sequence[Tensor]):
         for layer, tensor in zip(layers, tensors, strict=True):
             check_write(self._storage, layer, self._side, tensor)
             check_same_batch(layer, self._side, tensor, tensors[0])
+        if len(tensors) > 1:
+            tensors = [self._storage.protected(i, self._side, new) for i, new in zip(layers, tensors, strict=True)]
         for layer, tensor in zip(layers, tensors, strict=True):
             write(self._storage, layer, self._side, tensor)
 

@@ -115,13 +115,16 @@ class StaticStorage(Storage):
         if buffer is None or _form(buffer) != _form(like):
             self.allocate(layer, side, like)
 
+    def protected(self, layer: int, side: Side, tensor: Tensor) -> Tensor:
+        own = self.raw(layer, side)
+        return tensor if own is not None and _share_memory(own, tensor) else tensor.clone()
+
     def put(self, layer: int, side: Side, tensor: Tensor) -> None:
         before, other = self._filled(layer, side), self._filled(layer, OTHER_SIDE[side])
         self.settle(layer, side, tensor)
         buffer, tokens = self.raw(layer, side), tensor.shape[-2]
         if tensor.data_ptr() != buffer.data_ptr() or tensor.stride() != buffer.stride():
-            overlaps = tensor.untyped_storage().data_ptr() == buffer.untyped_storage().data_ptr()
-            buffer[:, :, :tokens] = tensor.clone() if overlaps else tensor
+            buffer[:, :, :tokens] = tensor.clone() if _share_memory(buffer, tensor) else tensor
         if tokens == before:
             return
         buffer[:, :, tokens:before] = 0
@@ -147,6 +150,10 @@ class StaticStorage(Storage):
             for side in SIDES:
                 if (buffer := self.raw(layer, side)) is not None:
                     buffer.zero_()
+
+
+def _share_memory(one: Tensor, other: Tensor) -> bool:
+    return bool(one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr())
 
 
 def _form(tensor: Tensor) -> tuple[object, ...]:

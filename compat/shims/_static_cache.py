@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from transformers import MODEL_MAPPING, cache_utils
 
-from ._configs import decoder_config
+from ._configs import check_only_attention, decoder_config
 from ._detect import storage_for
 from ._errors import unavailable
 from ._lineage import layer_kind
 from ._made import WholeCacheMethods
 from ._static import StaticStorage
-from ._storage import SIDES
+from ._storage import EVICTION_ATTRIBUTE, SIDES
 from ._validate import check_dtype, positive_count
 
 # On 4.38-4.40 a StaticCache is one layer, kept inside the model, and has no reset().
@@ -40,8 +40,12 @@ class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any = None, **kwargs: Any
     ) -> Any:
-        if not torch.compiler.is_compiling() and layer_idx not in self._kvcompat_used:
-            self._first_use(layer_idx, key_states, value_states)
+        if not torch.compiler.is_compiling():
+            if layer_idx not in self._kvcompat_used:
+                self._first_use(layer_idx, key_states, value_states)
+            # Once for each step, since reading the count waits for the GPU.
+            if layer_idx == min(self._kvcompat_used):
+                self._check_room(layer_idx, key_states, (cache_kwargs or {}).get("cache_position"))
         if self._kvcompat_counts is None:
             return super().update(key_states, value_states, layer_idx, cache_kwargs, **kwargs)
         # Tensors throughout, so that a compiled model needs no graph break.
@@ -51,6 +55,29 @@ class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache
         updated = super().update(key_states, value_states, layer_idx, cache_kwargs)
         count.copy_(cache_kwargs["cache_position"][-1] + 1)
         return updated
+
+    def _check_room(self, layer: int, keys: Tensor, positions: Tensor | None) -> None:
+        # transformers would fail after it has counted the tokens, or on CUDA end the process.
+        storage = cast(StaticStorage, storage_for(self))
+        if not storage.holds_keys(layer):
+            return
+        is_placed = positions is not None and self._kvcompat_counts is not None
+        end = int(positions[-1]) + 1 if positions is not None and is_placed else storage.stored(layer) + keys.shape[-2]
+        if end > storage.capacity(layer):
+            raise ValueError(f"the cache was built for max_tokens={storage.capacity(layer)}, and this step needs {end}")
+        if len(keys) != (batch := len(storage.raw(layer, "keys"))):
+            raise ValueError(f"the cache holds a batch of {batch}, and this step has {len(keys)}")
+
+    def _has_other_layers(self) -> bool:
+        return any(layer_kind(layer.__class__) not in ("static", "stateless") for layer in getattr(self, "layers", ()))
+
+    # Only linear-attention layers themselves know their state.
+    def crop(self, tokens: int) -> None:
+        (_STOCK if self._has_other_layers() else WholeCacheMethods).crop(self, tokens)
+
+    def reset(self) -> None:
+        (_STOCK if self._has_other_layers() else WholeCacheMethods).reset(self)
+        vars(self).pop(EVICTION_ATTRIBUTE, None)
 
     def _first_use(self, layer: int, keys: Tensor, values: Tensor) -> None:
         storage = cast(StaticStorage, storage_for(self))
@@ -87,6 +114,8 @@ def static_cache(
     config = decoder_config(config, "StaticCache", max_tokens)
     if not _CAN_BE_PASSED:
         raise unavailable("StaticCache", "this release has none that can be passed to a model; they begin with 4.41")
+    if not hasattr(cache_utils, "LinearAttentionLayer"):
+        check_only_attention(config, "StaticCache")
     _check_model_places_tokens(config)
     device = None if device is None else torch.empty(0, device=device).device  # "cuda" becomes "cuda:0".
     options = {"config": config, "max_cache_len": max_tokens}

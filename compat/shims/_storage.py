@@ -71,6 +71,10 @@ class Storage(ABC):
         """Replace a plain layer with as many tokens or fewer. False leaves it to the general path."""
         return False
 
+    def protected(self, layer: int, side: Side, tensor: Tensor) -> Tensor:
+        """Return `tensor`, or a copy if writing elsewhere in the cache could change it."""
+        return tensor
+
     def cut(self, layer: int, tokens: int) -> None:
         kept = [(side, self.get(layer, side)) for side in SIDES]
         for side, tensor in kept:

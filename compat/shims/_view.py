@@ -51,6 +51,7 @@ class CacheView:
         check_write(self._storage, layer, "keys", keys)
         check_write(self._storage, layer, "values", values)
         check_pair(layer, keys, values)
+        values = self._storage.protected(layer, "values", values)
         write(self._storage, layer, "keys", keys)
         write(self._storage, layer, "values", values)
 

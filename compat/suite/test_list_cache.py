@@ -3,12 +3,16 @@ import pickle
 
 import pytest
 import torch
+import transformers
+from transformers.cache_utils import DynamicCache
 
 from .. import ListCache, UnsupportedCacheError, view
 from ..testing.caches import append, select
-from ..testing.models import decode, generate
+from ..testing.models import decode, generate, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, assert_layers, beam_options, uncached_logits
 from ..testing.reference import reference_forward
+from ..testing.weights import PAD
+from .needs import absent_unless
 
 pytestmark = pytest.mark.feature("list-cache")
 
@@ -109,3 +113,46 @@ def test_a_view(pairs):
     cache.scores = torch.zeros(2, 5)
     with pytest.raises(UnsupportedCacheError, match="`scores`"):
         kv.reorder([1, 0])
+
+
+def test_prompt_lookup_is_right_or_refused(llama, device):
+    prompt, cache = torch.arange(1, 50, device=device)[None], Negating()
+    try:
+        output, _ = generate(llama, prompt, 6, cache, prompt_lookup_num_tokens=3, eos_token_id=PAD)
+    except UnsupportedCacheError:
+        assert not hasattr(DynamicCache, "crop")
+    else:
+        assert_close(output.sequences[0, 49:], uncached_logits(llama, output.sequences)[0, 48:-1].argmax(-1), "tokens")
+        assert cache.get_seq_length() >= 54
+
+
+@pytest.mark.feature("hybrid")
+def test_gemma_beyond_its_window_is_right_or_refused(ids, device):
+    absent_unless(hasattr(transformers, "Gemma2Config"), "Gemma 2")
+    gemma = tiny_model("gemma2", device=device, window=4)
+    gemma.generation_config.cache_implementation = gemma.config.cache_implementation = None
+    if hasattr(gemma.config, "layer_types"):
+        assert_generated(gemma, ids, generate(gemma, ids, 4, Negating())[0])
+    else:
+        with pytest.raises(UnsupportedCacheError, match="needs its own HybridCache"):
+            generate(gemma, ids, 4, Negating())
+
+
+def test_a_subclass_keeps_its_own_names(pairs):
+    class Own(ListCache):
+        def __init__(self):
+            self.layers = 3
+
+        def update(self, k, v, layer, **options):
+            self.options = options
+            return super().update(k, v, layer)
+
+        def get_seq_length(self, layer_idx=0):
+            return self._seen_tokens
+
+    cache, (keys, values) = Own(), pairs[0]
+    cache.update(k=keys, v=values, layer=0, cache_kwargs={"sin": 1})
+    assert cache.options == {"cache_kwargs": {"sin": 1}}
+    cache.update(key_states=keys, value_states=values, layer_idx=0)
+    cache.crop(max_length=7)
+    assert (cache.layers, cache.get_seq_length(0, None), view(cache).stored_tokens(0)) == (3, 7, 7)

@@ -5,9 +5,10 @@ import inspect
 import pytest
 from transformers import MistralConfig, cache_utils
 
-from .. import UnsupportedCacheError, dynamic_cache, view
+from .. import UnsupportedCacheError, dynamic_cache, static_cache, view
 from ..testing.caches import select
-from ..testing.oracle import assert_layers
+from ..testing.models import generate, tiny_model
+from ..testing.oracle import assert_generated, assert_layers
 from .needs import need_class
 
 pytestmark = pytest.mark.feature("other-layers")
@@ -66,3 +67,12 @@ def test_their_state_is_never_left_behind(kinds, pairs):
             with pytest.raises(UnsupportedCacheError, match=kind.__name__):
                 operation(*arguments)
         assert_layers([kv[0], kv[2]], pairs[::2])
+
+
+def test_a_made_static_cache_serves_a_hybrid_model_twice(kinds, ids, device):
+    model = tiny_model("lfm2", device=device)
+    cache = static_cache(model.config, batch_size=2, max_tokens=20)
+    for prompt in (ids, ids.flip(1)):
+        assert_generated(model, prompt, generate(model, prompt, 3, cache)[0])
+        assert (view(cache).seen_tokens, view(cache).stored_tokens(1)) == (14, 14)
+        cache.reset()

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 import torch
+from transformers import AutoConfig
 
-from .. import quantized_cache, view
+from .. import UnsupportedCacheError, quantized_cache, view
 from ..testing.caches import append, random_pairs, select
 from ..testing.models import decode, generate, stock_forward, tiny_model
 from ..testing.oracle import assert_close, beam_options, uncached_logits
@@ -139,6 +140,22 @@ def test_the_tolerances_reject_the_known_faults(hqq, ids):
 def test_bad_options(hqq, llama, options, error, message):
     with pytest.raises(error, match=message):
         quantized_cache(llama.config, **options)
+
+
+@pytest.mark.feature("quantized")
+def test_prompt_lookup(hqq, llama, device):
+    prompt, cache = torch.arange(1, 50, device=device)[None], hqq(llama)
+    output, _ = generate(llama, prompt, 6, cache, prompt_lookup_num_tokens=3, eos_token_id=PAD)
+    logits = uncached_logits(llama, output.sequences)[0, 48:-1]
+    assert_logits_rounded(logits.gather(1, output.sequences[0, 49:, None])[:, 0], logits.amax(1), 8)
+    assert view(cache).seen_tokens >= 54
+
+
+@pytest.mark.feature("quantized")
+@pytest.mark.parametrize("name", ["mamba", "jamba", "t5"])
+def test_models_with_other_state_are_refused(hqq, name):
+    with pytest.raises(UnsupportedCacheError, match=r"cannot hold the state|decoder-only"):
+        quantized_cache(AutoConfig.for_model(name))
 
 
 @pytest.mark.feature("quantized")

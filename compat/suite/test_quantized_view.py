@@ -135,6 +135,14 @@ def test_a_made_cache_can_be_copied(backend, llama, tokens):
     check(twin, backend, tokens, 1)
 
 
+def test_a_bad_update_changes_nothing(backend, llama, tokens):
+    cache, (keys, values) = append(small_cache(llama.config, backend), tokens[:1]), tokens[0]
+    for layer, pair in [(0, (keys, values[:, :, :2])), (0, (keys, values.double())), (1, (keys, values.long()))]:
+        with pytest.raises(ValueError, match=f"layer {layer}"):
+            cache.update(*pair, layer)
+    check(cache, backend, tokens[:1], 1)
+
+
 def test_bad_input_changes_nothing(filled, tokens):
     kv, (keys, values) = view(filled), tokens[0]
     before = list(kv)

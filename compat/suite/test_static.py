@@ -145,6 +145,22 @@ def test_an_eviction_one_side_at_a_time(filled, llama, ids, prefix):
     assert (kv.seen_tokens, kv.stored_tokens(1)) == (12, 9)
 
 
+def test_layers_and_sides_can_be_swapped(filled, prefix):
+    kv = view(filled)
+    kv.key_cache, kv.value_cache = kv.key_cache[::-1], kv.value_cache[::-1]
+    kv[1] = kv[1][::-1]
+    assert_layers(kv, [prefix[2], prefix[1][::-1], prefix[0]])
+
+
+def test_a_step_that_does_not_fit_changes_nothing(new_cache, llama, ids):
+    cache = new_cache(llama)
+    stock_forward(llama, ids[:, :9], cache)
+    for step, message in [(ids, "max_tokens=20, and this step needs 21"), (ids[:1, :1], "a batch of 2")]:
+        with pytest.raises(ValueError, match=message):
+            stock_forward(llama, step, cache)
+    assert_close(stock_forward(llama, ids[:, 9:], cache)[0], uncached_logits(llama, ids)[:, 9:])
+
+
 def test_truncate(filled, llama, ids):
     stock_forward(llama, ids.flip(1)[:, :6], filled)
     view(filled).truncate(7)

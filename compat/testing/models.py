@@ -34,6 +34,7 @@ def tiny_model(family: str, attention: str = "eager", *, device: str = "cpu", wi
         eos_token_id=None,
         **({"sliding_window": window} if family in ("mistral", "mixtral") else {}),
         **(experts if family == "mixtral" else {}),
+        **({"layer_types": ["conv", "full_attention", "conv"]} if family == "lfm2" else {}),
         **(gemma if family == "gemma2" else {}),
     )
     return _with_weights(AutoModelForCausalLM.from_config(config, attn_implementation=attention), family, device)
