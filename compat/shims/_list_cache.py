@@ -142,7 +142,7 @@ class ListCache(*_BASES):  # type: ignore[misc]
         self._change_each(lambda tensor: tensor.repeat_interleave(repeats, 0))
 
     def crop(self, max_length: int) -> None:
-        """Keep the first `max_length` tokens, or remove the last `-max_length`. 0 does nothing, as `generate` expects."""
+        """Keep that many tokens, or if negative remove that many. 0 does nothing, as `generate` expects."""
         surplus = int(self.get_seq_length() - max_length if max_length > 0 else -max_length)
         if surplus > 0:
             self._change_each(lambda tensor: tensor[..., :-surplus, :])

@@ -77,7 +77,7 @@ class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache
 
     def reset(self) -> None:
         (_STOCK if self._has_other_layers() else WholeCacheMethods).reset(self)
-        vars(self).pop(EVICTION_ATTRIBUTE, None)
+        setattr(self, EVICTION_ATTRIBUTE, {})
 
     def _first_use(self, layer: int, keys: Tensor, values: Tensor) -> None:
         storage = cast(StaticStorage, storage_for(self))

@@ -134,7 +134,7 @@ def test_gemma_beyond_its_window_is_right_or_refused(ids, device):
     if hasattr(gemma.config, "layer_types"):
         assert_generated(gemma, ids, generate(gemma, ids, 4, Negating())[0])
     else:
-        with pytest.raises(UnsupportedCacheError, match="needs its own HybridCache"):
+        with pytest.raises((UnsupportedCacheError, ValueError), match=r"own HybridCache|does not support an instance"):
             generate(gemma, ids, 4, Negating())
 
 

@@ -7,8 +7,8 @@ from transformers import MistralConfig, cache_utils
 
 from .. import UnsupportedCacheError, dynamic_cache, static_cache, view
 from ..testing.caches import select
-from ..testing.models import generate, tiny_model
-from ..testing.oracle import assert_generated, assert_layers
+from ..testing.models import decode, tiny_model
+from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from .needs import need_class
 
 pytestmark = pytest.mark.feature("other-layers")
@@ -73,6 +73,6 @@ def test_a_made_static_cache_serves_a_hybrid_model_twice(kinds, ids, device):
     model = tiny_model("lfm2", device=device)
     cache = static_cache(model.config, batch_size=2, max_tokens=20)
     for prompt in (ids, ids.flip(1)):
-        assert_generated(model, prompt, generate(model, prompt, 3, cache)[0])
-        assert (view(cache).seen_tokens, view(cache).stored_tokens(1)) == (14, 14)
+        assert_close(decode(model, prompt, cache, [10, 11, 12]), uncached_logits(model, prompt))
+        assert (view(cache).seen_tokens, view(cache).stored_tokens(1)) == (12, 12)
         cache.reset()
