@@ -50,7 +50,7 @@ class LayerStorage(Storage):
             found = self.cache.layers[layer]
             keys, values = found.keys, found.values
             return (
-                (keys, values) if keys.ndim == values.ndim == 4 and layer_kind(found.__class__) == "dynamic" else None
+                (keys, values) if keys.ndim == values.ndim == 4 and layer_kind(found.__class__) == self.kind else None
             )
         except (IndexError, AttributeError):
             return None

@@ -49,8 +49,22 @@ class StaticStorage(Storage):
         used = self.raw(layer, "keys").any(3).any(1).any(0).nonzero()
         return int(used[-1]) + 1 if len(used) else 0
 
-    def plain(self, layer: int) -> None:
-        return None
+    def plain(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        buffers = super().plain(layer)
+        if buffers is None or self._uneven() or not (count := self._own_count(layer)):
+            return None
+        keys, values = buffers
+        batch, heads, capacity, width = keys.shape
+        if count >= capacity:
+            return buffers
+        # as_strided takes half the time of a slice.
+        size = batch, heads, count
+        return keys.as_strided((*size, width), keys.stride()), values.as_strided(
+            (*size, values.shape[3]), values.stride()
+        )
+
+    def swap(self, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:
+        return False
 
     def has(self, layer: int, side: Side) -> bool:
         return self._filled(layer, side) > 0 or self.eviction(layer).tokens > 0

@@ -64,7 +64,7 @@ class Storage(ABC):
         self.set_raw(layer, side, tensor)
 
     def plain(self, layer: int) -> tuple[Tensor, Tensor] | None:
-        """Return a filled layer whose tensors can be handed out and swapped as they are: the fast path."""
+        """Return a filled layer if that takes no copying or searching: the fast path."""
         return None
 
     def swap(self, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:

@@ -155,11 +155,19 @@ def test_static_read(benchmark, origin, tokens):
     made = origin == "made"
     kv = view(
         filled(
-            static_cache(CONFIG, batch_size=1, max_tokens=tokens) if made else stock_static(CONFIG, 1, tokens, "cpu"),
+            static_cache(CONFIG, batch_size=1, max_tokens=tokens + 1)
+            if made
+            else stock_static(CONFIG, 1, tokens + 1, "cpu"),
             tokens,
         )
     )
     assert benchmark(lambda: kv[LAYER])[0].shape[2] == tokens
+
+
+def test_static_write(benchmark):
+    kv, new = view(filled(static_cache(CONFIG, batch_size=1, max_tokens=128))), pair(64)
+    benchmark(kv.__setitem__, LAYER, new)
+    assert torch.equal(kv[LAYER][0], new[0])
 
 
 NEW_CACHES = {
