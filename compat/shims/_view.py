@@ -106,7 +106,7 @@ class CacheView:
         storage, tokens = self._storage, token_count("tokens", tokens)
         storage.check_writable()
         if tokens == 0:
-            if len(self):
+            if len(self) or storage.counter():
                 self.reset()
             return
         surplus = self.seen_tokens - tokens
