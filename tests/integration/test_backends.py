@@ -1,5 +1,7 @@
 """quanto's C++ extension, and offloading without a GPU."""
 
+from pathlib import Path
+
 import pytest
 
 QUANTO_TEST = ["--", "-k", "test_a_write_quantizes_again"]
@@ -11,14 +13,18 @@ def with_backends(sandbox):
     return sandbox
 
 
-def test_the_extension_is_compiled_once_for_all_releases(with_backends, shared_cache):
+def test_the_extension_is_compiled_once_for_all_releases(with_backends):
     builds = []
     for release in ("4.54", "4.56"):
         result = with_backends.run(release, *QUANTO_TEST)
         if result["features"]["quantized-quanto"] == "not run":
             pytest.skip("there is no C++ compiler")
         assert (result["status"], result["features"]["quantized-quanto"]) == (0, "pass")
-        builds.append({path: path.stat().st_mtime_ns for path in shared_cache.rglob("quanto_cpp*.so")})
+        origin = with_backends.python(
+            release, "from importlib.util import find_spec; print(find_spec('optimum.quanto').origin)"
+        )
+        build = Path(origin).parent / "library" / "extensions" / "cpp" / "build"
+        builds.append({path: path.stat().st_mtime_ns for path in build.glob("*.so")})
     assert (len(builds[0]), builds[1]) == (1, builds[0])
 
 
