@@ -58,6 +58,7 @@ class Environment:
     def variables(self, *also_without: str) -> dict[str, str]:
         return {
             **environment_without(*_NEVER_INHERITED, *also_without),
+            **{name: value for extension in self.extensions for name, value in extension.variables.items()},
             "PATH": os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.folder),
             "PYTHONPATH": str(self.code),

@@ -1,4 +1,4 @@
-"""Packages that compile a C++ extension inside their own folder, which all releases therefore share."""
+"""Packages that compile a C++ extension on first use, which all releases therefore share."""
 
 import os
 import shutil
@@ -33,25 +33,28 @@ class Extension:
     folder: Path  # Goes on sys.path. The build records its sources' paths, so copies would compile again.
     build: Path  # Outside `folder`, because every load writes to it.
 
-    def compile(self, python: Path, variables: Mapping[str, str], store: Store, children: Children) -> None:
-        """Compile before the tests start, so that none runs out of time. They report a failure themselves."""
-        with store.editing(self.build):
-            is_compiled = not self.needs_compiling
-            # torch waits for ever on the lock of a process that was killed.
-            with suppress(FileNotFoundError):
-                age = time.time() - (self.build / "lock").stat().st_mtime
-                if not is_compiled or age > _LONGEST_LOAD_SECONDS:
-                    (self.build / "lock").unlink()
-            if not is_compiled:
-                command: list[str | Path] = [python, "-c", _FIRST_USE.format(_MODULES[self.name])]
-                try:
-                    children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
-                finally:
-                    (self.build / "lock").unlink(missing_ok=True)
+    @property
+    def variables(self) -> dict[str, str]:
+        # Only the oldest of them leaves the place to torch, which adds the extension's name.
+        return {"TORCH_EXTENSIONS_DIR": str(self.build.parent)} if self.name == "quanto" else {}
 
     @property
     def needs_compiling(self) -> bool:
         return not any(self.build.glob("*.so"))
+
+    def compile(self, python: Path, variables: Mapping[str, str], store: Store, children: Children) -> None:
+        """Compile before the tests start, so that none runs out of time. They report a failure themselves."""
+        lock = self.build / "lock"  # torch waits for ever on that of a process that was killed.
+        with store.editing(self.build):
+            with suppress(FileNotFoundError):
+                if self.needs_compiling or time.time() - lock.stat().st_mtime > _LONGEST_LOAD_SECONDS:
+                    lock.unlink()
+            if self.needs_compiling:
+                command: list[str | Path] = [python, "-c", _FIRST_USE.format(_MODULES[self.name])]
+                try:
+                    children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
+                finally:
+                    lock.unlink(missing_ok=True)
 
 
 def shared_extensions(
@@ -63,7 +66,7 @@ def shared_extensions(
 
 def _install(name: str, requirement: str, torch: SharedTorch, store: Store, installer: Installer) -> Extension:
     key = f"{name}-{digest(requirement, torch.links, installer.inputs)}"
-    build = store.folder("compiled", key)
+    build = store.folder("compiled", key, "quanto_cpp")
 
     def install(folder: Path) -> None:
         arguments = ["--no-deps", f"--target={folder}", requirement]
@@ -71,4 +74,4 @@ def _install(name: str, requirement: str, torch: SharedTorch, store: Store, inst
         for source in folder.glob("**/cpp/unpack.cpp"):
             source.with_name("build").symlink_to(build)
 
-    return Extension(name, store.built("extensions", key, install), build)
+    return Extension(name, store.built("shared", key, install), build)
