@@ -1,4 +1,4 @@
-"""Puts matrix.toml into the wheel, so that the command works outside a checkout."""
+"""Puts matrix.toml and the examples into the wheel, so that the command works outside a checkout."""
 
 from pathlib import Path
 
@@ -11,6 +11,10 @@ class BuildWithMatrix(build_py):
         super().run()
         if not self.editable_mode:
             self.copy_file("matrix.toml", str(Path(self.build_lib, "kvcompat", "matrix.toml")))
+            examples = Path(self.build_lib, "kvcompat", "examples")
+            examples.mkdir(exist_ok=True)
+            for path in Path("examples").glob("*.py"):
+                self.copy_file(str(path), str(examples))
 
 
 setup(cmdclass={"build_py": BuildWithMatrix})

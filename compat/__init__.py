@@ -2,29 +2,38 @@
 
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
+    from . import fa2, testing
     from .matrix.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
+        AttentionStep,
         CacheView,
         ListCache,
         UnsupportedCacheError,
+        compress,
         dynamic_cache,
         find_cache,
+        on_attention,
         quantized_cache,
         static_cache,
         view,
     )
 
 __all__ = [
+    "AttentionStep",
     "CacheView",
     "ListCache",
     "UnsupportedCacheError",
     "UnsupportedReleaseError",
     "UntestedReleaseWarning",
+    "compress",
     "dynamic_cache",
+    "fa2",
     "find_cache",
+    "on_attention",
     "quantized_cache",
     "require",
     "static_cache",
+    "testing",
     "view",
 ]
 
@@ -37,6 +46,8 @@ def __getattr__(name: str) -> object:
 
     is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
+        if name in ("fa2", "testing"):
+            return import_module(f".{name}", __name__)
         home = import_module(".matrix.requiring" if is_from_matrix else ".shims", __name__)
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "transformers"):

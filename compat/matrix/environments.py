@@ -94,7 +94,9 @@ class Environments:
             raise SetupError(f"cannot build the environment of {release}: {error}") from error
 
     def compile_extensions(self, environment: Environment, on_compile: Callable[[], None]) -> None:
-        for extension in environment.extensions if has_compiler() else ():
+        # torch does not quote its own folder for the linker.
+        can_build = has_compiler() and " " not in str(environment.torch.links)
+        for extension in environment.extensions if can_build else ():
             if extension.needs_compiling:
                 on_compile()
             extension.compile(
@@ -104,7 +106,9 @@ class Environments:
     def expected_base(self) -> Base:
         """Describe the base without the test process's word for it."""
         torch = self._torch.get(before_install=lambda: None)
-        return Base("{}.{}".format(*torch.interpreter.minor), torch.versions["torch"], self._settings.device, "none")
+        device = self._settings.device
+        kernel = f"flash-attn {torch.versions.get('flash-attn', 'missing')}" if device == "cuda" else "reference kernel"
+        return Base("{}.{}".format(*torch.interpreter.minor), torch.versions["torch"], device, kernel)
 
     def _source(self, release: Release) -> Source:
         if isinstance(release, Version):

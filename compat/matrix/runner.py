@@ -161,6 +161,11 @@ class _Runner:
 
     def _test(self, environment: Environment) -> Result:
         release, listener = environment.release, self._listener
+        if self._settings.device == "cuda" and "flash-attn" not in environment.torch.versions:
+            raise SetupError(
+                f"--device cuda needs CUDA and flash-attn, and {environment.torch.interpreter.executable} has no "
+                "flash-attn; name an interpreter that has both with --torch-from"
+            )
         self._environments.compile_extensions(environment, lambda: listener.stage(release, "compiling quanto"))
         listener.stage(release, "testing")
         supervisor = Supervisor(

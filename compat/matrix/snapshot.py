@@ -11,16 +11,20 @@ from .files import digest, read_text_file
 if TYPE_CHECKING:  # `require` reads this module where only transformers' own dependencies are installed.
     from .store import Store
 
-_RUN_TIME = ("shims", "testing", "suite")
+_RUN_TIME = ("shims", "testing", "suite", "examples")
 _SUFFIXES = (".py", ".toml", ".ini")
 
 
 def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
-    paths = [package / "__init__.py", *(path for name in folders for path in (package / name).rglob("*"))]
+    paths = {name: package / name for name in ("__init__.py", "fa2.py")}
+    for name in folders:
+        # A wheel has the examples inside the package, and a checkout beside it.
+        home = package if (package / name).exists() else package.parent
+        paths |= {path.relative_to(home).as_posix(): path for path in (home / name).rglob("*")}
     # Text mode makes a checkout with CRLF the same code as one without.
     return {
-        path.relative_to(package).as_posix(): path.read_text(encoding="utf-8")
-        for path in paths
+        name: path.read_text(encoding="utf-8")
+        for name, path in paths.items()
         if path.suffix in _SUFFIXES and not path.name.startswith(".")
     }
 

@@ -48,9 +48,10 @@ class Supervisor:
             if journal.planned is None:
                 outcome = "timeout" if ending == "hung" else "crash"
                 journal.uncollected.append({"path": "the suite", "outcome": outcome, "detail": f"pytest {ending}"})
-            casualties = [new for test, new in journal.outcomes.items() if test not in finished]
-            # Without a casualty pytest stopped by its own choice, as after -x, and would again.
-            if not journal.remaining or not any(new["outcome"] in ("crash", "timeout") for new in casualties):
+            outcomes = {new["outcome"] for test, new in journal.outcomes.items() if test not in finished}
+            did_its_share = outcomes and len(journal.remaining) == journal.postponed
+            # Otherwise pytest stopped by its own choice, as after -x, and would again.
+            if not journal.remaining or not (did_its_share or outcomes & {"crash", "timeout"}):
                 return journal
 
     def _attempt(self, journal: Journal) -> str:
@@ -60,11 +61,12 @@ class Supervisor:
             "finished": list(journal.outcomes),
             "filtered": bool(self.pytest_arguments),
             "supervisor": os.getpid(),
+            "isolate": self.settings.device == "cuda",
         }
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (
             self.log.open("ab") as log,
-            self.children.start(self._command(), cwd=Path.cwd(), env=self._variables(), output=log) as process,
+            self.children.start(self._command(journal), cwd=Path.cwd(), env=self._variables(), output=log) as process,
         ):
             hung = self._watch(process, journal)
         journal.catch_up()
@@ -97,13 +99,14 @@ class Supervisor:
                 return overdue
         return None
 
-    def _command(self) -> list[str | Path]:
+    def _command(self, journal: Journal) -> list[str | Path]:
         suite = self.environment.code / "kvcompat" / "suite"
         # Unlike `python -m pytest`, the script keeps the caller's folder off sys.path.
         command: list[str | Path] = [self.environment.folder / "bin" / "pytest", "-p", "kvcompat.suite.harness"]
         command += [f"--config-file={suite / 'pytest.ini'}", f"--rootdir={suite}", f"--confcutdir={suite}"]
         command += [f"--basetemp={self.folder / 'tmp'}", "--max-worker-restart=0"]
-        if self.workers > 1:
+        has_one_test = 0 < len(journal.remaining) <= journal.postponed
+        if self.workers > 1 and not has_one_test:
             command.append(f"--numprocesses={self.workers}")
         return [*command, *_with_suite_paths(self.pytest_arguments, suite)]
 

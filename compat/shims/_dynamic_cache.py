@@ -11,6 +11,7 @@ from . import _positions
 from ._configs import check_config
 from ._detect import storage_for
 from ._errors import unsupported
+from ._padding import copy_records
 from ._sides import read
 from ._storage import Storage
 from ._tuples import TupleStorage
@@ -44,6 +45,7 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCa
                 storage.put(layer, "keys", keys.clone())
                 storage.put(layer, "values", values.clone())
     _positions.copy_counts(source._storage, storage)
+    copy_records(source._storage.cache, cache)
     if isinstance(source._storage, TupleStorage):
         _positions.align_ends(storage)
     return cache

@@ -15,6 +15,10 @@ def seen_by_layer(storage: Storage, layer: int) -> int:
     return storage.counted(layer) + storage.eviction(layer).tokens
 
 
+def has_evictions(storage: Storage) -> bool:
+    return any(storage.eviction(layer).tokens for layer in range(storage.slots()))
+
+
 def _seen_by_layers(storage: Storage) -> int:
     return max((seen_by_layer(storage, layer) for layer in attention_layers(storage)), default=0)
 

@@ -50,6 +50,10 @@ class QuantizedStorage(Storage):
     def _can_defer_rows(self, layer: int) -> bool:
         return self._is_mended
 
+    def follows_beams(self) -> bool:
+        """Tell whether the cache's own `reorder_cache` moves the packed part too."""
+        return self._can_defer_rows(0) or _backends.is_fp8(self.quantizer(0))
+
     @property
     def _is_mended(self) -> bool:
         """Tell a cache from `quantized_cache`, which updates through `append`."""

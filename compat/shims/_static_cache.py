@@ -46,6 +46,14 @@ class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache
             # Once for each step, since reading the count waits for the GPU.
             if layer_idx == min(self._kvcompat_used):
                 self._check_room(layer_idx, key_states, (cache_kwargs or {}).get("cache_position"))
+        buffers = self._append(key_states, value_states, layer_idx, cache_kwargs, kwargs)
+        # From 4.53 to 5.12 FlashAttention-2 gets no mask for an unpadded batch, and would attend to the free slots.
+        if "flash" in (self._kvcompat_config._attn_implementation or ""):
+            stored = storage_for(self).stored(layer_idx)
+            return tuple(buffer[:, :, :stored] for buffer in buffers)
+        return buffers
+
+    def _append(self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any, kwargs: Any) -> Any:
         if self._kvcompat_counts is None:
             return super().update(key_states, value_states, layer_idx, cache_kwargs, **kwargs)
         # Tensors throughout, so that a compiled model needs no graph break.
@@ -134,6 +142,7 @@ def static_cache(
     counts = [torch.zeros((), dtype=torch.long, device=device) for _ in layers or cache.key_cache]
     cache._kvcompat_counts = None if has_counts else counts
     cache._kvcompat_wanted, cache._kvcompat_used = Wanted(batch_size, dtype, device), set()
+    cache._kvcompat_config = config
     return cache
 
 

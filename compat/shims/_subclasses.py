@@ -26,6 +26,12 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
     return None
 
 
+def check_only_keys_and_values(storage: Storage, operation: str) -> None:
+    storage.check_whole_cache(operation)
+    if names := other_tensors(storage.cache, storage.known_state):
+        raise unsupported(storage.cache, f"{operation} would leave `{names[0]}` behind")
+
+
 def check_own_length(storage: Storage, seen: int, name: str) -> None:
     """Catch a subclass whose own counter was left behind."""
     cache = storage.cache

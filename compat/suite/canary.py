@@ -33,5 +33,7 @@ def _forward_pass(torch: Any, transformers: Any, device: str) -> dict[str, str]:
     logits = model(torch.tensor([[1, 2, 3]], device=device), use_cache=False).logits
     if logits.shape != (1, 3, 8) or not logits.isfinite().all():
         raise RuntimeError(f"the logits are {logits}")
-    name = f"cuda ({torch.cuda.get_device_name()})" if device == "cuda" else device
-    return {"torch": str(torch.__version__), "device": name, "kernel": "none"}
+    if device != "cuda":
+        return {"torch": str(torch.__version__), "device": device, "kernel": "reference kernel"}
+    kernel = f"flash-attn {importlib.import_module('flash_attn').__version__}"
+    return {"torch": str(torch.__version__), "device": f"cuda ({torch.cuda.get_device_name()})", "kernel": kernel}

@@ -1,6 +1,7 @@
 """Fixtures. They import late, so that the harness can examine the environment first."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -47,6 +48,31 @@ def sliding_model(device: str) -> Any:
     from ..testing.models import tiny_model
 
     return tiny_model("mistral", device=device, window=4)
+
+
+@pytest.fixture(scope="module")
+def flash_calls(device: str) -> Iterator[list[str]]:
+    """The names of the flash-attn functions called: the real ones behind a guard on a GPU, else the reference."""
+    from .. import fa2
+    from ..testing.flash import counted_calls, reference_kernel
+
+    if device == "cuda":
+        with fa2.guard(), counted_calls() as calls:
+            yield calls
+    else:
+        with reference_kernel() as calls:
+            yield calls
+
+
+@pytest.fixture
+def subject(request: pytest.FixtureRequest, device: str) -> Any:
+    """The model that the test's parameter names, such as "llama-sdpa"."""
+    from .subjects import FLASH_NAME, Subject
+
+    family, _, attention = request.param.partition("-")
+    return Subject(
+        family, attention, device, request.getfixturevalue("flash_calls") if attention == FLASH_NAME else None
+    )
 
 
 @pytest.fixture

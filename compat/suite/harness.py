@@ -92,6 +92,11 @@ class _Harness:
         )
         finished = set(self._orders["finished"])
         items[:] = [item for item in items if item.nodeid not in finished]
+        if self._orders["isolate"]:
+            # After an illegal access every later CUDA call of the process fails, whatever the test.
+            waiting = len(items)
+            items[:] = [item for item in items if not item.get_closest_marker("launches_flash")] or items[:1]
+            self._write("postponed", count=waiting - len(items))
         gc.freeze()
         gc.enable()
 

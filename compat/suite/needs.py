@@ -7,7 +7,8 @@ from importlib import metadata
 from typing import Any
 
 import pytest
-from transformers import GenerationConfig, cache_utils
+import torch
+from transformers import CONFIG_MAPPING, GenerationConfig, cache_utils
 
 # A test with this parameter first runs on stock transformers, and then does the same through the shims.
 both_ways = pytest.mark.parametrize("way", ["stock", "shimmed"])
@@ -27,6 +28,10 @@ def absent_unless(is_present: object, what: str) -> None:
 def need_class(name: str) -> Any:
     absent_unless(hasattr(cache_utils, name), name)
     return getattr(cache_utils, name)
+
+
+def need_family(family: str) -> None:
+    absent_unless(family in CONFIG_MAPPING, f"{family} model")
 
 
 def need_static() -> None:
@@ -55,3 +60,5 @@ def need_backend(backend: str) -> None:
     compiles = backend == "quanto" and tuple(map(int, found[0].version.split(".")[:3])) >= (0, 2, 5)
     if compiles and not shutil.which((os.environ.get("CXX", "").split() or ["c++"])[0]):
         pytest.skip("lacking: optimum-quanto needs a C++ compiler, and there is none")
+    if compiles and " " in torch.__file__:
+        pytest.skip("lacking: torch cannot link optimum-quanto's extension in a folder with a space in its path")

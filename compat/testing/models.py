@@ -13,9 +13,19 @@ from ..shims import dynamic_cache
 from . import weights
 from .weights import EXPERTS, HIDDEN, INTERMEDIATE, weight
 
+FLASH = "flash_attention_2"
+FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "lfm2")
 
-def tiny_model(family: str, attention: str = "eager", *, device: str = "cpu", window: int | None = None) -> Any:
-    experts = {"num_local_experts": EXPERTS, "num_experts_per_tok": weights.ACTIVE_EXPERTS}
+
+def tiny_model(
+    family: str = "llama", attention: str = "eager", *, device: str = "cpu", window: int | None = None
+) -> Any:
+    """Make a model of three layers. It is in float32, or in float16 for FlashAttention-2."""
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {', '.join(FAMILIES)}, not {family!r}")
+    if window is not None and family not in ("mistral", "mixtral", "gemma2"):
+        raise ValueError(f"the tiny {family} has no sliding window")
+    experts = {"num_local_experts": EXPERTS, "num_experts_per_tok": EXPERTS}
     gemma = {"sliding_window": window, "head_dim": weights.HEAD_DIM, "query_pre_attn_scalar": weights.HEAD_DIM}
     config = AutoConfig.for_model(
         family,
@@ -36,8 +46,10 @@ def tiny_model(family: str, attention: str = "eager", *, device: str = "cpu", wi
         **(experts if family == "mixtral" else {}),
         **({"layer_types": ["conv", "full_attention", "conv"]} if family == "lfm2" else {}),
         **(gemma if family == "gemma2" else {}),
+        **({"head_dim": weights.HEAD_DIM} if family == "qwen3" else {}),
     )
-    return _with_weights(AutoModelForCausalLM.from_config(config, attn_implementation=attention), family, device)
+    model = _with_weights(AutoModelForCausalLM.from_config(config, attn_implementation=attention), family, device)
+    return model.half() if attention == FLASH else model
 
 
 def tiny_whisper(*, device: str = "cpu") -> Any:
@@ -128,3 +140,8 @@ def generate(model: Any, ids: Tensor, tokens: int, cache: Any = None, **options:
         **options,
     )
     return output, getattr(output, keyword)
+
+
+def generate_real_tokens(model: Any, ids: Tensor, tokens: int, cache: Any = None, **options: Any) -> tuple[Any, Any]:
+    """The same, but it never chooses PAD, which a later call or an oracle would take for padding."""
+    return generate(model, ids, tokens, cache, bad_words_ids=[[weights.PAD]], **options)

@@ -11,6 +11,7 @@ from .weights import PAD
 
 # Logits are of order 1. Rounding moves them by about 1e-5, and one wrong cached token by over 1e-2.
 TOLERANCE = 2e-4
+HALF_TOLERANCE = 0.05  # For float16, whose rounding moves them by about 0.01.
 
 
 def uncached_logits(model: Any, ids: Tensor) -> Tensor:
@@ -29,9 +30,9 @@ def uncached_beam_search(model: Any, prompt: Tensor, tokens: int, beams: int) ->
     return sequences[:, len(prompt) :], totals
 
 
-def assert_close(actual: Tensor, expected: Tensor, what: str = "logits") -> None:
+def assert_close(actual: Tensor, expected: Tensor, what: str = "logits", tolerance: float = TOLERANCE) -> None:
     torch.testing.assert_close(
-        actual, expected, atol=TOLERANCE, rtol=0, msg=lambda details: f"{what} differ from the oracle: {details}"
+        actual, expected, atol=tolerance, rtol=0, msg=lambda details: f"{what} differ from the oracle: {details}"
     )
 
 

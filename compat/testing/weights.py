@@ -1,5 +1,6 @@
 """The size and weights of the tiny models, which no release has any say in."""
 
+import functools
 import zlib
 
 import torch
@@ -12,8 +13,7 @@ LAYERS = 3
 HEADS = 4
 KV_HEADS = 2
 HEAD_DIM = HIDDEN // HEADS
-EXPERTS = 4
-ACTIVE_EXPERTS = 2
+EXPERTS = 2  # Both are always active. Under float16 a choice between them could go either way.
 ROPE_THETA = 1000.0
 NORM_EPSILON = 1e-6
 PAD = 0
@@ -24,8 +24,9 @@ def seeded(name: str, *shape: int) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
 
 
+@functools.cache
 def weight(family: str, name: str, *shape: int) -> Tensor:
-    """Make the parameter that 4.37 calls `name`."""
+    """Make the parameter that 4.37 calls `name`. Callers share the tensor."""
     values = seeded(f"{family}/{name}", *shape)
     if "norm" in name:
         return 1 + values / 10

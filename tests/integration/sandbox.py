@@ -30,6 +30,7 @@ class Sandbox:
         self.folder, self.cache = folder / "a project", cache
         self.package = folder / "code" / "kvcompat"
         shutil.copytree(PACKAGE_FOLDER, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(CHECKOUT / "examples", self.package / "examples")
         self.matrix = self.write("matrix.toml", MATRIX)
         self.env = {**os.environ, "KVCOMPAT_CACHE_DIR": str(cache), "KVCOMPAT_JOBS": "1"}
         self.env["PYTHONPATH"] = str(self.package.parent)

@@ -13,7 +13,8 @@ def with_backends(sandbox):
     return sandbox
 
 
-def test_the_extension_is_compiled_once_for_all_releases(with_backends):
+def test_the_extension_is_compiled_once_for_all_releases(with_backends, new_cache, tmp_path):
+    with_backends.env["KVCOMPAT_CACHE_DIR"] = str(tmp_path / "no-space")
     builds = []
     for release in ("4.54", "4.56"):
         result = with_backends.run(release, *QUANTO_TEST)
@@ -28,15 +29,16 @@ def test_the_extension_is_compiled_once_for_all_releases(with_backends):
     assert (len(builds[0]), builds[1]) == (1, builds[0])
 
 
-def test_without_a_compiler_only_quanto_is_not_run(with_backends):
-    done = with_backends("run", "4.54", *QUANTO_TEST, CXX="no-such-compiler")
+@pytest.mark.parametrize(("compiler", "reason"), [("no-such-compiler", "needs a C++ compiler"), ("sh", "with a space")])
+def test_where_it_cannot_be_built_only_quanto_is_not_run(with_backends, compiler, reason):
+    done = with_backends("run", "4.54", *QUANTO_TEST, CXX=compiler)
     rows = [line.split(None, 1) for line in done.stdout.splitlines() if line.startswith("quantized")]
     assert {name: state.strip() for name, state in rows} == {
         "quantized": "pass",
         "quantized-quanto": "not run",
         "quantized-fp8": "absent",
     }
-    assert (done.returncode, "needs a C++ compiler" in done.stdout) == (0, True)
+    assert (done.returncode, reason in " ".join(done.stdout.split())) == (0, True)
 
 
 OFFLOADING = """

@@ -36,7 +36,8 @@ def test_main_names_its_commit_and_follows_it(sandbox, tmp_path):
 
     first = commit_all(upstream)
     result = sandbox.run("main", "--write")
-    assert (result["commit"], set(result["features"].values())) == (first, {"pass"})
+    assert (result["commit"], result["status"]) == (first, 0)
+    assert {result["features"][name] for name in ("decode", "beam", "flash", "compress")} == {"pass"}
     assert first in sandbox("report").stdout
     assert sandbox("pin").stdout == pin
 
