@@ -23,7 +23,7 @@ from pathlib import Path
 import nox
 
 ROOT = Path(__file__).resolve().parent
-LAYOUTS = ["4.53", "4.54", "5.27"]
+LAYOUTS = ("4.53", "4.54", "5.27")
 
 nox.options.default_venv_backend = "uv|virtualenv"
 
@@ -80,8 +80,10 @@ def benchmarks(session: nox.Session) -> None:
     session.notify("shim-cost")
 
 
-def pytest_in_each_layout(session: nox.Session, *arguments: str, packages: tuple[str, ...] = ()) -> None:
-    """Run pytest inside the releases after --, or else inside one of each storage layout."""
+def pytest_in_releases(
+    session: nox.Session, *arguments: str, packages: tuple[str, ...] = (), default: tuple[str, ...] = LAYOUTS
+) -> None:
+    """Run pytest inside the releases after --, or else inside `default`."""
     config, execute, releases, settings = (
         importlib.import_module(f"kvcompat.matrix.{name}") for name in ("config", "execute", "releases", "settings")
     )
@@ -89,7 +91,7 @@ def pytest_in_each_layout(session: nox.Session, *arguments: str, packages: tuple
     added = config.Packages((releases.Span.parse(f"{matrix.catalog.versions[0]}.."),), packages)
     matrix = dataclasses.replace(matrix, packages=(*matrix.packages, added))
     command = ["pytest", "--config-file=compat/suite/pytest.ini", "--rootdir=.", *arguments]
-    for release in matrix.catalog.select(session.posargs or LAYOUTS):
+    for release in matrix.catalog.select(session.posargs or default):
         session.log(f"transformers {release}")
         if execute.execute(matrix, settings.read_settings(), release, command, session.log):
             session.error(f"pytest failed on {release}")
@@ -99,13 +101,22 @@ def pytest_in_each_layout(session: nox.Session, *arguments: str, packages: tuple
 def shim_cost(session: nox.Session) -> None:
     """Time each shim beside the native call."""
     table = ["--benchmark-columns=median,iqr", "--benchmark-sort=name", "--benchmark-time-unit=us"]
-    pytest_in_each_layout(session, "tests/benchmarks/shim_cost.py", *table, packages=("pytest-benchmark>=5",))
+    files = "tests/benchmarks/shim_cost.py", "tests/benchmarks/hook_cost.py"
+    pytest_in_releases(session, *files, *table, packages=("pytest-benchmark>=5",))
 
 
 @nox.session(name="real-weights", python=False, default=False)
 def real_weights(session: nox.Session) -> None:
     """Run the shims under a pipeline with SmolLM2-135M-Instruct, which is downloaded."""
-    pytest_in_each_layout(session, "tests/real_weights/smollm.py")
+    pytest_in_releases(session, "tests/real_weights/smollm.py")
+
+
+@nox.session(name="flash-wrapper", python=False, default=False)
+def flash_wrapper(session: nox.Session) -> None:
+    """Run flash-attn's real Python wrapper, built from PyPI, over the reference kernel."""
+    arguments = "-p", "kvcompat.suite.conftest", "tests/flash_wrapper/real_wrapper.py"
+    to_build_and_run = "einops", "ninja", "pip", "psutil", "setuptools", "wheel"
+    pytest_in_releases(session, *arguments, packages=to_build_and_run, default=("4.53", "4.56", "5.27"))
 
 
 import_checkout()

@@ -40,7 +40,8 @@ def read_expectations(snapshot: Snapshot) -> Expectations:
     described = table("suite/features.toml")
     features = {name: described.text(name) for name in described.names()}
     keys = ("name", "feature", "releases", "tests", "symptom", "reason")
-    entries = table("suite/faults.toml", ("faults",)).tables("faults", keys)
+    files = sorted(name for name in snapshot.files if re.fullmatch(r"suite/\w*faults\.toml", name))
+    entries = [entry for name in files for entry in table(name, ("faults",)).tables("faults", keys)]
     faults = tuple(_read_fault(entry, features) for entry in entries)
     names = [fault.name for fault in faults]
     for entry, name in zip(entries, names, strict=True):

@@ -71,7 +71,7 @@ def _judge_test(
         return (State.ABSENT, detail) if detail.startswith(ABSENT_PREFIX) else (State.NOT_RUN, f"skipped: {detail}")
     if outcome == "passed":
         if recorded:
-            return State.FAIL, f"it passed, but faults.toml records {recorded[0].name} for this release"
+            return State.FAIL, f"it passed, but the fault {recorded[0].name} is recorded for this release"
         return State.PASS, ""
     # An error in a fixture is not the fault, whatever its message.
     for fault in recorded if outcome == "failed" else ():

@@ -138,10 +138,10 @@ def test_a_padded_cache_that_is_copied_reordered_and_rolled_back(subject, padded
 @on_subjects(["mistral"])
 def test_generate_on_a_cache_shortened_by_hand(subject, ids):
     cache = dynamic_cache()
-    stock_forward(subject.model, ids[:, :8], cache)
-    for layer, (keys, values) in enumerate(view(cache)):
-        view(cache)[layer] = keys[:, :, [0, 2, 5, 7]], values[:, :, [0, 2, 5, 7]]
     with compress(subject.model, keep_all):
+        stock_forward(subject.model, ids[:, :8], cache)
+        for layer, (keys, values) in enumerate(view(cache)):
+            view(cache)[layer] = keys[:, :, [0, 2, 5, 7]], values[:, :, [0, 2, 5, 7]]
         output, _ = generate_real_tokens(subject.model, ids, 3, cache)
     subject.assert_generated(output, shared, earlier=[8])
 

@@ -7,6 +7,7 @@ from .. import dynamic_cache, quantized_cache, static_cache, view
 from ..testing.models import FLASH, forward, generate_real_tokens, prefilled, tiny_model
 from ..testing.oracle import beam_options, uncached_logits
 from ..testing.reference import reference_forward
+from ..testing.rounding import logit_tolerance
 from ..testing.weights import KV_HEADS, LAYERS, PAD
 from .needs import both_ways, need_backend, need_static
 from .subjects import keep_all, shared_model
@@ -100,23 +101,26 @@ def test_generate_on_a_cache_shortened_by_hand(subject, ids):
 
 @pytest.mark.feature("flash-quantized")
 @on("llama")
-def test_a_quantized_cache(subject, ids):
+@pytest.mark.parametrize("rows", ["unpadded", "padded"])
+def test_a_quantized_cache(rows, subject, ids, padded):
     need_backend("hqq")
     cache = quantized_cache(subject.model.config, bits=8, group_size=16, residual_length=2)
-    subject.tolerance *= 2
-    subject.assert_generated(generate_real_tokens(subject.model, ids[:1], 4, cache)[0], keep_all)
+    prompts, subject.tolerance = padded if rows == "padded" else ids, logit_tolerance(8)
+    subject.assert_generated(generate_real_tokens(subject.model, prompts, 4, cache)[0], keep_all)
 
 
 @pytest.mark.feature("flash-static")
 @on("llama")
+@pytest.mark.parametrize("rows", ["one", "unpadded", "padded"])
 @both_ways
-def test_a_static_cache(way, subject, ids):
+def test_a_static_cache(way, rows, subject, ids, padded):
     need_static()
+    prompts = {"one": ids[:1], "unpadded": ids, "padded": padded}[rows]
     model = tiny_model("llama", FLASH, device=ids.device)  # generate leaves its static cache on the model.
-    cache = static_cache(model.config, batch_size=1, max_tokens=20) if way == "shimmed" else None
+    cache = static_cache(model.config, batch_size=len(prompts), max_tokens=20) if way == "shimmed" else None
     options = {"cache_implementation": "static"} if way == "stock" else {}
     try:
-        output, _ = generate_real_tokens(model, ids[:1], 4, cache, **options)
+        output, _ = generate_real_tokens(model, prompts, 4, cache, **options)
     except ValueError as error:
         if "not compatible with `attn_implementation" not in str(error):
             raise

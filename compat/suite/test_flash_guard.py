@@ -77,6 +77,7 @@ def test_an_import_inside_the_block_is_restored_after_an_exception(launches):
     assert (launches, library.late) == ([], library.own_flash_attn_varlen_func)
 
 
+@pytest.mark.feature("flash")
 def test_the_guard_stands_wherever_this_release_imported_the_functions(monkeypatch):
     ids, checked = token_ids(2, 6), []
     ids[1, :2] = 0
@@ -92,6 +93,7 @@ def test_the_guard_stands_wherever_this_release_imported_the_functions(monkeypat
     assert checked == [3] * 12
 
 
+@pytest.mark.feature("flash")
 def test_the_reference_kernel_leaves_no_trace():
     before = sys.modules.get("flash_attn"), sys.modules["transformers.utils"].is_flash_attn_2_available()
     with reference_kernel() as calls:

@@ -44,6 +44,9 @@ def _installed() -> Iterator[None]:
     version = Version(modules["flash_attn"].__version__)
     answers = {
         "is_flash_attn_2_available": lambda *args, **kwargs: True,
+        # From 5.4 these may raise KeyError for a flash_attn that pip did not install.
+        "is_flash_attn_3_available": lambda *args, **kwargs: False,
+        "is_flash_attn_4_available": lambda *args, **kwargs: False,
         "is_flash_attn_greater_or_equal": lambda library_version: version >= Version(library_version),
         "is_flash_attn_greater_or_equal_2_10": lambda: True,
     }

@@ -48,7 +48,7 @@ class Sandbox:
     def set_suite(self, faults="", **bodies):
         """Replace the suite with one test for each keyword, which is also the test's feature."""
         suite = self.package / "suite"
-        for path in suite.glob("test_*.py"):
+        for path in [*suite.glob("test_*.py"), *suite.glob("*faults.toml")]:
             path.unlink()
         source = "import ctypes, os, subprocess, time, pathlib, pytest\n"
         for name, body in bodies.items():

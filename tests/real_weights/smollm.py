@@ -4,7 +4,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
-from kvcompat import ListCache, dynamic_cache, quantized_cache, static_cache, view
+from kvcompat import ListCache, compress, dynamic_cache, quantized_cache, static_cache, view
+from kvcompat.examples.snapkv import snapkv
 from kvcompat.testing.models import cache_keyword
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,3 +62,33 @@ def test_rolling_back_to_a_shared_prefix(generator, kind):
     text, shortfall = answer(generator, "What is the capital of Italy?", cache)
     assert "Rome" in text
     assert shortfall.max() <= 1e-3
+
+
+STORY = (
+    "Read this note. The village library opened in 1952 and stands beside the old mill. It has three reading rooms "
+    "and a small garden. The librarian keeps a parrot named Captain, who greets every visitor. On rainy days the "
+    "children come to play chess near the window, and in summer there are concerts on the lawn. The roof was "
+    "repaired last spring, and a new shelf of travel books has just arrived. "
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "fact"), [("What is the parrot named?", "Captain"), ("When did the library open?", "1952")]
+)
+def test_snapkv_with_half_the_prompt_evicted(generator, question, fact, capsys):
+    prompt = prompt_for(generator, STORY + question)
+    tokens, texts = len(generator.tokenizer(prompt)["input_ids"]), {}
+    # Keeping the end alone loses the fact, which shows that the choice of tokens matters.
+    policies = {
+        "snapkv": snapkv(tokens // 2, window=16),
+        "end": lambda step: range(tokens - tokens // 2, tokens) if step.is_prefill else None,
+    }
+    for name, policy in policies.items():
+        cache = dynamic_cache()
+        options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, cache_keyword(generator.model): cache}
+        with compress(generator.model, policy):
+            texts[name] = generator(prompt, return_full_text=False, **options)[0]["generated_text"]
+        assert view(cache).seen_tokens - view(cache).stored_tokens(29) == tokens - tokens // 2
+    with capsys.disabled():
+        print(f"\n{tokens // 2} of {tokens} tokens kept: {texts}")
+    assert (fact in texts["snapkv"], fact in texts["end"]) == (True, False)
