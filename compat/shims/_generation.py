@@ -65,7 +65,7 @@ def with_cache(output: Any, cache: Any) -> Any:
     """Up to 4.46 an output may hold its cache as a tuple, which cannot say how many tokens it has seen."""
     if isinstance(output, dict):
         if isinstance(dict.get(output, "past_key_values"), tuple):  # From 5.24 its own get() warns of that name.
-            output.past_key_values = cache
+            output["past_key_values"] = cache
     elif isinstance(output, tuple) and len(output) > 1 and isinstance(output[1], tuple) and output[1]:
         return (output[0], cache, *output[2:]) if isinstance(output[1][0], tuple) else output
     return output

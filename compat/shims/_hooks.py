@@ -70,7 +70,7 @@ def _decoder_patched(decoder: Any) -> Iterator[list[Policy]]:
     attentions = [layer.self_attn for layer in decoder.layers]
     with ExitStack() as stack:
         stack.enter_context(surrounded(decoder, "forward", partial(_around_decoder, decoder)))
-        for module in set(map(home_module, attentions)):
+        for module in set(filter(None, map(home_module, attentions))):
             stack.enter_context(shared(module, partial(rotation_watched, module)))
         for module in unpadding_modules(attentions[0]):
             stack.enter_context(shared((module, "unpad"), partial(four_unpadded_values, module)))

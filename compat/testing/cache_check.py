@@ -29,7 +29,7 @@ def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: flo
         raise ValueError("factory must return a new cache each time")
     # On 4.38-4.40 Llama would swap the cache for a plain one.
     trial = _Trial(factory, tiny_model("mistral") if model is None else model, tolerance)
-    uses = {
+    uses: dict[str, Callable[[], None]] = {
         "greedy": trial.greedy,
         "beams": trial.beams,
         "padding": trial.padding,

@@ -5,8 +5,8 @@ from sandbox import CHECKOUT
 
 import kvcompat
 
-PAGE = (CHECKOUT / "docs" / "shims.md").read_text()
-EXAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
+PAGES = [CHECKOUT / "docs" / f"{name}.md" for name in ("shims", "hooks", "flash-attention", "testing")]
+EXAMPLES = "\n".join(code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
 def test_every_shim_has_an_example():
