@@ -40,8 +40,12 @@ def find_decoders(model: object) -> list[Any]:
 
 def sliding_window(config: Any) -> int | None:
     """Return the window, if any layer has one."""
-    # Qwen2 keeps a size even where its window is switched off.
-    return getattr(config, "sliding_window", None) if getattr(config, "use_sliding_window", True) else None
+    # Qwen keeps a size even where its window is switched off, or begins after the last layer.
+    if config.model_type.startswith("qwen"):
+        kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
+        if not config.use_sliding_window or "sliding_attention" not in kinds:
+            return None
+    return getattr(config, "sliding_window", None)
 
 
 @contextmanager

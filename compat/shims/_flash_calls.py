@@ -27,10 +27,11 @@ def _varlen(
     cu_seqlens_k: Any,
     max_seqlen_q: Any,
     max_seqlen_k: Any,
-    *_: Any,
+    *options: Any,
     block_table: Any = None,
     **__: Any,
 ) -> None:
+    block_table = options[8] if len(options) > 8 else block_table
     contract.check_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table, wrapped=True)
 
 

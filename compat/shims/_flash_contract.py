@@ -86,6 +86,9 @@ def check_kvcache(
             raise ContractError(f"the new k has shape {list(k.shape)}, and must have q's batch and k_cache's heads")
         if cache_seqlens is None:
             raise ContractError("cache_seqlens is missing, and must say where the new k and v go")
+        for name, cache in {"k_cache": k_cache, "v_cache": v_cache}.items():
+            if any(size > 1 and not stride for size, stride in zip(cache.shape, cache.stride(), strict=True)):
+                raise ContractError(f"{name} is written to, and must not share memory between rows. Was it expanded?")
         new = k.shape[1]
     if cache_seqlens is None:
         lengths = [capacity * (block_table.shape[-1] if isinstance(block_table, Tensor) else 1)] * batch
@@ -105,7 +108,7 @@ def check_kvcache(
             f"cache_seqlens reaches {max(lengths)} and {new} tokens are new, but k_cache has a capacity of {capacity}, "
             "so the kernel would go out of bounds. Is the cache full, or was it shortened?"
         )
-    _check_rows(q, k_cache, cache_batch_idx)
+    _check_rows(q, k_cache, cache_batch_idx, is_written=new > 0)
     if cache_leftpad is not None:
         starts = read_integers("cache_leftpad", cache_leftpad, q, entries=batch)
         if not all(0 <= start <= length for start, length in zip(starts, lengths, strict=True)):
@@ -147,7 +150,7 @@ def _lengths(name: str, offsets: list[int]) -> list[int]:
     return lengths
 
 
-def _check_rows(q: Tensor, k_cache: Tensor, cache_batch_idx: Any) -> None:
+def _check_rows(q: Tensor, k_cache: Tensor, cache_batch_idx: Any, *, is_written: bool) -> None:
     if cache_batch_idx is None:
         if len(k_cache) < len(q):
             raise ContractError(f"k_cache has batch size {len(k_cache)}, and must have at least q's {len(q)}")
@@ -157,6 +160,8 @@ def _check_rows(q: Tensor, k_cache: Tensor, cache_batch_idx: Any) -> None:
         raise ContractError(
             f"cache_batch_idx holds {outside[0]}, but k_cache has {len(k_cache)} rows. Were rows dropped from it?"
         )
+    if is_written and len(set(rows)) < len(rows):
+        raise ContractError("cache_batch_idx repeats a row, so the new tokens would overwrite each other")
 
 
 def _check_pages(name: str, lengths: list[int], block_table: Any, q: Tensor, k: Tensor) -> None:

@@ -24,6 +24,8 @@ from ._view import CacheView, view
 
 Policy = Callable[[AttentionStep], Any]
 
+_FAILED = "_kvcompat_failed_at"
+
 
 class ForwardPass:
     def __init__(self, decoder: Any, inputs: dict[str, Any] | None) -> None:
@@ -36,16 +38,27 @@ class ForwardPass:
         self._implementation = decoder.config._attn_implementation
         self._is_prefill, self._is_checked, self._window = True, False, sliding_window(decoder.config)
         self._padding = Padding(UNKNOWN if inputs is None else inputs.get("attention_mask"))
+        self._generation = None if inputs is None else _generation.claim_step(decoder)
         if inputs is not None and isinstance(cache := find_cache((), inputs), Cache):
             self.cache = cache
-            if self._open(cache):
+            if self._open(cache, 0):
                 self._continue_sequence(view(cache), inputs)
+        self._has_begun = False
 
-    def _open(self, cache: Any) -> bool:
+    def mark_failed(self) -> None:
+        """Some layers may have the new tokens. The mark holds until the cache is reset or truncated."""
+        if self._kv is not None and self._has_begun and not isinstance(self._kv._storage, StaticStorage):
+            setattr(self._kv._storage.cache, _FAILED, _counts(self._kv))
+
+    def _open(self, cache: Any, layer: int) -> bool:
         """Tell whether the cache has had an eviction."""
         self._kv = view(cache)
+        if _FAILED in vars(cache):
+            if any(counts := vars(cache)[_FAILED]) and counts == _counts(self._kv):
+                raise unsupported(cache, "a pass failed half way through it; empty it with view(cache).reset()")
+            del vars(cache)[_FAILED]
         is_evicted = _positions.has_evictions(self._kv._storage)
-        self._is_prefill = not is_evicted and not self._kv.stored_tokens(0)
+        self._is_prefill = not is_evicted and not self._kv.stored_tokens(layer)
         return is_evicted
 
     def _check_evictable(self, kv: CacheView, tokens: int) -> None:
@@ -59,10 +72,15 @@ class ForwardPass:
                 storage.cache,
                 f"after an eviction the sequence must stay below the sliding window of {self._window} tokens",
             )
+        if getattr(self.decoder.config, "is_causal", True) is False:
+            raise unsupported(storage.cache, "eviction needs causal attention")
         if not self._padding.is_known:
             raise unsupported(storage.cache, f"an eviction cannot be followed, since {UNKNOWN}")
         check_only_keys_and_values(storage, "an eviction")
-        _generation.note_eviction(storage)
+        if self._generation is None:
+            _generation.check_generate_is_hooked(self.decoder, storage.cache)
+        else:
+            self._generation.note_eviction(storage)
         self._is_checked = True
 
     def _continue_sequence(self, kv: CacheView, inputs: dict[str, Any]) -> None:
@@ -75,11 +93,9 @@ class ForwardPass:
         for layer in range(self.decoder.config.num_hidden_layers):
             if not storage.eviction(layer).at_position <= _positions.seen_by_layer(storage, layer) == seen:
                 raise unsupported(
-                    storage.cache, f"layer {layer} is out of step, as after a failed pass or a crop; reset the cache"
+                    storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()"
                 )
-        # A mask of ones for the stored tokens means the same as one for all.
-        widths = (self.tokens, stored + new) if self._padding.masked is None else (self.tokens,)
-        if (mask := inputs.get("attention_mask")) is not None and mask.shape[1] not in widths:
+        if (mask := inputs.get("attention_mask")) is not None and mask.shape[1] != self.tokens:
             raise ValueError(
                 f"the attention mask has {mask.shape[1]} columns, and must cover the whole sequence: "
                 f"{seen} tokens seen, evicted ones too, and {new} new"
@@ -94,6 +110,7 @@ class ForwardPass:
         # After a TypeError, 4.57 to 5.1 run the layers again, on a cache that already has the new tokens.
         if self._failure is not None:
             raise self._failure
+        self._has_begun = True
         try:
             return self._attend(attention, forward, inputs, policies)
         except TypeError as error:
@@ -121,7 +138,7 @@ class ForwardPass:
             return None
         if self._kv is not None:
             inputs[name] = self._kv._storage.cache  # Llama on 4.38-4.40 hands its layers a copy.
-        elif self._open(inputs[name]):
+        elif self._open(inputs[name], attention.layer_idx):
             raise unsupported(inputs[name], "after an eviction, call the whole model and not a single layer")
         return self._kv
 
@@ -184,6 +201,10 @@ class ForwardPass:
         kv[layer], self.cache = (keys, values), kv._storage.cache
         self._padding.remember(kv, layer, padding)
         return AttentionStep(layer, step.queries, keys, values, step.is_prefill, padding)
+
+
+def _counts(kv: CacheView) -> list[int]:
+    return [kv.stored_tokens(layer) for layer in range(len(kv))]
 
 
 def _snapshot(kv: CacheView, layer: int) -> list[Tensor]:

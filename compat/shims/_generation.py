@@ -1,11 +1,14 @@
 """Keeps `generate` in step with a cache that stores fewer tokens than it has seen."""
 
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
+from transformers import GenerationMixin
 from transformers.cache_utils import Cache
 
 from . import _positions
@@ -20,29 +23,49 @@ _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_e
 
 
 @dataclass
-class _Generation:
+class Generation:
+    model: Any
     option: Callable[[str], Any]
     steps: int = 0
-    evicted: Any = None  # The first cache that it saw an eviction from.
+    is_step_waiting: bool = False  # Its inputs are prepared, so the model's next pass is generate's own.
+    evicted: Any = None
+
+    def note_eviction(self, storage: Storage) -> None:
+        """Raise if `generate` could not go on rightly with this cache."""
+        if any(self.option(name) is not None and self.option(name) is not False for name in _GUESSING_OPTIONS):
+            raise unsupported(storage.cache, "assisted generation rolls the cache back, which an eviction rules out")
+        has_beams = (self.option("num_beams") or 1) > 1
+        if has_beams and isinstance(storage, QuantizedStorage) and not storage.follows_beams():
+            raise unsupported(storage.cache, "beam search would mix up its rows; pass a cache from quantized_cache()")
+        self.evicted = storage.cache
 
 
-_current: ContextVar[_Generation | None] = ContextVar("generation", default=None)
+_current: ContextVar[Generation | None] = ContextVar("generation", default=None)
 
 
-def note_eviction(storage: Storage) -> None:
-    """Raise if the running `generate`, if there is one, could not go on rightly with this cache."""
-    if (generation := _current.get()) is None:
-        return
-    if any(generation.option(name) is not None and generation.option(name) is not False for name in _GUESSING_OPTIONS):
-        raise unsupported(storage.cache, "assisted generation rolls the cache back, which an eviction rules out")
-    if (
-        isinstance(storage, QuantizedStorage)
-        and (generation.option("num_beams") or 1) > 1
-        and not storage.follows_beams()
-    ):
-        raise unsupported(storage.cache, "beam search would mix up its rows; pass a cache from quantized_cache()")
-    if generation.evicted is None:
-        generation.evicted = storage.cache
+def _owns(model: Any, decoder: Any) -> bool:
+    return any(part is decoder for part in model.modules())
+
+
+def claim_step(decoder: Any) -> Generation | None:
+    """Return the `generate` whose step this pass is. A callback or a logits processor may run other passes."""
+    generation = _current.get()
+    if generation is None or not generation.is_step_waiting or not _owns(generation.model, decoder):
+        return None
+    generation.is_step_waiting = False
+    return generation
+
+
+def check_generate_is_hooked(decoder: Any, cache: Any) -> None:
+    """Any other `generate` would feed evicted tokens again, with no error."""
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_code.co_name, frame.f_globals.get("__name__")) != ("generate", GenerationMixin.__module__):
+        frame = frame.f_back
+    model, generation = frame and frame.f_locals.get("self"), _current.get()
+    if model is not None and _owns(model, decoder) and (generation is None or generation.model is not model):
+        raise unsupported(
+            cache, "give compress() the model that generates, and look up its `generate` inside the block"
+        )
 
 
 def around_generate(model: Any, generate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -52,7 +75,7 @@ def around_generate(model: Any, generate: Callable[..., Any], /, *args: Any, **k
         given = (getattr(config, name, None) for config in configs)
         return kwargs[name] if name in kwargs else next((value for value in given if value is not None), None)
 
-    generation = _Generation(option)
+    generation = Generation(model, option)
     token = _current.set(generation)
     try:
         output = generate(*args, **kwargs)
@@ -71,14 +94,14 @@ def with_cache(output: Any, cache: Any) -> Any:
     return output
 
 
-def around_prepare_inputs(prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     inputs, generation = prepare(*args, **kwargs), _current.get()
     for name in LENGTHS:
         if name not in kwargs:
             inputs.pop(name, None)
-    if generation is None:
+    if generation is None or generation.model is not model:
         return inputs
-    generation.steps += 1
+    generation.steps, generation.is_step_waiting = generation.steps + 1, True
     cache = find_cache((), inputs)
     if generation.evicted is not None and cache is not generation.evicted:
         raise unsupported(generation.evicted, "this way of generating rebuilds the cache, and so loses the eviction")
@@ -87,7 +110,7 @@ def around_prepare_inputs(prepare: Callable[..., Any], /, *args: Any, **kwargs: 
     return inputs
 
 
-def _feed_only_new_tokens(inputs: dict[str, Any], storage: Storage, generation: _Generation) -> None:
+def _feed_only_new_tokens(inputs: dict[str, Any], storage: Storage, generation: Generation) -> None:
     """`generate` takes the stored tokens for the processed ones, and would feed the rest again."""
     mask, seen = inputs.get("attention_mask"), _positions.seen_tokens(storage)
     if mask is None and generation.option("position_ids") is not None:
@@ -101,7 +124,7 @@ def _feed_only_new_tokens(inputs: dict[str, Any], storage: Storage, generation: 
     if not 0 < new <= fed or (new < fed and generation.steps > 1):
         raise ValueError(
             f"the cache has seen {seen} tokens, and generate feeds it the last {fed} of {total}. "
-            "Pass the whole sequence so far, with at least one token that the cache has not seen."
+            "Pass the whole sequence so far, with at least one new token. An assistant model cannot evict."
         )
     inputs[name] = inputs[name][:, -new:]
     for name in ("position_ids", "cache_position"):

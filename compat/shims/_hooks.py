@@ -59,7 +59,7 @@ def _hooked(model: Any, decoders: list[Any], policy: Policy) -> Iterator[None]:
 def _generation_patched(model: Any) -> Iterator[None]:
     with (
         surrounded(model, "generate", partial(around_generate, model)),
-        surrounded(model, "prepare_inputs_for_generation", around_prepare_inputs),
+        surrounded(model, "prepare_inputs_for_generation", partial(around_prepare_inputs, model)),
     ):
         yield
 
@@ -98,6 +98,9 @@ def _around_decoder(decoder: Any, forward: Callable[..., Any], /, *args: Any, **
     token = _current.set(current)
     try:
         output = forward(**inputs)
+    except BaseException:
+        current.mark_failed()
+        raise
     finally:
         _current.reset(token)
     return output if current.cache is None else with_cache(output, current.cache)

@@ -43,8 +43,13 @@ def test_a_read_only_key_cache_property():
     class ReadOnly(DynamicCache):
         key_cache = property(lambda self: [keys for keys, _ in view(self)])
 
+    class OnDemand(DynamicCache):
+        def __getattr__(self, name):
+            return ReadOnly.key_cache.fget(self) if name == "key_cache" else object.__getattribute__(self, name)
+
     absent_unless("layers" in vars(DynamicCache()), "cache that such a property could be added to")
     assert failed_checks(ReadOnly) == {"writes to key_cache"}
+    assert hasattr(DynamicCache, "key_cache") or failed_checks(OnDemand) == {"writes to key_cache"}
 
 
 class PlainLists(DynamicCache):
@@ -102,7 +107,13 @@ def test_each_check_finds_its_fault(factory, failed):
     assert failed_checks(factory) == failed
 
 
+def test_no_tolerance_hides_rows_that_stay():
+    assert failed_checks(IgnoresBeams, tolerance=100) == {"beams"}
+
+
 def test_bad_arguments():
+    with pytest.raises(ValueError, match="training mode"):
+        check_cache(DynamicCache, model=tiny_model().train())
     cache = DynamicCache()
     with pytest.raises(TypeError, match="factory must be a class or a function"):
         check_cache(cache)

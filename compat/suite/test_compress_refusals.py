@@ -90,12 +90,47 @@ def test_a_padded_cache_shortened_by_hand(mistral, padded, policy):
             decode(mistral, padded, cache, [9], start=8)
 
 
-def test_a_cache_left_by_a_failed_pass(mistral, ids):
+@pytest.mark.parametrize("policy", [keep_all, shared])
+@pytest.mark.parametrize("layer", [0, 2])
+def test_a_cache_left_by_a_failed_pass(mistral, ids, policy, layer):
+    cache = dynamic_cache()
+    with compress(mistral, policy):
+        decode(mistral, ids, cache, [8])
+        with compress(mistral, lambda step: [99] if step.layer == layer else None), pytest.raises(IndexError):
+            stock_forward(mistral, ids[:, 8:9], cache)
+        with pytest.raises(UnsupportedCacheError, match="failed half way"):
+            stock_forward(mistral, ids[:, 8:9], cache)
+        view(cache).reset()
+        assert_close(decode(mistral, ids, cache, [8, 12]), evicted_logits("mistral", ids, [8, 12], policy))
+
+
+def test_a_crop_to_before_the_eviction(mistral, ids):
     cache = evicted(mistral, ids)
-    with compress(mistral, lambda step: 1 / 0), pytest.raises(ZeroDivisionError):
-        stock_forward(mistral, ids[:, 8:9], cache)
-    with compress(mistral, keep_all), pytest.raises(UnsupportedCacheError, match="layer 1 is out of step"):
-        stock_forward(mistral, ids[:, 8:9], cache)
+    for layer in range(3):
+        view(cache)._storage.cut(layer, 3)
+    with compress(mistral, keep_all), pytest.raises(UnsupportedCacheError, match="layer 0 is out of step"):
+        stock_forward(mistral, ids[:, 7:8], cache)
+
+
+def test_tokens_that_are_fed_again(mistral, ids):
+    cache = evicted(mistral, ids)
+    with compress(mistral, keep_all), pytest.raises(ValueError, match="has 12 columns"):
+        stock_forward(mistral, ids[:, cache.get_seq_length() :], cache, attention_mask=torch.ones_like(ids))
+
+
+def test_a_generate_that_is_not_hooked(mistral, ids):
+    bound_early = mistral.generate
+    with compress(mistral, shared), pytest.raises(UnsupportedCacheError, match="inside the block"):
+        bound_early(ids, max_new_tokens=2)
+    with compress(mistral.model, shared), pytest.raises(UnsupportedCacheError, match="the model that generates"):
+        mistral.generate(ids, max_new_tokens=2)
+
+
+def test_attention_that_is_not_causal(ids, device):
+    model = tiny_model("mistral", device=device)
+    model.config.is_causal = False
+    with compress(model, shared), pytest.raises(UnsupportedCacheError, match="causal"):
+        stock_forward(model, ids, dynamic_cache())
 
 
 def test_generate_with_no_new_token(mistral, ids):

@@ -68,6 +68,8 @@ BREACHES = [
     (CACHED, {"cache_seqlens": ints(2, -1)}, "cache_seqlens holds -1"),
     (CACHED, {"cache_seqlens": None}, "cache_seqlens is missing"),
     (CACHED, {"cache_batch_idx": ints(1, 2)}, "cache_batch_idx holds 2, but k_cache has 2 rows"),
+    (CACHED, {"cache_batch_idx": ints(1, 1)}, "cache_batch_idx repeats a row"),
+    (CACHED, {"v": half(1, 5, 2, 8).expand(2, -1, -1, -1)}, "v_cache is written to"),
     (CACHED, {"k": half(1, 5, 2, 8), "v": half(1, 5, 2, 8)}, "k_cache has batch size 1"),
     (CACHED, {"new_k": half(2, 3, 1, 8), "new_v": half(2, 3, 1, 8)}, "the new k has shape"),
     (PAGED, {"cache_seqlens": ints(510, 253)}, "513 tokens in row 0, but block_table has a capacity of 512"),

@@ -14,7 +14,7 @@ from ..testing import kernel, reference_kernel
 from ..testing.models import FLASH, decode, tiny_model
 from ..testing.oracle import assert_close
 from ..testing.weights import seeded, token_ids
-from .test_flash_contract import DENSE, VARLEN, half, ints, shifted
+from .test_flash_contract import DENSE, PAGED_VARLEN, VARLEN, half, ints, shifted
 
 pytestmark = pytest.mark.feature("flash-contract")
 
@@ -62,7 +62,9 @@ def test_what_flash_attn_copies_is_no_alarm(launches):
             package.flash_attn_with_kvcache(Q, strided, strided)
         with pytest.raises(fa2.ContractError, match="cache_leftpad"):
             package.flash_attn_with_kvcache(Q, K, V, cache_seqlens=3, cache_leftpad=ints(0, 4))
-    assert launches == ["flash_attn_func"]
+        *required, table = PAGED_VARLEN.values()
+        package.flash_attn_varlen_func(*required, *[None] * 8, table)
+    assert launches == ["flash_attn_func", "flash_attn_varlen_func"]
 
 
 def test_an_import_inside_the_block_is_restored_after_an_exception(launches):

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from .. import UnsupportedCacheError, compress, dynamic_cache, on_attention, static_cache
+from .. import UnsupportedCacheError, compress, dynamic_cache, on_attention, static_cache, view
 from ..testing.eviction import evicted_logits
 from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model
-from ..testing.oracle import assert_close, uncached_logits
+from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
 from ..testing.weights import KV_HEADS, LAYERS, PAD
 from .needs import need_static
@@ -122,6 +122,20 @@ def test_two_threads_that_take_turns_within_each_layer(ids, device):
         thread.join()
     for index, policy in enumerate(policies):
         assert_close(results[index], evicted_logits("llama", ids.roll(index, 0), [8, 12], policy))
+
+
+def test_passes_that_run_within_a_generate_are_not_its_own(llama, eager_llama, ids):
+    def evict_elsewhere(so_far, scores):
+        for model in (llama, eager_llama):
+            stock_forward(model, ids, dynamic_cache())
+        return scores
+
+    def long_prompts_only(step):
+        return shared(step) if step.keys.shape[2] == 12 else None
+
+    with compress(llama, long_prompts_only), compress(eager_llama, shared):
+        output, cache = generate_real_tokens(llama, ids[:, :4], 3, logits_processor=[evict_elsewhere])
+    assert_layers(view(cache), reference_forward("llama", output.sequences[:, :-1]).layers)
 
 
 def test_a_copy_made_inside_the_block_runs_its_own_weights(llama, ids):

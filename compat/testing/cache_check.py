@@ -23,6 +23,8 @@ def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: flo
         raise TypeError(f"factory must be a class or a function that makes a new cache, not {type(factory).__name__}")
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be a finite number, 0 or more, not {tolerance}")
+    if getattr(model, "training", False):
+        raise ValueError("the model is in training mode, where dropout would hide a fault; call model.eval()")
     if not isinstance(sample := factory(), Cache):
         raise TypeError(f"factory must return a transformers Cache, not {type(sample).__name__}")
     if factory() is sample:
@@ -86,7 +88,19 @@ class _Trial:
         padded[1, :_PADDING] = PAD
         self._check_greedy(padded, self._factory())
 
+    def _next_logits(self, prompts: Tensor, rows: list[int] | None) -> Tensor:
+        cache = self._factory()
+        decode(self._model, prompts, cache, [8, 9])
+        if rows is not None:
+            cache.reorder_cache(torch.tensor(rows, device=prompts.device))
+        return stock_forward(self._model, self._ids[:, 9:10], cache)[0].float()
+
     def beams(self) -> None:
+        # Against caches of its own kind, so that no tolerance can hide it.
+        reordered = self._next_logits(self._ids, [1, 0])
+        right, wrong = (self._next_logits(prompts, None) for prompts in (self._ids.flip(0), self._ids))
+        if (reordered - right).norm() >= (reordered - wrong).norm():
+            raise AssertionError("reorder_cache() does not move the rows")
         output, start = self._generate(self._ids, self._factory(), **beam_options(_BEAMS)), self._ids.shape[1]
         chosen = self._expected(output.sequences, start).log_softmax(-1).gather(2, output.sequences[:, start:, None])
         assert_close(output.sequences_scores.float(), chosen.sum((1, 2)), "beam scores", self._tolerance * _NEW_TOKENS)
@@ -106,7 +120,7 @@ class _Trial:
         for is_edited in (False, True):
             cache = self._factory()
             decode(self._model, self._ids, cache, [8, 9])
-            if not hasattr(type(cache), name) and name not in vars(cache):
+            if not hasattr(cache, name):
                 return
             for layer in range(len(getattr(cache, name)) if is_edited else 0):
                 getattr(cache, name)[layer] = getattr(cache, name)[layer] * 2
