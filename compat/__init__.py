@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
-    from . import fa2, testing
+    from . import fa2, legacy, testing
     from .matrix.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
         AttentionStep,
@@ -29,6 +29,7 @@ __all__ = [
     "dynamic_cache",
     "fa2",
     "find_cache",
+    "legacy",
     "on_attention",
     "quantized_cache",
     "require",
@@ -46,7 +47,7 @@ def __getattr__(name: str) -> object:
 
     is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
-        if name in ("fa2", "testing"):
+        if name in ("fa2", "legacy", "testing"):
             return import_module(f".{name}", __name__)
         home = import_module(".matrix.requiring" if is_from_matrix else ".shims", __name__)
     except ModuleNotFoundError as error:

@@ -51,7 +51,7 @@ def layer_kind(layer_class: type) -> str:
 
 def is_users(owner: type) -> bool:
     """Tell a class that neither transformers' cache module nor the shims define."""
-    return owner.__module__ != Cache.__module__ and owner.__module__.rpartition(".")[0] != __package__
+    return owner.__module__ != Cache.__module__ and not owner.__module__.startswith(f"{__package__}.")
 
 
 def overrides(cache: object, name: str) -> bool:

@@ -22,7 +22,7 @@ class _Layer:
     is_sliding = is_compileable = supports_early_init = False
     is_croppable = is_initialized = True
 
-    def __init__(self, cache: "ListCache", index: int) -> None:
+    def __init__(self, cache: "ListMethods", index: int) -> None:
         self._cache, self._index = cache, index
 
     keys = property(
@@ -45,8 +45,8 @@ class _Layers:
         return [] if cache is None else [_Layer(cache, index) for index in range(len(cache))]
 
 
-class ListCache(*_BASES):  # type: ignore[misc]
-    """A DynamicCache as 4.37 had it: `key_cache` and `value_cache` lists, `_seen_tokens`, a four-argument update."""
+class ListMethods(*_BASES):  # type: ignore[misc]
+    """What any release calls on a cache, written for two lists."""
 
     _kvcompat_lists = True
     is_compileable = offloading = False
@@ -57,22 +57,8 @@ class ListCache(*_BASES):  # type: ignore[misc]
     value_cache: list[Any] = []  # noqa: RUF012
     _seen_tokens = 0
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "ListCache":
-        # Here, because a subclass from the time of 4.37 need not call super().__init__().
-        cache = object.__new__(cls)
-        if isinstance(cache, torch.nn.Module):
-            torch.nn.Module.__init__(cache)
-        ListCache.__init__(cache)
-        return cache
-
     def __init__(self) -> None:
         self.key_cache, self.value_cache, self._seen_tokens = [], [], 0
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for name, adapt in {"update": adapt_update, "get_seq_length": adapt_length}.items():
-            if not is_adapted(getattr(cls, name)):
-                setattr(cls, name, adapt(getattr(cls, name)))
 
     @adapt_update
     def update(self, key_states: Tensor, value_states: Tensor, layer_idx: int, cache_kwargs: Any = None) -> Any:
@@ -149,14 +135,32 @@ class ListCache(*_BASES):  # type: ignore[misc]
             self._seen_tokens = max(self._seen_tokens - surplus, 0)
 
     def reset(self) -> None:
-        ListCache.__init__(self)
+        ListMethods.__init__(self)
 
     def to_legacy_cache(self) -> Any:
         return self if POSES_AS_STATIC else tuple(self)
 
     @classmethod
-    def from_legacy_cache(cls, past_key_values: Iterable[Any] | None = None) -> "ListCache":
+    def from_legacy_cache(cls, past_key_values: Iterable[Any] | None = None) -> Any:
         cache = cls()
         for layer, (keys, values) in enumerate(past_key_values or ()):
             cache.update(keys, values, layer)
         return cache
+
+
+class ListCache(ListMethods):
+    """A DynamicCache as 4.37 had it: `key_cache` and `value_cache` lists, `_seen_tokens`, a four-argument update."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "ListCache":
+        # Here, because a subclass from the time of 4.37 need not call super().__init__().
+        cache = object.__new__(cls)
+        if isinstance(cache, torch.nn.Module):
+            torch.nn.Module.__init__(cache)
+        ListCache.__init__(cache)
+        return cache
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, adapt in {"update": adapt_update, "get_seq_length": adapt_length}.items():
+            if not is_adapted(getattr(cls, name)):
+                setattr(cls, name, adapt(getattr(cls, name)))

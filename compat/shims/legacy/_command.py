@@ -1,0 +1,34 @@
+"""`python -m kvcompat.legacy`: runs a script or a module as Python would, with legacy mode on."""
+
+import argparse
+import runpy
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from . import enable, uses
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m kvcompat.legacy", description="Run a program in legacy mode.")
+    parser.add_argument("--report", action="store_true", help="afterwards, list the old names used and from where")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGUMENTS...]")
+    options = parser.parse_args()
+    if not options.command:
+        parser.error("name a script to run")
+    program, sys.argv = options.command[0], options.command
+    if not (find_spec(program.partition(".")[0] or "?") if options.is_module else Path(program).exists()):
+        parser.error(f"there is no {'module' if options.is_module else 'script'} {program!r}")
+    enable()
+    try:
+        if options.is_module:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            if not getattr(sys.flags, "safe_path", False):
+                sys.path[0] = str(Path(program).resolve().parent)
+            runpy.run_path(program, run_name="__main__")
+    finally:
+        if options.report:
+            lines = [f"{use.path}:{use.line}: {use.name} ({use.count}x)" for use in uses()]
+            print(*(lines or ["no old name was used"]), sep="\n", file=sys.stderr)

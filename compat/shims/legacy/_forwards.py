@@ -1,0 +1,181 @@
+"""Gives a forward the arguments that its signature expects, and its caller the result that it expects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, modeling_utils
+
+from .._find import find_cache
+from . import _call_sites, _passes, _static
+from ._callers import adapter_of, caller, is_old, note_caller, old_function
+from ._keywords import Expectation, expectation
+from ._methods import from_pairs, pairs
+from ._mode import MODE, LegacyError, refusal
+from ._names import USE_HOOKS
+
+TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both came with 4.48.
+
+_INTERNALS = ("rotary_emb", "num_heads", "num_key_value_heads", "hidden_size", "seq_len", "_flash_att", "unsqueeze")
+
+
+def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], None], module: Any = None) -> Any:
+    """Wrap a class's `forward`, or with `module` one that is set on that object."""
+    old = old_function(forward)
+    expects: Expectation | None = None
+
+    @adapter_of(forward)
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal expects
+        if not MODE.is_on or torch.compiler.is_compiling():
+            return forward(*args, **kwargs)
+        expects = expects or expectation(forward)  # On first use, to keep imports quick.
+        owner = module if module is not None else args[0] if args else kwargs.get("self")
+        call = _Call(forward, old, expects, owner, args, kwargs)
+        if not isinstance(owner, PreTrainedModel):
+            return call.of_layer()
+        if _passes.current.get() is None:
+            prepare_model(owner)
+        return call.of_model()
+
+    return adapted
+
+
+class _Call:
+    def __init__(
+        self, forward: Any, old: Any, expects: Expectation, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._forward, self._old, self._expects, self._module = forward, old, expects, module
+        self._args, self._kwargs = args, kwargs
+        if renamed := expects.fit(kwargs):
+            MODE.note(f"the keyword {expects.keyword}", old) if old else note_caller(f"the keyword {renamed}")
+        names = expects.positional[1:] if expects.positional[:1] in (("self",), ("module",)) else expects.positional
+        given = args[1:] if args and args[0] is module else args
+        self._inputs = {**dict(zip(names or ("hidden_states",), given, strict=False)), **kwargs}
+        self._cache = find_cache(given, self._inputs)
+
+    def _run(self) -> Any:
+        if self._old is not None:
+            tokens = _passes.new_tokens(self._inputs)
+            if self._expects.wants_position and self._inputs.get("cache_position") is None and tokens is not None:
+                if "cache_position" not in self._inputs or "cache_position" in self._kwargs:
+                    self._kwargs["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
+            self._expects.drop_unknown(self._kwargs)
+        return self._forward(*self._args, **self._kwargs)
+
+    def of_model(self) -> Any:
+        kwargs, keyword, cache = self._kwargs, self._expects.keyword, self._cache
+        is_tuple = isinstance(kwargs.get(str(keyword)), (tuple, list)) and self._refuses_tuples()
+        if is_tuple:
+            note_caller("a tuple as the cache")
+            cache = kwargs[str(keyword)] = from_pairs(cache)
+        if self._old is None and not self._expects.wants_position:
+            # From 5.4 the model swallows this, where it used to set the positions and the slots.
+            positions = kwargs.get("cache_position")
+            if isinstance(positions, Tensor) and "position_ids" in self._expects.names:
+                if self._inputs.get("position_ids") is None and len(self._args) < 4:
+                    note_caller("the keyword cache_position")
+                    kwargs["position_ids"] = positions[None]
+            _static.before_pass(cache, positions)
+        token = _passes.current.set(_passes.begin(self._inputs, cache))
+        try:
+            output = self._run()
+        finally:
+            _passes.current.reset(token)
+        return _with_tuple(output, cache) if is_tuple else output
+
+    def _refuses_tuples(self) -> bool:
+        annotation = getattr(self._forward, "__annotations__", {}).get(self._expects.keyword)
+        takes_objects = getattr(self._module, "_supports_cache_class", "Cache" in str(annotation))
+        return TAKES_NO_TUPLES and self._old is None and bool(takes_objects) and is_old(caller())
+
+    def of_layer(self) -> Any:
+        running, inputs = _passes.current.get(), self._inputs
+        if running is not None and inputs.get("position_embeddings") is not None:
+            running.rotation = inputs["position_embeddings"]
+        if running is not None:
+            running.cache = self._cache
+        mask = self._kwargs.get("attention_mask")
+        if self._old is not None and self._expects.keyword == "past_key_value" and _is_boolean(mask):
+            # From 4.53 the mask for sdpa is boolean. Old code adds it to the scores.
+            like = inputs["hidden_states"]
+            self._kwargs["attention_mask"] = like.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(like.dtype).min)
+        try:
+            output = self._run()
+        except (AttributeError, TypeError) as error:
+            if (explained := self._explain(error)) is None:
+                raise
+            raise explained from error
+        frame = caller()
+        if self._old is not None:
+            self._check_result(output)
+        elif not is_old(frame):
+            return output
+        size = _call_sites.size_of_result(frame, must_feed_back=running is None)
+        if size is not None:
+            fitted = as_tuple(output, size, self._cache, inputs)
+        else:
+            is_for_transformers = frame.f_globals.get("__name__", "").startswith("transformers.")
+            fitted = output[0] if is_for_transformers and _is_layer_tuple(self._module, output) else output
+        if fitted is not output:
+            MODE.note("a layer's result as a tuple", self._old or frame)
+        return fitted
+
+    def _explain(self, error: Exception) -> LegacyError | None:
+        if self._old is not None and any(word in str(error) for word in _INTERNALS):
+            return refusal(
+                f"The forward of {type(self._module).__name__} copies attention internals that have changed ({error})",
+                USE_HOOKS,
+            )
+        lacks_rotation = (
+            "position_embeddings" in self._expects.names and self._inputs.get("position_embeddings") is None
+        )
+        if lacks_rotation and ("NoneType" in str(error) or "position_embeddings" in str(error)):
+            return refusal(
+                "A layer no longer computes RoPE from position_ids",
+                "Pass position_embeddings=model.rotary_emb(hidden_states, position_ids).",
+            )
+        return None
+
+    def _check_result(self, output: Any) -> None:
+        name, layer = type(self._module).__name__, getattr(self._module, "layer_idx", None)
+        first, hidden = output[0] if isinstance(output, tuple) and output else output, self._inputs.get("hidden_states")
+        if isinstance(first, Tensor) and isinstance(hidden, Tensor) and first.ndim == hidden.ndim - 1:
+            raise refusal(f"The forward of {name} took a bare tensor for a tuple, and lost the batch", USE_HOOKS)
+        is_blind = self._expects.keyword is None and hasattr(self._module, "q_proj") and isinstance(layer, int)
+        if is_blind and hasattr(self._cache, "get_seq_length") and not self._cache.get_seq_length(layer):
+            raise refusal(
+                f"The forward of {name} did not find the cache among its keywords", "Use kvcompat.find_cache."
+            )
+
+
+def _is_boolean(mask: Any) -> bool:
+    return isinstance(mask, Tensor) and mask.dtype == torch.bool and mask.ndim == 4
+
+
+def _is_layer_tuple(module: Any, output: Any) -> bool:
+    return isinstance(output, tuple) and bool(output) and not type(module).__name__.endswith("Attention")
+
+
+def as_tuple(output: Any, size: int, cache: Any, inputs: dict[str, Any]) -> Any:
+    """Give a layer's result as old releases did: the states, the attention weights, and then the cache."""
+    if isinstance(output, Tensor):
+        if inputs.get("output_attentions"):
+            raise refusal("A decoder layer no longer returns attention weights", "Hook its self_attn, which does.")
+        output = (output, cache) if inputs.get("use_cache") and size != 1 else (output,)
+    elif isinstance(output, tuple) and len(output) == 1 and inputs.get("use_cache") and size != 1:
+        output = (*output, cache)
+    if not isinstance(output, tuple) or size in (_call_sites.ANY_SIZE, len(output)):
+        return output
+    return output[:size] if size < len(output) else (*output, cache)
+
+
+def _with_tuple(output: Any, cache: Any) -> Any:
+    """Whoever passed a tuple got one back, and could use it twice."""
+    if isinstance(output, tuple):
+        return tuple(tuple(pairs(item)) if item is cache else item for item in output)
+    for name, item in list(output.items()) if isinstance(output, dict) else ():
+        if item is cache:
+            output[name] = tuple(pairs(cache))
+    return output

@@ -1,0 +1,78 @@
+"""Gives a torch hook the keywords and the result that it was written for."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor
+
+from .._find import find_cache
+from . import _call_sites, _passes
+from ._callers import old_function, words
+from ._forwards import as_tuple
+from ._keywords import AnyKeyword, under_one_name
+from ._mode import MODE
+
+
+class AdaptedHook:
+    """An object and not a closure, so that a copy of the model gets copies of its hooks."""
+
+    def __init__(self, hook: Any, *, takes_kwargs: bool, is_before: bool) -> None:
+        self.hook, self._takes_kwargs, self._is_before = hook, takes_kwargs, is_before
+        self._size = None
+        if not is_before and (inspect.isfunction(hook) or inspect.ismethod(hook)) and not hasattr(hook, "__wrapped__"):
+            self._size = _call_sites.size_of_argument(hook.__code__, inspect.ismethod(hook) + takes_kwargs + 2)
+        self._names_position = "cache_position" in words(hook)
+
+    def __call__(self, module: Any, args: Any, *rest: Any) -> Any:
+        if not MODE.is_on:
+            return self.hook(module, args, *rest)
+        kwargs = rest[0] if self._takes_kwargs else {}
+        shown = self._keywords(args, kwargs)
+        given = [shown] if self._takes_kwargs else []
+        if not self._is_before:
+            return self._after(module, args, given, rest[-1], find_cache(args, kwargs))
+        result = self.hook(module, args, *given)
+        if not self._takes_kwargs:
+            return result
+        new_args, new = (args, shown) if result is None else result
+        new = under_one_name(new, shown.keyword)
+        if "cache_position" not in kwargs:
+            new.pop("cache_position", None)
+        return new_args, new
+
+    def _keywords(self, args: Any, kwargs: dict[str, Any]) -> AnyKeyword:
+        shown = AnyKeyword(kwargs)
+        tokens = _passes.new_tokens({"hidden_states": args[0], **kwargs} if args else kwargs)
+        if self._takes_kwargs and "cache_position" not in kwargs and tokens is not None and _passes.current.get():
+            shown["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
+            if self._names_position:
+                MODE.note("the keyword cache_position", old_function(self.hook))
+        return shown
+
+    def _after(self, module: Any, args: Any, given: list[Any], output: Any, cache: Any) -> Any:
+        if self._size is None or isinstance(output, dict):
+            return self.hook(module, args, *given, output)
+        cache = _passes.running_cache() if cache is None else cache
+        shown = as_tuple(output, self._size, cache, {})
+        if shown is not output:
+            MODE.note("a layer's result as a tuple", self.hook)
+        result = self.hook(module, args, *given, shown)
+        if shown is output or not isinstance(result, (tuple, list)):
+            return result
+        return result[0] if isinstance(output, Tensor) else tuple(result[: len(output)])
+
+
+def adapt_hooks(module: Any) -> None:
+    tables = (
+        (module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs, True),
+        (module._forward_hooks, module._forward_hooks_with_kwargs, False),
+    )
+    for hooks, with_kwargs, is_before in tables:
+        for key, hook in list(hooks.items()):
+            if not isinstance(hook, AdaptedHook) and old_function(hook) is not None:
+                hooks[key] = AdaptedHook(hook, takes_kwargs=key in with_kwargs, is_before=is_before)
+
+
+def restore_hooks(module: Any) -> None:
+    for hooks in (module._forward_pre_hooks, module._forward_hooks):
+        hooks.update({key: hook.hook for key, hook in hooks.items() if isinstance(hook, AdaptedHook)})

@@ -1,0 +1,200 @@
+"""The old methods of a cache: lengths, tuples, cropping and batches."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import cache_utils
+from transformers.cache_utils import Cache, DynamicCache
+
+from .. import _positions
+from .._detect import storage_for
+from .._halves import halves
+from .._lineage import cache_kind, layer_kind, overrides
+from .._storage import NO_EVICTION
+from .._view import view
+from . import _static
+from ._callers import note_caller, restore
+from ._lists import HAS_LAYERS, Entries, check_whole, clear_counter, counter, set_counter
+
+Pair = tuple[Tensor, ...]
+
+
+def _is_dynamic(cache: Any) -> bool:
+    """Tell a cache whose layers the old code would recognise as growing lists."""
+    kinds = {layer_kind(type(layer)) for layer in vars(cache).get("layers", ())}
+    return "layers" in vars(cache) and kinds <= {"dynamic", "quantized"} and cache_kind(type(cache)) != "static"
+
+
+def get_max_length(cache: Any, layer_idx: int | None = None) -> int | None:
+    """Return None where there is no limit. A sliding window is none."""
+    cache = (halves(cache) or (cache,))[0]
+    if not HAS_LAYERS:
+        limit: int | None = cache.get_max_cache_shape()
+        return limit
+    layers = [layer for layer in vars(cache).get("layers", ()) if layer_kind(type(layer)) in ("static", "custom")]
+    asks = (getattr(layer, "get_max_length", None) or getattr(layer, "get_max_cache_shape", None) for layer in layers)
+    limits = [limit for ask in asks if ask and (limit := ask()) is not None and limit >= 0]
+    return max(limits, default=None)
+
+
+def get_usable_length(cache: Any, new_seq_length: int, layer_idx: int | None = 0) -> int:
+    own = next((name for name in ("get_max_length", "get_max_cache_shape") if overrides(cache, name)), None)
+    length, limit = int(cache.get_seq_length(layer_idx or 0)), getattr(cache, own)() if own else get_max_length(cache)
+    return length if limit is None or limit < 0 else min(length, limit - new_seq_length)
+
+
+def _static_only(name: str, read: Any) -> property:
+    def get(cache: Any) -> Any:
+        if get_max_length(cache) is None:
+            raise AttributeError(f"a {type(cache).__name__} has no {name}")
+        return read(cache)
+
+    return property(get)
+
+
+def get_mask_sizes(cache: Any, cache_position: Any = None, layer_idx: int = 0, *, query_length: Any = None) -> Any:
+    query = query_length if cache_position is None else cache_position
+    return Cache.get_mask_sizes(cache, len(query) if isinstance(query, Tensor) else query, layer_idx)
+
+
+def static_length(cache: Any, *args: Any, **kwargs: Any) -> Any:
+    _static.before_pass(cache, None)
+    length = Cache.get_seq_length(cache, *args, **kwargs)
+    # From 5.4 this is the live counter.
+    return length.clone().reshape(()) if isinstance(length, Tensor) else length
+
+
+def pairs(cache: Any) -> list[Pair]:
+    if (both := halves(cache)) is not None:
+        own, cross = map(pairs, both)
+        return [first + second for first, second in zip(own, cross, strict=True)] if cross else own
+    return [_pair(cache, layer) for layer in range(_length(cache))]
+
+
+def _pair(cache: Any, layer: int) -> Pair:
+    if "key_cache" in vars(cache):
+        return cache.key_cache[layer], cache.value_cache[layer]
+    if layer_kind(type(cache.layers[layer])) == "custom":
+        return cache.layers[layer].keys, cache.layers[layer].values
+    return Entries(cache, "keys").get(layer), Entries(cache, "values").get(layer)
+
+
+def _length(cache: Any) -> int:
+    if "key_cache" in vars(cache):
+        return len(cache.key_cache)
+    return len(view(cache)) if _is_dynamic(cache) else len(cache)
+
+
+def getitem(cache: Any, layer: int) -> Pair:
+    note_caller("cache[i]")
+    count = _length((halves(cache) or (cache,))[0])
+    if not -count <= layer < count:
+        raise KeyError(f"the cache has {count} layers, and no layer {layer}")
+    return pairs(cache)[layer] if halves(cache) else _pair(cache, layer % count)
+
+
+def iterate(cache: Any) -> Iterator[Pair]:
+    note_caller("iter(cache)")
+    return iter(pairs(cache))
+
+
+def length(cache: Any) -> int:
+    # A cache built from a config has its layers before any tokens.
+    if (count := _length(cache)) != Cache.__len__(cache):
+        note_caller("len(cache)")
+    return count
+
+
+def fill(cache: Any, past_key_values: Any) -> Any:
+    for layer, (keys, values, *_) in enumerate(past_key_values or ()):
+        if keys is not None:
+            cache.update(keys, values, layer)
+    return cache
+
+
+def from_pairs(past_key_values: Any = None) -> Any:
+    """Make a cache of an old tuple, which has four tensors to a layer for an encoder-decoder."""
+    if past_key_values and len(past_key_values[0]) == 4:
+        return _two_halves(cache_utils.EncoderDecoderCache, past_key_values)
+    return fill(DynamicCache(), past_key_values)
+
+
+def _two_halves(cls: Any, past_key_values: Any = None) -> Any:
+    layers = _as_pairs(past_key_values)
+    cross = [layer[2:] for layer in layers if len(layer) > 2]
+    return cls(fill(DynamicCache(), layers), fill(DynamicCache(), cross))
+
+
+def _as_pairs(past_key_values: Any) -> list[Any]:
+    return pairs(past_key_values) if isinstance(past_key_values, Cache) else list(past_key_values or ())
+
+
+def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, tokens_to_remove: Any = None) -> None:
+    """Keep `max_length` tokens, so 0 empties the cache. A negative number removes that many."""
+    cache = (halves(cache) or (cache,))[0]
+    stored = int(cache.get_seq_length())
+    if tokens_to_remove is not None:
+        return Cache.crop(cache, tokens_to_remove)  # type: ignore[no-any-return]
+    kept = int(maximum_length if max_length is None else max_length)
+    kept = max(stored + kept, 0) if kept < 0 else kept
+    if kept >= stored:
+        return None
+    if not _is_dynamic(cache):
+        return Cache.crop(cache, kept - stored)  # type: ignore[no-any-return]
+    storage = storage_for(cache)
+    storage.check_whole_cache("crop()")
+    layers = _positions.attention_layers(storage)
+    for layer in layers:
+        check_whole(storage, layer)
+    for layer in layers:
+        storage.cut(layer, min(kept, storage.stored(layer)))
+        storage.set_eviction(layer, NO_EVICTION)
+    return clear_counter(cache)
+
+
+def reset(cache: Any) -> None:
+    # From 4.54 to 5.17 a dynamic cache's own reset() keeps the length.
+    storage_for(cache).clear() if _is_dynamic(cache) else Cache.reset(cache)
+    clear_counter(cache)
+
+
+def batch_split(cache: Any, full_batch_size: int, split_size: int, num_hidden_layers: Any = None) -> list[Any]:
+    rows = [slice(start, start + split_size) for start in range(0, full_batch_size, split_size)]
+    splits = [fill(DynamicCache(), [(keys[part], values[part]) for keys, values in pairs(cache)]) for part in rows]
+    for split in splits:
+        set_counter(split, cache._seen_tokens if "key_cache" in vars(cache) else counter(cache))
+    return splits
+
+
+def from_batch_splits(cls: Any, splits: Sequence[Any], num_hidden_layers: Any = None) -> Any:
+    layers = zip(*map(pairs, splits), strict=True)
+    return fill(cls(), [[torch.cat(side) for side in zip(*layer, strict=True)] for layer in layers])
+
+
+def install() -> None:
+    if not HAS_LAYERS:
+        if not hasattr(Cache, "get_max_length"):
+            restore(Cache, get_max_length=get_max_length)
+        return
+    restore(Cache, get_max_length=get_max_length, get_max_cache_shape=get_max_length)
+    restore(Cache, get_usable_length=get_usable_length, max_cache_len=_static_only("max_cache_len", get_max_length))
+    restore(Cache, **{name: _static_only(name, _static.batch_size) for name in ("max_batch_size", "batch_size")})
+    restore(Cache, __getitem__=getitem, __iter__=iterate, __len__=length, crop=crop, reset=reset)
+    if "query_length" in Cache.get_mask_sizes.__code__.co_varnames[:2]:
+        restore(Cache, get_mask_sizes=get_mask_sizes)
+        restore(cache_utils.StaticCache, get_seq_length=static_length)
+    restore(Cache, to_legacy_cache=lambda cache: tuple(pairs(cache)))
+    restore(
+        Cache, from_legacy_cache=classmethod(lambda cls, past_key_values=None: fill(cls(), _as_pairs(past_key_values)))
+    )
+    restore(DynamicCache, batch_split=batch_split, from_batch_splits=classmethod(from_batch_splits))
+    # These two classes have versions of their own in some releases.
+    two_halves = cache_utils.EncoderDecoderCache
+    for owner in (DynamicCache, two_halves):
+        for name in vars(owner).keys() & {"__getitem__", "__iter__", "crop", "get_max_cache_shape", "get_max_length"}:
+            restore(owner, **{name: vars(Cache)[name]._old})
+    restore(DynamicCache, **{name: vars(Cache)[name]._old for name in ("to_legacy_cache", "from_legacy_cache")})
+    restore(two_halves, from_legacy_cache=classmethod(_two_halves))
+    restore(two_halves, __len__=lambda cache: _length(cache.self_attention_cache))

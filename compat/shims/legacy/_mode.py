@@ -1,0 +1,83 @@
+"""What legacy mode has patched, and what it has seen used."""
+
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import transformers
+
+MISSING: Any = object()
+
+
+class LegacyError(RuntimeError):
+    """The old behaviour cannot be brought back rightly. The message says what to use instead."""
+
+
+def refusal(what: str, instead: str) -> LegacyError:
+    return LegacyError(
+        f"{what}, so legacy mode cannot make this right on transformers {transformers.__version__}. {instead}"
+    )
+
+
+class Use(NamedTuple):
+    name: str
+    path: str
+    line: int
+    count: int  # type: ignore[assignment]
+
+
+class Mode:
+    def __init__(self) -> None:
+        self.is_on = False
+        self.counts: Counter[tuple[str, str, int]] = Counter()
+        self._undo: list[Callable[[], object]] = []
+
+    def note(self, name: str, place: FrameType | Callable[..., Any]) -> None:
+        if isinstance(place, FrameType):
+            self.counts[name, place.f_code.co_filename, place.f_lineno] += 1
+        elif code := getattr(place, "__code__", None):
+            self.counts[name, code.co_filename, code.co_firstlineno] += 1
+
+    def on_exit(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def patch(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute of a class or a module. MISSING removes it."""
+        before = vars(owner).get(name, MISSING)
+
+        def assign(new: Any) -> None:
+            delattr(owner, name) if new is MISSING else setattr(owner, name, new)
+
+        assign(value)
+        # What a library has put there since is the library's.
+        self.on_exit(lambda: vars(owner).get(name, MISSING) is value and assign(before))
+
+    def switch_off(self) -> None:
+        self.is_on = False
+        while self._undo:
+            self._undo.pop()()
+
+
+MODE = Mode()
+
+
+def subclasses(base: type) -> list[type]:
+    """List a class's descendants, parents first."""
+    found = dict.fromkeys(type.__subclasses__(base))
+    for child in list(found):
+        found.update(dict.fromkeys(subclasses(child)))
+    return list(found)
+
+
+def on_each_subclass(base: Any, visit: Callable[[Any], None]) -> None:
+    """Visit the descendants of `base`, and each later one as it is defined."""
+    own = vars(base).get("__init_subclass__")
+
+    def init_subclass(cls: type, /, **kwargs: Any) -> None:
+        (super(base, cls).__init_subclass__ if own is None else own.__get__(None, cls))(**kwargs)
+        visit(cls)
+
+    for cls in subclasses(base):
+        visit(cls)
+    MODE.patch(base, "__init_subclass__", classmethod(init_subclass))

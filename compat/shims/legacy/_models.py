@@ -1,0 +1,120 @@
+"""Finds the forwards and hooks that deal with a cache: when a class is defined, and again at each call of a model."""
+
+import functools
+import inspect
+import sys
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from transformers import PreTrainedModel
+
+from .._find import KEYWORDS
+from ._callers import adapter_of, is_adapter, is_old_module, old_function, words, wrapped_chain
+from ._forwards import adapt_forward
+from ._hooks import adapt_hooks, restore_hooks
+from ._mode import MODE, on_each_subclass, refusal
+from ._names import USE_HOOKS, serve_merged_attention
+
+_touched: WeakSet[Any] = WeakSet()
+
+
+def _names_cache(function: Any, is_transformers: bool) -> bool:
+    # Elsewhere an argument named `cache` could be anything.
+    wanted = set(KEYWORDS) if is_transformers else set(KEYWORDS) - {"cache"}
+    codes = (part.__code__ for part in wrapped_chain(function))
+    return any(wanted & {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]} for code in codes)
+
+
+@functools.cache
+def takes_cache(cls: type) -> bool:
+    """It remembers, since a class whose forward has been replaced is still of its kind."""
+    return any(
+        _names_cache(vars(base).get("forward"), base.__module__.startswith("transformers.")) for base in cls.__mro__
+    ) or (issubclass(cls, PreTrainedModel) and is_old_module(cls.__module__))
+
+
+def _adapt_class(cls: Any) -> None:
+    forward = vars(cls).get("forward")
+    if not inspect.isfunction(forward) or is_adapter(forward):
+        return
+    is_transformers = cls.__module__.startswith("transformers.")
+    if takes_cache(cls):
+        MODE.patch(cls, "forward", adapt_forward(forward, prepare_model))
+        if is_transformers and cls.__name__.endswith("Attention") and cls.__module__ in sys.modules:
+            serve_merged_attention(sys.modules[cls.__module__])
+    elif (
+        is_transformers and cls.__name__.endswith("RotaryEmbedding") and "seq_len" not in words(inspect.unwrap(forward))
+    ):
+        MODE.patch(cls, "forward", _without_tables(forward))
+
+
+def _without_tables(forward: Any) -> Any:
+    @adapter_of(forward)
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        if "seq_len" in kwargs:
+            raise refusal("The rotary module no longer makes a table for seq_len", f"Give it position_ids. {USE_HOOKS}")
+        return forward(*args, **kwargs)
+
+    return adapted
+
+
+def adapt_attribute(module: Any, name: str, adapt: Any) -> None:
+    """Wrap old code that is set on the object itself."""
+    own = vars(module).get(name)
+    if own is not None and not is_adapter(own) and old_function(own) is not None:
+        vars(module)[name] = adapt(own)
+        _touched.add(module)
+
+
+def adapt_module(module: Any) -> None:
+    cls = type(module)
+    if not takes_cache(cls):
+        return
+    if not is_adapter(cls.forward):
+        _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)))
+    if "forward" in vars(module):
+        adapt_attribute(module, "forward", lambda forward: adapt_forward(forward, prepare_model, module))
+    if module._forward_hooks or module._forward_pre_hooks:
+        adapt_hooks(module)
+        _touched.add(module)
+    if isinstance(module, PreTrainedModel):
+        _check_mask_override(module)
+
+
+def _check_mask_override(model: Any) -> None:
+    override = getattr(model, "_update_causal_mask", None)
+    if override is not None and old_function(override) and "_update_causal_mask" not in words(model.forward):
+        if not any("_update_causal_mask" in words(vars(base).get("forward")) for base in type(model).__mro__):
+            raise refusal(
+                f"{type(model).__name__} overrides _update_causal_mask, which nothing calls any more",
+                "Pass the model a four-dimensional attention_mask.",
+            )
+
+
+@functools.cache
+def _may_hold_layers(cls: type) -> bool:
+    is_container = issubclass(cls, (torch.nn.ModuleList, torch.nn.ModuleDict, PreTrainedModel))
+    return is_container or takes_cache(cls) or is_old_module(cls.__module__)
+
+
+def prepare_model(module: Any) -> None:
+    """Libraries add hooks and replace forwards at any time, so this runs at each call. It skips the small parts."""
+    adapt_module(module)
+    for child in module._modules.values():
+        if _may_hold_layers(type(child)):
+            prepare_model(child)
+
+
+def _restore_modules() -> None:
+    for module in list(_touched):
+        restore_hooks(module)
+        vars(module).update(
+            {name: own.__wrapped__ for name, own in vars(module).items() if inspect.isfunction(own) and is_adapter(own)}
+        )
+    _touched.clear()
+
+
+def install() -> None:
+    MODE.on_exit(_restore_modules)
+    on_each_subclass(torch.nn.Module, _adapt_class)

@@ -1,0 +1,71 @@
+"""What the running forward pass and `generate` would have told old code."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Generation:
+    made_cache: bool  # The caller passed none.
+    made_positions: bool
+
+
+@dataclass
+class Pass:
+    start: Any = 0  # The position of the first new token.
+    given: Tensor | None = None  # A `cache_position` that the caller passed.
+    rotation: Any = None  # The cosines and sines of the layer that is running.
+    device: Any = None
+    cache: Any = None
+
+
+generation: ContextVar[Generation | None] = ContextVar("legacy_generation", default=None)
+current: ContextVar[Pass | None] = ContextVar("legacy_pass", default=None)
+
+
+def new_tokens(inputs: dict[str, Any]) -> Tensor | None:
+    found = (inputs.get(name) for name in ("decoder_input_ids", "input_ids", "inputs_embeds", "hidden_states"))
+    return next((tensor for tensor in found if isinstance(tensor, Tensor) and tensor.ndim > 1), None)
+
+
+def begin(inputs: dict[str, Any], cache: Any) -> Pass:
+    outer, tokens = current.get(), new_tokens(inputs)
+    given = inputs.get("cache_position")
+    mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
+    start: Any = 0
+    if hasattr(cache, "get_seq_length"):
+        try:
+            start = cache.get_seq_length() + 0  # A static cache's count is a live tensor.
+        except (ValueError, AttributeError, TypeError, IndexError):
+            start = 0  # A cache with no attention layers.
+    # generate went on counting after an eviction.
+    if generation.get() is not None and tokens is not None and not hasattr(cache, "cross_attention_cache"):
+        if isinstance(mask, Tensor) and mask.ndim == 2:
+            start = mask.shape[1] - tokens.shape[1]
+        elif mask is None and isinstance(positions, Tensor) and positions.ndim == 2:
+            start = positions[0, 0]
+    return Pass(start, outer.given if given is None and outer else given, device=getattr(tokens, "device", None))
+
+
+def running_cache() -> Any:
+    return (current.get() or Pass()).cache
+
+
+def cache_position(tokens: int, device: Any = None) -> Tensor:
+    running = current.get() or Pass()
+    if running.given is not None and len(running.given) == tokens:
+        return running.given
+    positions = torch.arange(tokens, device=device or running.device)
+    return positions + torch.as_tensor(running.start, device=positions.device)
+
+
+def cache_kwargs(keys: Tensor) -> dict[str, Any]:
+    if (running := current.get()) is None:
+        return {}
+    is_pair = isinstance(running.rotation, tuple) and len(running.rotation) == 2
+    rotation = dict(zip(("cos", "sin"), running.rotation, strict=True)) if is_pair else {}
+    return {**rotation, "cache_position": cache_position(keys.shape[-2], keys.device)}
