@@ -119,5 +119,21 @@ def flash_wrapper(session: nox.Session) -> None:
     pytest_in_releases(session, *arguments, packages=to_build_and_run, default=("4.53", "4.56", "5.27"))
 
 
+@nox.session(python=False, default=False)
+def downstream(session: nox.Session) -> None:
+    """Run unmodified MInference and kvpress, from PyPI, in legacy mode."""
+    for row in nox.project.load_toml("tests/downstream/libraries.toml")["libraries"]:
+        session.log(row["requirement"])
+        arguments = f"tests/downstream/{row['tests']}", f"--library={row['requirement']}", "-k", row.get("select", "")
+        pytest_in_releases(session, *arguments, packages=("pip", *row["needs"]), default=tuple(row["releases"]))
+
+
+@nox.session(name="legacy-suite", python=False)
+def legacy_suite(session: nox.Session) -> None:
+    """Run the suite with legacy mode on, on the releases after --, or else on two layouts."""
+    if importlib.import_module("kvcompat.cli").main(["run", *(session.posargs or LAYOUTS[1:]), "--", "--legacy", "-q"]):
+        session.error("legacy mode changes a result")
+
+
 import_checkout()
 importlib.import_module("kvcompat.sessions").add_sessions(ROOT / "matrix.toml")

@@ -11,6 +11,34 @@ _MODELS = [
 ]
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--legacy", action="store_true", help="run every test with legacy mode on")
+
+
+@pytest.fixture
+def legacy_mode() -> Iterator[None]:
+    from .. import legacy
+
+    legacy.enable()
+    yield
+    legacy.disable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def legacy_mode_if_asked(request: pytest.FixtureRequest) -> Iterator[None]:
+    """The tests stand for transformers' own code here, so each verdict must be what it is without legacy mode."""
+    if not request.config.getoption("--legacy") or "legacy" in request.module.__name__:
+        yield
+        return
+    from .. import legacy
+    from ..shims.legacy._callers import keep_current
+
+    keep_current(request.module.__name__, f"{__package__}.needs", __name__)
+    legacy.enable()
+    yield
+    legacy.disable()
+
+
 @pytest.fixture(scope="session")
 def device() -> str:
     return os.environ.get("KVCOMPAT_DEVICE", "cpu")

@@ -29,7 +29,7 @@ def reference_forward(
 ) -> Trace:
     """Process `ids` from position `start`, or at `positions`. Each token sees `past` and the tokens before it.
 
-    `hidden_keys` hides more: for each layer, flags of shape [batch, kv_heads, queries, keys].
+    `hidden_keys` hides more: for each layer, flags of shape [batch, kv_heads or heads, queries, keys].
     """
     if positions is None:
         positions = torch.arange(start, start + ids.shape[1], device=ids.device)[None]
@@ -55,7 +55,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, hidden_keys: Tensor |
     scores = queries @ keys[:, group].mT / HEAD_DIM**0.5
     hidden = torch.ones(new, total, dtype=torch.bool, device=keys.device).triu(total - new + 1)
     if hidden_keys is not None:
-        hidden = hidden | hidden_keys[:, group]
+        hidden = hidden | (hidden_keys if hidden_keys.shape[1] == HEADS else hidden_keys[:, group])
     # A padding token may see nothing at all.
     return scores.masked_fill(hidden, -torch.inf).softmax(-1).nan_to_num() @ values[:, group]
 

@@ -12,7 +12,16 @@ from ._mode import MISSING, MODE
 
 _SHIMS = __name__.rpartition(".legacy.")[0]
 # These keep every new meaning. Model code from the Hub is in `transformers_modules`, and is not among them.
-CURRENT = ["transformers", "torch", "accelerate", "inspect", "copy", "abc", _SHIMS]
+_CURRENT = [
+    "transformers",
+    "torch",
+    "accelerate",
+    "inspect",
+    "copy",
+    "abc",
+    _SHIMS,
+    f"{_SHIMS.rpartition('.')[0]}.testing",
+]
 # These only pass a call on.
 _PLUMBING = ("torch", "accelerate", "importlib", "transformers.modeling_layers", "transformers.utils", _SHIMS)
 
@@ -23,7 +32,12 @@ def _is_within(module: object, packages: Any) -> bool:
 
 @functools.cache
 def is_old_module(name: str | None) -> bool:
-    return not _is_within(name, CURRENT)
+    return not _is_within(name, _CURRENT)
+
+
+def keep_current(*modules: str) -> None:
+    _CURRENT.extend(modules)
+    is_old_module.cache_clear()
 
 
 @functools.cache
@@ -39,6 +53,15 @@ def caller() -> FrameType:
     """Return the nearest frame that does more than pass a call on."""
     frame = sys._getframe(1)
     while frame.f_back and _is_plumbing(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame
+
+
+def importer() -> FrameType:
+    """Return the frame that asks a module for a name, through the import system and legacy mode's own code."""
+    frame = sys._getframe(1)
+    passing = ("importlib", "transformers.utils.import_utils", __package__)
+    while frame.f_back and _is_within(frame.f_globals.get("__name__"), passing):
         frame = frame.f_back
     return frame
 
@@ -89,7 +112,10 @@ class Restored:
     def _old_caller(self) -> FrameType | None:
         if torch.compiler.is_compiling() or not MODE.is_on:
             return None
-        frame = origin = sys._getframe(2)
+        frame = sys._getframe(2)
+        if frame.f_code is torch.nn.Module.__setattr__.__code__:  # From 4.44 to 4.49 a cache is a Module.
+            frame = sys._getframe(3)
+        origin = frame
         # An override that transformers called, and that calls super(), passes on the new meaning.
         while self._exists and self._name != "__init__" and origin.f_code.co_name == self._name and origin.f_back:
             origin = origin.f_back

@@ -9,7 +9,7 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from . import _static
 from ._callers import note_caller, restore
-from ._lists import HAS_LAYERS, set_counter
+from ._lists import HAS_LAYERS, HAS_PROCESSORS, set_counter
 from ._methods import fill
 from ._mode import MODE, refusal
 
@@ -18,7 +18,7 @@ _OLD_STATIC_ORDER = ("config", "max_batch_size", "max_cache_len", "device", "dty
 
 
 def _dynamic_init(cache: Any, data: Any = None, *args: Any, **kwargs: Any) -> None:
-    if kwargs.get("cache_processor") is not None and not hasattr(cache_utils, "CacheProcessor"):
+    if kwargs.get("cache_processor") is not None and not HAS_PROCESSORS:
         raise refusal("Only 4.54 and 4.55 had cache processors", "Use kvcompat.quantized_cache or ListCache.")
     old = [kwargs.pop(name, None) for name in ("_distributed_cache_data", "num_hidden_layers")]
     pairs = next((given for given in (data, old[0], kwargs.pop("ddp_cache_data", None)) if given is not None), None)
@@ -79,7 +79,7 @@ def _is_current(cache: Any, state: dict[str, Any]) -> bool:
         return "key_cache" in vars(type(cache)) or type(cache).__module__.startswith("transformers.models.")
     marks = vars(cache_utils.DynamicLayer()).keys() & {"is_initialized"}
     layers = [layer for layer in state["layers"] if isinstance(layer, cache_utils.CacheLayerMixin)]
-    is_of_processor_era = "cache_processor" in state and not hasattr(cache_utils, "CacheProcessor")
+    is_of_processor_era = "cache_processor" in state and not HAS_PROCESSORS
     return not is_of_processor_era and all(marks <= vars(layer).keys() for layer in layers)
 
 

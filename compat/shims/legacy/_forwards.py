@@ -1,5 +1,6 @@
 """Gives a forward the arguments that its signature expects, and its caller the result that it expects."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,11 @@ from ._keywords import Expectation, expectation
 from ._methods import from_pairs, pairs
 from ._mode import MODE, LegacyError, refusal
 from ._names import USE_HOOKS
+from ._subclasses import adapt_patched_update
 
 TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both came with 4.48.
 
-_INTERNALS = ("rotary_emb", "num_heads", "num_key_value_heads", "hidden_size", "seq_len", "_flash_att", "unsqueeze")
+_INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+|_upad_input)'|apply_rotary")
 
 
 def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], None], module: Any = None) -> Any:
@@ -58,9 +60,9 @@ class _Call:
     def _run(self) -> Any:
         if self._old is not None:
             tokens = _passes.new_tokens(self._inputs)
-            if self._expects.wants_position and self._inputs.get("cache_position") is None and tokens is not None:
-                if "cache_position" not in self._inputs or "cache_position" in self._kwargs:
-                    self._kwargs["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
+            is_free = "cache_position" not in self._inputs or self._kwargs.get("cache_position", "positional") is None
+            if self._expects.wants_position and is_free and tokens is not None:
+                self._kwargs["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
             self._expects.drop_unknown(self._kwargs)
         return self._forward(*self._args, **self._kwargs)
 
@@ -69,15 +71,17 @@ class _Call:
         is_tuple = isinstance(kwargs.get(str(keyword)), (tuple, list)) and self._refuses_tuples()
         if is_tuple:
             note_caller("a tuple as the cache")
-            cache = kwargs[str(keyword)] = from_pairs(cache)
+            cache = kwargs[str(keyword)] = from_pairs(kwargs[str(keyword)])
         if self._old is None and not self._expects.wants_position:
             # From 5.4 the model swallows this, where it used to set the positions and the slots.
             positions = kwargs.get("cache_position")
-            if isinstance(positions, Tensor) and "position_ids" in self._expects.names:
-                if self._inputs.get("position_ids") is None and len(self._args) < 4:
-                    note_caller("the keyword cache_position")
-                    kwargs["position_ids"] = positions[None]
-            _static.before_pass(cache, positions)
+            lacks_ids = "position_ids" in self._expects.names and self._inputs.get("position_ids") is None
+            if isinstance(positions, Tensor) and lacks_ids and ("position_ids" in kwargs or len(self._args) < 4):
+                note_caller("the keyword cache_position")
+                kwargs["position_ids"] = positions[None]
+            if positions is not None or _passes.generation.get() is None:
+                _static.before_pass(cache, positions)
+        adapt_patched_update(cache)
         token = _passes.current.set(_passes.begin(self._inputs, cache))
         try:
             output = self._run()
@@ -123,7 +127,7 @@ class _Call:
         return fitted
 
     def _explain(self, error: Exception) -> LegacyError | None:
-        if self._old is not None and any(word in str(error) for word in _INTERNALS):
+        if self._old is not None and _INTERNALS.search(str(error)):
             return refusal(
                 f"The forward of {type(self._module).__name__} copies attention internals that have changed ({error})",
                 USE_HOOKS,

@@ -10,7 +10,7 @@ from transformers import GenerationMixin
 from transformers.cache_utils import DynamicCache
 
 from .._find import KEYWORDS, find_cache
-from . import _call_sites, _passes
+from . import _call_sites, _passes, _static
 from ._callers import adapter_of, caller, is_adapter, is_old, note_caller, old_function, restore
 from ._forwards import TAKES_NO_TUPLES
 from ._keywords import AnyKeyword, Expectation, expectation, under_one_name
@@ -137,6 +137,7 @@ def _adapt_generate(generate: Callable[..., Any]) -> Any:
         prepare_model(model)
         if is_old(caller()):
             kwargs = _current_arguments(model, kwargs)
+        _static.before_pass(kwargs.get(KEYWORD), None)
         token = _passes.generation.set(_passes.Generation(kwargs.get(KEYWORD) is None, "position_ids" not in kwargs))
         try:
             return generate(model, *args, **kwargs)

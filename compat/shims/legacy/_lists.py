@@ -21,6 +21,7 @@ from ._callers import restore
 from ._mode import refusal
 
 HAS_LAYERS = hasattr(cache_utils, "CacheLayerMixin")
+HAS_PROCESSORS = "CacheProcessor" in vars(cache_utils)
 
 # The old counter moved only in update(). This is how far it is from the count that the shims keep.
 _COUNTER_OFFSET = "_kvcompat_counter_offset"

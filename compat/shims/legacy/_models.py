@@ -83,13 +83,14 @@ def adapt_module(module: Any) -> None:
 
 
 def _check_mask_override(model: Any) -> None:
-    override = getattr(model, "_update_causal_mask", None)
-    if override is not None and old_function(override) and "_update_causal_mask" not in words(model.forward):
-        if not any("_update_causal_mask" in words(vars(base).get("forward")) for base in type(model).__mro__):
-            raise refusal(
-                f"{type(model).__name__} overrides _update_causal_mask, which nothing calls any more",
-                "Pass the model a four-dimensional attention_mask.",
-            )
+    name = "_update_causal_mask"
+    if old_function(vars(model).get(name) or getattr(type(model), name, None)) is None:
+        return
+    if not any(name in words(vars(owner).get("forward")) for owner in (model, *type(model).__mro__)):
+        raise refusal(
+            f"{type(model).__name__} overrides {name}, which nothing calls any more",
+            "Pass the model a four-dimensional attention_mask.",
+        )
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from transformers import cache_utils
 from transformers.utils import import_utils
 
 from . import _quantized
-from ._callers import adapter_of, caller, is_old, note_caller
+from ._callers import adapter_of, importer, is_old, note_caller
 from ._constructors import static_init
 from ._lists import HAS_LAYERS
 from ._mode import MISSING, MODE, refusal
@@ -104,7 +104,7 @@ def _serve(module: ModuleType, find: Callable[[str], Any]) -> None:
 def serve_merged_attention(module: ModuleType) -> None:
     def find(name: str) -> type | None:
         family = re.fullmatch(r"(\w+?)(FlashAttention2|SdpaAttention)", name)
-        if family and f"{family[1]}Attention" in vars(module) and is_old(caller()):
+        if family and f"{family[1]}Attention" in vars(module) and is_old(importer()):
             note_caller(name)
             return _merged_attention(name)
         return None
@@ -121,7 +121,7 @@ def _restore_classes() -> None:
         MODE.patch(cache_utils, "SlidingWindowCache", MISSING)
 
     def find(name: str) -> Any:
-        if name not in _MAKERS or name in vars(cache_utils) or not is_old(caller()):
+        if name not in _MAKERS or name in vars(cache_utils) or not is_old(importer()):
             return aliases.get(name)
         note_caller(name)
         return _old_class(name)

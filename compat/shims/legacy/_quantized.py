@@ -15,11 +15,10 @@ from .._quantized import QuantizedStorage
 from .._quantized_cache import MendedHQQCache
 from .._storage import Side
 from ._callers import note_caller, restore
-from ._lists import HAS_LAYERS, Entries, list_property, recount_quantized
+from ._lists import HAS_LAYERS, HAS_PROCESSORS, Entries, list_property, recount_quantized
 from ._mode import refusal
 
 _OPTIONS = ("nbits", "axis_key", "axis_value", "q_group_size", "residual_length")
-_HAS_PROCESSORS = hasattr(cache_utils, "CacheProcessor")
 
 
 class CacheConfig:
@@ -61,10 +60,10 @@ class QuantizedCacheConfig(CacheConfig):
 
 def current_options(cache_config: Any) -> Any:
     """Turn a `cache_config` for `generate` into what this release takes."""
-    if not HAS_LAYERS or not hasattr(cache_config, "backend") and not isinstance(cache_config, dict):
+    if not HAS_LAYERS or (not hasattr(cache_config, "backend") and not isinstance(cache_config, dict)):
         return cache_config
     options = dict(cache_config if isinstance(cache_config, dict) else vars(cache_config))
-    if _HAS_PROCESSORS or "backend" not in options:
+    if HAS_PROCESSORS or "backend" not in options:
         return options
     kept = {name: value for name, value in options.items() if name not in ("compute_dtype", "device")}
     return {**kept, "backend": options["backend"].lower()}
@@ -99,7 +98,7 @@ def _build(cache: Any, prefix: str, config: Any) -> None:
     options = {name: getattr(config, name) for name in _OPTIONS}
     # A subclass of the old cache packed by itself. Now the layer, or the processor, does.
     own = {name: staticmethod(getattr(cache, name)) for name in ("_quantize", "_dequantize") if overrides(cache, name)}
-    if _HAS_PROCESSORS:
+    if HAS_PROCESSORS:
         processor = type("Processor", (getattr(cache_utils, f"{prefix}QuantizedCacheProcessor"),), own)
         cache_utils.Cache.__init__(cache, cache_utils.DynamicLayer)
         cache.cache_processor = processor(cache, **options, compute_dtype=config.compute_dtype, device=config.device)
@@ -167,5 +166,5 @@ def install() -> None:
     sides: dict[str, Side] = {"_quantized_key_cache": "keys", "_quantized_value_cache": "values"}
     restore(stock, **{name: list_property(name, functools.partial(_Packed, side)) for name, side in sides.items()})
     restore(stock, **{name: _of_quantizer(name) for name in (*_OPTIONS, "_quantize", "_dequantize")})
-    if not _HAS_PROCESSORS:
+    if not HAS_PROCESSORS:
         restore(cache_utils.Cache, cache_processor=property(lambda c: _Processor(c) if isinstance(c, stock) else None))

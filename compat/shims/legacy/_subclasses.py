@@ -11,10 +11,10 @@ from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
 from .._list_cache import ListMethods
-from .._old_methods import adapt_length
+from .._old_methods import adapt_length, is_adapted
 from . import _passes
-from ._callers import adapter_of, caller, is_old, is_old_module, note_caller, old_function, restore, words
-from ._lists import HAS_LAYERS
+from ._callers import adapter_of, caller, is_adapter, is_old, is_old_module, note_caller, old_function, restore, words
+from ._lists import HAS_LAYERS, HAS_PROCESSORS
 from ._mode import MODE, on_each_subclass, refusal
 
 _LIST_WORDS = {"key_cache", "value_cache", "_seen_tokens", "seen_tokens"}
@@ -145,6 +145,15 @@ def _adapt_methods(cls: Any, cache_kwargs_position: int) -> None:
         MODE.patch(cls, "get_seq_length", adapt_length(own["get_seq_length"]))
 
 
+def adapt_patched_update(cache: Any) -> None:
+    """Libraries also assign an `update` to a class that exists, a stock one too."""
+    for cls in {type(cache), DynamicCache} if HAS_LAYERS else ():
+        owner = next((base for base in cls.__mro__ if issubclass(base, Cache) and "update" in vars(base)), Cache)
+        update = vars(owner)["update"]
+        if not is_adapter(update) and not is_adapted(update) and inspect.isfunction(update) and old_function(update):
+            MODE.patch(owner, "update", _with_cache_kwargs(update, 4))
+
+
 def _adapt_cache(cls: Any) -> None:
     if not is_old_module(cls.__module__) or (issubclass(cls, ListMethods) and not issubclass(cls, OwnLists)):
         return
@@ -184,7 +193,7 @@ def _cache_init(cache: Any, *args: Any, **kwargs: Any) -> None:
     if not args and not kwargs and type(cache) is not Cache and _move_onto_lists(type(cache)):
         OwnLists.__init__(cache)
         return
-    if "layer_classes" in kwargs and not hasattr(cache_utils, "CacheProcessor"):
+    if "layer_classes" in kwargs and not HAS_PROCESSORS:
         note_caller("Cache(layer_classes=...)")
         kinds = kwargs.pop("layer_classes")
         kwargs |= (
