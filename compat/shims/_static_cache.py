@@ -47,7 +47,7 @@ class CountingStaticCache(WholeCacheMethods, _STOCK if _CAN_BE_PASSED else cache
             if layer_idx == min(self._kvcompat_used):
                 self._check_room(layer_idx, key_states, (cache_kwargs or {}).get("cache_position"))
         buffers = self._append(key_states, value_states, layer_idx, cache_kwargs, kwargs)
-        # From 4.53 to 5.12 FlashAttention-2 gets no mask for an unpadded batch, and would attend to the free slots.
+        # On many releases FlashAttention-2 gets no mask for an unpadded batch, and would attend to the free slots.
         if "flash" in (self._kvcompat_config._attn_implementation or ""):
             stored = storage_for(self).stored(layer_idx)
             return tuple(buffer[:, :, :stored] for buffer in buffers)

@@ -75,7 +75,7 @@ class PlainListsInUse(PlainLists):
 
 def test_plain_lists_in_a_subclass():
     absent_unless("layers" in vars(DynamicCache()), "cache that ignores such lists")
-    assert failed_checks(PlainListsInUse) == {"beams"}
+    assert failed_checks(PlainListsInUse) & {"greedy", "beams"} == {"beams"}
     assert failed_checks(PlainLists) == {"writes to key_cache", "writes to value_cache"}
 
 

@@ -1,6 +1,7 @@
 """Programs that transformers broke, under legacy mode."""
 
-import runpy
+import importlib
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +40,9 @@ NEEDS = {
 
 
 def run(case):
-    runpy.run_module(f"{__package__}.legacy_cases.{case}")["main"]()
+    name = f"{__package__}.legacy_cases.{case}"
+    sys.modules.pop(name, None)  # Its imports and class definitions are part of the case.
+    importlib.import_module(name).main()
 
 
 def test_all_cases_are_there():

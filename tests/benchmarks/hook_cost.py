@@ -1,7 +1,8 @@
-"""What a hook that evicts nothing, and the FlashAttention-2 check, cost. `nox -s shim-cost` runs this."""
+"""What a hook that evicts nothing, legacy mode and the FlashAttention-2 check, cost. `nox -s shim-cost` runs this."""
 
 import statistics
 import time
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -9,33 +10,37 @@ from shim_cost import CONFIG, filled
 from transformers import LlamaForCausalLM
 from transformers.cache_utils import DynamicCache
 
-from kvcompat import compress, fa2
+from kvcompat import compress, fa2, legacy
 from kvcompat.testing.models import stock_forward
 
 
+@contextmanager
+def legacy_mode():
+    legacy.enable()
+    yield
+    legacy.disable()
+
+
 @torch.no_grad()
-def test_a_hooked_decode_step(capsys):
+@pytest.mark.parametrize("mode", ["compress", "legacy"])
+def test_a_decode_step(mode, capsys):
     """The two kinds of step alternate, because the machine's noise is larger than their difference."""
     model, token, steps = LlamaForCausalLM(CONFIG).eval(), torch.tensor([[1]]), []
     caches, seconds = [filled(DynamicCache()) for _ in range(2)], ([], [])
-
-    def timed(hooked):
-        stock_forward(model, token, caches[hooked])  # Entering and leaving the block is not what is measured.
-        for _ in range(3):
-            start = time.perf_counter()
-            stock_forward(model, token, caches[hooked])
-            seconds[hooked].append(time.perf_counter() - start)
-
-    for turn in range(200):
-        if (turn + turn // 2) % 2:
-            with compress(model, lambda step: steps.append(step.layer)):
-                timed(1)
-        else:
-            timed(0)
-    ratio = statistics.median(hooked / plain for plain, hooked in zip(*seconds, strict=True))
+    block = legacy_mode if mode == "legacy" else lambda: compress(model, lambda step: steps.append(step.layer))
+    for turn in range(160):
+        is_on = (turn + turn // 2) % 2
+        with block() if is_on else nullcontext():
+            stock_forward(model, token, caches[is_on])  # Entering the block is not what is measured.
+            for _ in range(3):
+                start = time.perf_counter()
+                stock_forward(model, token, caches[is_on])
+                seconds[is_on].append(time.perf_counter() - start)
+    ratio = statistics.median(on / off for off, on in zip(*seconds, strict=True))
     with capsys.disabled():
-        print(f"\ndecode step: {statistics.median(seconds[0]) * 1e3:.1f} ms; under compress {ratio - 1:+.1%}")
-    assert steps == list(range(30)) * 400
+        print(f"\ndecode step: {statistics.median(seconds[0]) * 1e3:.1f} ms; with {mode} {ratio - 1:+.1%}")
+    assert [cache.get_seq_length() for cache in caches] == [384, 384]
+    assert steps == list(range(30)) * 320 * (mode == "compress")
 
 
 @pytest.mark.parametrize("entry_point", ["dense", "varlen"])

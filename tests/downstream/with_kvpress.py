@@ -12,7 +12,7 @@ from kvcompat.testing import tiny_model, token_ids
 from kvcompat.testing.oracle import assert_close
 
 PROMPT, NEW_TOKENS, WINDOW, KEPT = 32, 5, 4, 16
-IDS = token_ids(1, PROMPT)
+IDS = (torch.arange(1, PROMPT + 1) * 17 % 61)[None]  # All different: a repeated token would tie for its norm.
 
 
 def knorm(layer, head, queries, keys):

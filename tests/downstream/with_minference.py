@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from plain_methods import best, recorded_logits, reference_logits, text, window_votes
-from transformers import cache_utils, pipeline
+from transformers import AutoModelForCausalLM, cache_utils, pipeline
 
 from kvcompat import legacy
 from kvcompat.testing import kernel, reference_kernel, tiny_model, token_ids
@@ -42,7 +42,9 @@ def minference(installed, monkeypatch):
 
 def generate(minference, tokenizer, kv_type, **options):
     """The reported scenario: a text-generation pipeline whose Qwen2 model MInference then patches."""
-    model = tiny_model("qwen2", "flash_attention_2").float()
+    eager = tiny_model("qwen2")
+    model = AutoModelForCausalLM.from_config(eager.config, attn_implementation="flash_attention_2").eval()
+    model.load_state_dict(eager.state_dict())
     generator = pipeline("text-generation", model=model, tokenizer=tokenizer, device="cpu")
     patch = minference.MInference(
         attn_type="minference", model_name="Qwen/Qwen2.5-7B-Instruct", kv_type=kv_type, attn_kwargs=options

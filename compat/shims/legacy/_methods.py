@@ -177,6 +177,8 @@ def install() -> None:
     if not HAS_LAYERS:
         if not hasattr(Cache, "get_max_length"):
             restore(Cache, get_max_length=get_max_length)
+        if hasattr(DynamicCache, "from_batch_splits"):  # On 4.45 it takes the keys for the values.
+            restore(DynamicCache, from_batch_splits=classmethod(from_batch_splits))
         return
     restore(Cache, get_max_length=get_max_length, get_max_cache_shape=get_max_length)
     restore(Cache, get_usable_length=get_usable_length, max_cache_len=_static_only("max_cache_len", get_max_length))

@@ -43,16 +43,19 @@ def _adapt_class(cls: Any) -> None:
         MODE.patch(cls, "forward", adapt_forward(forward, prepare_model))
         if is_transformers and cls.__name__.endswith("Attention") and cls.__module__ in sys.modules:
             serve_merged_attention(sys.modules[cls.__module__])
-    elif (
-        is_transformers and cls.__name__.endswith("RotaryEmbedding") and "seq_len" not in words(inspect.unwrap(forward))
-    ):
+    elif is_transformers and cls.__name__.endswith("RotaryEmbedding") and _takes_positions(forward):
         MODE.patch(cls, "forward", _without_tables(forward))
+
+
+def _takes_positions(forward: Any) -> bool:
+    parameters = inspect.signature(forward).parameters
+    return list(parameters)[2:3] == ["position_ids"] and getattr(parameters.get("seq_len"), "default", None) is None
 
 
 def _without_tables(forward: Any) -> Any:
     @adapter_of(forward)
-    def adapted(*args: Any, **kwargs: Any) -> Any:
-        if "seq_len" in kwargs:
+    def adapted(*args: Any, seq_len: Any = None, **kwargs: Any) -> Any:
+        if seq_len is not None and len(args) < 3 and "position_ids" not in kwargs:
             raise refusal("The rotary module no longer makes a table for seq_len", f"Give it position_ids. {USE_HOOKS}")
         return forward(*args, **kwargs)
 
