@@ -11,19 +11,18 @@ import torch
 from ._mode import MISSING, MODE
 
 _SHIMS = __name__.rpartition(".legacy.")[0]
+# These only pass a call on.
+_PLUMBING = ("torch", "accelerate", "kernels", "transformers.modeling_layers", "transformers.utils", _SHIMS)
 # These keep every new meaning. Model code from the Hub is in `transformers_modules`, and is not among them.
 _CURRENT = [
+    *_PLUMBING,
     "transformers",
-    "torch",
-    "accelerate",
+    "huggingface_hub",
     "inspect",
     "copy",
     "abc",
-    _SHIMS,
     f"{_SHIMS.rpartition('.')[0]}.testing",
 ]
-# These only pass a call on.
-_PLUMBING = ("torch", "accelerate", "importlib", "transformers.modeling_layers", "transformers.utils", _SHIMS)
 
 
 def _is_within(module: object, packages: Any) -> bool:
@@ -42,7 +41,7 @@ def keep_current(*modules: str) -> None:
 
 @functools.cache
 def _is_plumbing(name: str | None) -> bool:
-    return _is_within(name, _PLUMBING)
+    return _is_within(name, (*_PLUMBING, "importlib"))
 
 
 def is_old(frame: FrameType) -> bool:
@@ -166,7 +165,7 @@ def note_caller(name: str) -> None:
     MODE.note(name, caller())
 
 
-def adapter_of(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+def adapter_of(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like `functools.wraps`, for a wrapper that `is_adapter` will know."""
 
     def decorate(wrapper: Callable[..., Any]) -> Any:
@@ -181,3 +180,9 @@ def is_adapter(function: Any) -> bool:
     # By its code, because a library's own functools.wraps copies every attribute.
     function = getattr(function, "__func__", function)
     return getattr(function, "_kvcompat_adapter", MISSING) is getattr(function, "__code__", None)
+
+
+def is_hook_wrapper(function: Any) -> bool:
+    """Tell a method that `compress` has put there, and will want to take back."""
+    outermost = next(wrapped_chain(function), None)
+    return outermost is not None and outermost.__globals__.get("__package__") == _SHIMS

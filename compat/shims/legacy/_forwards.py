@@ -100,7 +100,7 @@ class _Call:
             running.rotation = inputs["position_embeddings"]
         if running is not None:
             running.cache = self._cache
-        mask = self._kwargs.get("attention_mask")
+        mask: Any = self._kwargs.get("attention_mask")
         if self._old is not None and self._expects.keyword == "past_key_value" and _is_boolean(mask):
             # From 4.53 the mask for sdpa is boolean. Old code adds it to the scores.
             like = inputs["hidden_states"]

@@ -63,7 +63,8 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
 
 
 def _extend_positions(model_kwargs: dict[str, Any], before: Any) -> None:
-    if before is not None and model_kwargs.get("position_ids") is before:
+    is_stale = model_kwargs.get("position_ids") is before
+    if before is not None and is_stale:
         model_kwargs["position_ids"] = torch.cat([before, before[..., -1:] + 1], -1)
 
 

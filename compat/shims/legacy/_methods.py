@@ -23,8 +23,8 @@ Pair = tuple[Tensor, ...]
 
 def _is_dynamic(cache: Any) -> bool:
     """Tell a cache whose layers the old code would recognise as growing lists."""
-    kinds = {layer_kind(type(layer)) for layer in vars(cache).get("layers", ())}
-    return "layers" in vars(cache) and kinds <= {"dynamic", "quantized"} and cache_kind(type(cache)) != "static"
+    kinds = {layer_kind(layer.__class__) for layer in vars(cache).get("layers", ())}
+    return "layers" in vars(cache) and kinds <= {"dynamic", "quantized"} and cache_kind(cache.__class__) != "static"
 
 
 def get_max_length(cache: Any, layer_idx: int | None = None) -> int | None:
@@ -33,7 +33,7 @@ def get_max_length(cache: Any, layer_idx: int | None = None) -> int | None:
     if not HAS_LAYERS:
         limit: int | None = cache.get_max_cache_shape()
         return limit
-    layers = [layer for layer in vars(cache).get("layers", ()) if layer_kind(type(layer)) in ("static", "custom")]
+    layers = [layer for layer in vars(cache).get("layers", ()) if layer_kind(layer.__class__) in ("static", "custom")]
     asks = (getattr(layer, "get_max_length", None) or getattr(layer, "get_max_cache_shape", None) for layer in layers)
     limits = [limit for ask in asks if ask and (limit := ask()) is not None and limit >= 0]
     return max(limits, default=None)
@@ -76,7 +76,7 @@ def pairs(cache: Any) -> list[Pair]:
 def _pair(cache: Any, layer: int) -> Pair:
     if "key_cache" in vars(cache):
         return cache.key_cache[layer], cache.value_cache[layer]
-    if layer_kind(type(cache.layers[layer])) == "custom":
+    if layer_kind(cache.layers[layer].__class__) == "custom":
         return cache.layers[layer].keys, cache.layers[layer].values
     return Entries(cache, "keys").get(layer), Entries(cache, "values").get(layer)
 

@@ -49,9 +49,12 @@ class Mode:
         def assign(new: Any) -> None:
             delattr(owner, name) if new is MISSING else setattr(owner, name, new)
 
+        def undo() -> None:
+            if vars(owner).get(name, MISSING) is value:  # What a library has put there since is the library's.
+                assign(before)
+
         assign(value)
-        # What a library has put there since is the library's.
-        self.on_exit(lambda: vars(owner).get(name, MISSING) is value and assign(before))
+        self.on_exit(undo)
 
     def switch_off(self) -> None:
         self.is_on = False
@@ -64,7 +67,7 @@ MODE = Mode()
 
 def subclasses(base: type) -> list[type]:
     """List a class's descendants, parents first."""
-    found = dict.fromkeys(type.__subclasses__(base))
+    found: dict[type, None] = dict.fromkeys(type.__subclasses__(base))
     for child in list(found):
         found.update(dict.fromkeys(subclasses(child)))
     return list(found)

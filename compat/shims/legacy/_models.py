@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel
 
 from .._find import KEYWORDS
-from ._callers import adapter_of, is_adapter, is_old_module, old_function, words, wrapped_chain
+from ._callers import adapter_of, is_adapter, is_hook_wrapper, is_old_module, old_function, words, wrapped_chain
 from ._forwards import adapt_forward
 from ._hooks import adapt_hooks, restore_hooks
 from ._mode import MODE, on_each_subclass, refusal
@@ -65,13 +65,13 @@ def _without_tables(forward: Any) -> Any:
 def adapt_attribute(module: Any, name: str, adapt: Any) -> None:
     """Wrap old code that is set on the object itself."""
     own = vars(module).get(name)
-    if own is not None and not is_adapter(own) and old_function(own) is not None:
+    if own is not None and not is_adapter(own) and not is_hook_wrapper(own) and old_function(own) is not None:
         vars(module)[name] = adapt(own)
         _touched.add(module)
 
 
 def adapt_module(module: Any) -> None:
-    cls = type(module)
+    cls: Any = type(module)
     if not takes_cache(cls):
         return
     if not is_adapter(cls.forward):
@@ -106,7 +106,7 @@ def prepare_model(module: Any) -> None:
     """Libraries add hooks and replace forwards at any time, so this runs at each call. It skips the small parts."""
     adapt_module(module)
     for child in module._modules.values():
-        if _may_hold_layers(type(child)):
+        if _may_hold_layers(child.__class__):
             prepare_model(child)
 
 
@@ -114,7 +114,11 @@ def _restore_modules() -> None:
     for module in list(_touched):
         restore_hooks(module)
         vars(module).update(
-            {name: own.__wrapped__ for name, own in vars(module).items() if inspect.isfunction(own) and is_adapter(own)}
+            {
+                name: vars(own)["__wrapped__"]
+                for name, own in vars(module).items()
+                if inspect.isfunction(own) and is_adapter(own)
+            }
         )
     _touched.clear()
 

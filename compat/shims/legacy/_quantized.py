@@ -103,7 +103,7 @@ def _build(cache: Any, prefix: str, config: Any) -> None:
         cache_utils.Cache.__init__(cache, cache_utils.DynamicLayer)
         cache.cache_processor = processor(cache, **options, compute_dtype=config.compute_dtype, device=config.device)
         # The stock class of these two releases miscounts, which gives wrong tokens.
-        cache.__class__ = _mended(type(cache))
+        cache.__class__ = _mended(cache.__class__)
         cache._kvcompat_rows = {}
         return
     base = getattr(cache_utils, f"{prefix}QuantizedLayer")

@@ -36,15 +36,15 @@ class OwnLists(ListMethods):
     """Takes the place of Cache or DynamicCache under a subclass that was written for the lists."""
 
     # Lazily, since such a subclass need not call super().__init__().
-    key_cache = functools.cached_property(lambda cache: [])  # type: ignore[assignment]
-    value_cache = functools.cached_property(lambda cache: [])  # type: ignore[assignment]
+    key_cache: Any = functools.cached_property(lambda cache: [])
+    value_cache: Any = functools.cached_property(lambda cache: [])
     reorder_cache, batch_select_indices = _on_lists("reorder_cache"), _on_lists("batch_select_indices")
     batch_repeat_interleave, _crop = _on_lists("batch_repeat_interleave"), _on_lists("crop")
 
     def __init__(self, data: Any = None, *args: Any, **kwargs: Any) -> None:
         # The old Cache.__init__ left alone whatever the subclass had set before.
         for name, default in {"key_cache": [], "value_cache": [], "_seen_tokens": 0}.items():
-            vars(self).setdefault(name, default)
+            self.__dict__.setdefault(name, default)
         pairs = kwargs.get("_distributed_cache_data", data)
         for layer, (keys, values) in enumerate(() if pairs is None or isinstance(pairs, int) else pairs):
             ListMethods.update(self, keys, values, layer)
@@ -177,7 +177,7 @@ def _adapt_layer(cls: Any) -> None:
     own, base = vars(cls), cache_utils.CacheLayerMixin
     if "get_max_cache_shape" in own and "get_max_length" not in own and "get_max_length" in base.__abstractmethods__:
         MODE.patch(cls, "get_max_length", own["get_max_cache_shape"])
-    initialize = getattr(cls, "lazy_initialization", None)
+    initialize: Any = getattr(cls, "lazy_initialization", None)
     if getattr(initialize, "__isabstractmethod__", False) and "update" in own:
         MODE.patch(cls, "lazy_initialization", lambda layer, *states: None)
     elif (
