@@ -67,6 +67,21 @@ def test_removing_layers(cache, pairs, mistral, ids):
     assert_close(decode(mistral, ids, cache, [8, 12]), uncached_logits(mistral, ids))
 
 
+def test_placeholders_keep_their_places(pairs):
+    cache = DynamicCache()
+    cache.key_cache, cache.value_cache = [None] * 3, [[], [], []]
+    cache.key_cache[1], cache.value_cache[1] = pairs[1]
+    assert (len(cache.key_cache), cache.key_cache[0], cache.value_cache[2]) == (3, None, [])
+    assert cache.get_seq_length(1) == 6
+
+
+def test_a_shallow_copy_that_is_rebound_is_independent(cache, device):
+    twin = copy.copy(cache)
+    twin.key_cache, twin.value_cache = list(cache.key_cache), list(cache.value_cache)
+    append(twin, random_pairs(1, name="more", device=device))
+    assert (cache.get_seq_length(), twin.get_seq_length()) == (6, 7)
+
+
 def test_the_counter_moves_only_in_update(cache, device):
     cache.key_cache[0], cache.value_cache[0] = cache.key_cache[0][:, :, :2], cache.value_cache[0][:, :, :2]
     assert (cache.seen_tokens, cache.get_seq_length(), cache.get_usable_length(1, 1)) == (6, 2, 6)

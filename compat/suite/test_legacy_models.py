@@ -1,7 +1,9 @@
 """Replaced forwards, generation helpers and hooks, as old code wrote them."""
 
+import copy
 import sys
-from types import MethodType
+from functools import partial
+from types import MethodType, SimpleNamespace
 
 import pytest
 import torch
@@ -84,6 +86,61 @@ def test_a_hook_that_takes_a_layers_result_for_a_tuple(own, ids):
 
     own.model.layers[-1].register_forward_hook(silence)
     assert torch.equal(uncached_logits(own, ids), torch.zeros(2, 12, 61, device=ids.device))
+
+
+class Recorder:
+    def __init__(self, shapes):
+        self.shapes = shapes
+
+    def __call__(self, module, args, output):
+        self.shapes.append(output[0].shape)
+
+
+def test_each_way_of_writing_such_a_hook(own, ids):
+    def record(shapes, module, args, output):
+        output = output[0]
+        shapes.append(output.shape)
+
+    shapes = []
+    for hook in (partial(record, shapes), Recorder(shapes), torch.no_grad()(partial(record, shapes))):
+        own.model.layers[0].register_forward_hook(hook)
+    uncached_logits(own, ids)
+    assert shapes == [(2, 12, 32)] * 3
+
+
+def test_a_copy_of_a_patched_model_runs_its_own_weights(own, ids):
+    def forward(self, *args, **kwargs):
+        return type(self).forward(self, *args, **kwargs)
+
+    layer = own.model.layers[0]
+    layer.forward = MethodType(forward, layer)
+    expected, twin = uncached_logits(legacy.adapt(own), ids), copy.deepcopy(own)
+    layer.mlp.down_proj.weight.zero_()
+    assert_close(uncached_logits(twin, ids), expected)
+
+
+def test_a_module_around_a_layer(own, ids):
+    class Around(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, *args, **kwargs):
+            outputs = self.inner(*args, **kwargs)
+            return (outputs[0] + 0, *outputs[1:])
+
+    expected = uncached_logits(own, ids)
+    own.model.layers[1] = Around(own.model.layers[1])
+    assert_close(uncached_logits(own, ids), expected)
+
+
+def test_a_module_that_has_nothing_to_do_with_transformers(ids):
+    class Unrelated(torch.nn.Module):
+        def forward(self, rows, past_key_values=None):
+            return rows
+
+    first = Unrelated()(ids)[0]
+    assert torch.equal(first, ids[0])
 
 
 @pytest.mark.parametrize("style", ["named", "looked-up"])
@@ -209,9 +266,22 @@ def test_generation_helpers_as_on_the_hub(own, ids, padded):
 
     own.prepare_inputs_for_generation = MethodType(prepare_as_on_the_hub, own)
     assert_beams(own, padded, generate(own, padded, 3, **beam_options(2))[0], 2)
+    assert_generated(own, ids, generate(own, ids, 3, use_cache=False)[0])
     own._update_model_kwargs_for_generation = MethodType(update_kwargs, own)
     for prompts in (ids, padded):
         assert_generated(own, prompts, generate(own, prompts, 3)[0])
+
+
+def test_a_loop_of_ones_own_over_the_helpers(own, padded):
+    absent_unless(hasattr(DynamicCache, "crop"), "cache_position in every model")
+    ids, steps, positions = padded, [], torch.arange(12, device=padded.device)
+    options = {"past_key_values": DynamicCache(), "attention_mask": (ids != 0).long(), "cache_position": positions}
+    for _ in range(3):
+        output = own(**own.prepare_inputs_for_generation(ids, use_cache=True, **options))
+        options = own._update_model_kwargs_for_generation(output, options)
+        steps.append(output.logits[:, -1])
+        ids = torch.cat([ids, steps[-1].argmax(-1, keepdim=True)], 1)
+    assert_generated(own, padded, SimpleNamespace(sequences=ids, scores=steps))
 
 
 def test_helpers_that_bring_their_own_cache(own, ids):

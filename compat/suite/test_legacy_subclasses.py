@@ -7,9 +7,9 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from .. import legacy
 from ..testing import check_cache, tiny_model
-from ..testing.models import generate
-from ..testing.oracle import assert_close, assert_generated, beam_options
-from .needs import absent_unless, need_class
+from ..testing.models import decode, generate
+from ..testing.oracle import assert_close, assert_generated, beam_options, uncached_logits
+from .needs import absent_unless, need_class, need_static
 
 pytestmark = [pytest.mark.feature("legacy"), pytest.mark.usefixtures("legacy_mode")]
 
@@ -43,6 +43,35 @@ def test_a_subclass_that_owns_its_lists():
     check_cache(DefinedAfter)
     legacy.disable()
     assert (DefinedBefore.__bases__, DefinedAfter.__bases__) == ((DynamicCache,), (DynamicCache,))
+
+
+def test_a_filled_cache_whose_class_is_swapped(mistral, ids):
+    cache = DynamicCache()
+    decode(mistral, ids, cache, [8])
+    cache.__class__ = DefinedBefore
+    assert_close(decode(mistral, ids, cache, [12], start=8), uncached_logits(mistral, ids)[:, 8:])
+
+
+def test_a_subclass_that_calls_its_base_by_name():
+    class ByName(DynamicCache):
+        def update(self, keys, values, layer_idx, cache_kwargs=None):
+            DynamicCache.update(self, keys, values, layer_idx, cache_kwargs)
+            return self.key_cache[layer_idx], self.value_cache[layer_idx]
+
+    check_cache(ByName)
+
+
+def test_a_static_subclass_that_writes_its_buffers(eager_llama, ids, device):
+    need_static()
+
+    class Writing(cache_utils.StaticCache):
+        def update(self, keys, values, layer_idx, cache_kwargs=None):
+            slots = cache_kwargs["cache_position"]
+            self.key_cache[layer_idx][:, :, slots], self.value_cache[layer_idx][:, :, slots] = keys, values
+            return self.key_cache[layer_idx], self.value_cache[layer_idx]
+
+    cache = Writing(eager_llama.config, 2, 20, device, torch.float32)
+    assert_generated(eager_llama, ids, generate(eager_llama, ids, 3, cache)[0])
 
 
 def test_a_subclass_that_only_passes_four_arguments_on(mistral, ids):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from . import _constructors, _generation, _lists, _methods, _models, _names, _quantized, _subclasses
+from . import _constructors, _generation, _helpers, _lists, _methods, _models, _names, _quantized, _subclasses
 from ._mode import MODE, LegacyError, Use
 
 __all__ = ["LegacyError", "Use", "adapt", "disable", "enable", "uses"]
@@ -22,7 +22,17 @@ def enable() -> None:
         MODE.is_on = True
         MODE.counts.clear()
         try:
-            for part in (_lists, _methods, _constructors, _quantized, _names, _subclasses, _models, _generation):
+            for part in (
+                _lists,
+                _methods,
+                _constructors,
+                _quantized,
+                _names,
+                _subclasses,
+                _models,
+                _helpers,
+                _generation,
+            ):
                 part.install()
         except BaseException:
             MODE.switch_off()
@@ -42,7 +52,7 @@ def adapt(model: _Model) -> _Model:
     enable()
     parts: Any = model.modules()
     for part in parts:
-        _generation.adapt_helpers(part)
+        _helpers.adapt_helpers(part)
         _models.adapt_module(part)
     return model
 

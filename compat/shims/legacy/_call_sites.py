@@ -7,6 +7,7 @@ error: it is the first row of the batch.
 import ast
 import functools
 import linecache
+from math import inf
 from types import CodeType, FrameType
 from typing import Any
 
@@ -39,13 +40,16 @@ def _unpacked(target: ast.AST) -> int | None:
     return ANY_SIZE if any(isinstance(item, ast.Starred) for item in target.elts) else len(target.elts)
 
 
-def _size_by_use(function: _Function, name: str) -> int | None:
+def _size_by_use(function: _Function, name: str, since: int) -> int | None:
     """A name stands for a tuple if it is indexed or unpacked, and never used as only a tensor could be."""
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name]
+    rebound = min(
+        (node.lineno for node in names if isinstance(node.ctx, ast.Store) and node.lineno > since), default=inf
+    )
+    uses = {node for node in names if isinstance(node.ctx, ast.Load) and node.lineno <= rebound}
     sizes = []
     for parent in ast.walk(function):
-        for child in ast.iter_child_nodes(parent):
-            if not (isinstance(child, ast.Name) and child.id == name and isinstance(child.ctx, ast.Load)):
-                continue
+        for child in uses.intersection(ast.iter_child_nodes(parent)):
             if isinstance(parent, ast.Subscript) and parent.value is child and not isinstance(parent.slice, ast.Tuple):
                 index = parent.slice.value if isinstance(parent.slice, ast.Constant) else 0
                 sizes.append(3 if index == 2 else ANY_SIZE)
@@ -61,49 +65,44 @@ def _is_call_of(node: ast.AST, *names: str) -> bool:
 
 
 @functools.cache
-def size_of_argument(code: CodeType, position: int) -> int | None:
+def size_of_argument(code: CodeType, name: str) -> int | None:
     """Return the size of tuple that a function takes this argument for, or None if not for a tuple."""
-    function = _definition(code) if position < code.co_argcount else None
-    return None if function is None else _size_by_use(function, code.co_varnames[position])
+    function = _definition(code)
+    return None if function is None else _size_by_use(function, name, 0)
 
 
-def size_of_result(frame: FrameType, *, must_feed_back: bool) -> int | None:
+def size_of_result(frame: FrameType) -> int | None:
     """Return the same for the result of the call that `frame` is making."""
-    return _size_at(frame.f_code, frame.f_lineno, must_feed_back)
+    return _size_at(frame.f_code, frame.f_lineno)
 
 
 @functools.cache
-def _size_at(code: CodeType, line: int, must_feed_back: bool) -> int | None:
+def _size_at(code: CodeType, line: int) -> int | None:
     if (function := _definition(code)) is None:
         return None
     for node in ast.walk(function):
-        if isinstance(node, ast.Assign) and node.lineno <= line <= (node.end_lineno or 0):
-            return _size_assigned(function, node.targets[0], node.value, must_feed_back)
+        if isinstance(node, (ast.Assign, ast.Return, ast.Expr)) and node.lineno <= line <= (node.end_lineno or 0):
+            return _size_in(function, node)
     return None
 
 
-def _size_assigned(function: _Function, target: ast.AST, value: Any, must_feed_back: bool) -> int | None:
-    is_first_item = _is_first_item(value)
-    call = value.value if is_first_item else value
-    if not isinstance(call, ast.Call):
+def _size_in(function: _Function, statement: ast.Assign | ast.Return | ast.Expr) -> int | None:
+    value: Any = statement.value
+    if isinstance(statement, ast.Expr) and isinstance(value, ast.Call) and getattr(value.func, "attr", "") == "append":
+        value = value.args[0]
+    # Follow `layer(x)[0].float()` down to the call.
+    while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and _is_first_item(value.func.value):
+        value = value.func.value
+    if _is_first_item(value):
+        return ANY_SIZE
+    if not isinstance(statement, ast.Assign) or not isinstance(value, ast.Call):
         return None
-    if (size := _unpacked(target)) is not None:
-        return None if is_first_item else size
-    given = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "hidden_states")]
-    inputs = {ast.unparse(argument) for argument in given}
-    # `hidden = layer(hidden)[0]` can only mean a tuple. Elsewhere, code outside a model may mean the first row.
-    if is_first_item:
-        return ANY_SIZE if not must_feed_back or ast.unparse(target) in inputs else None
-    feeds_back = any(
-        isinstance(node, ast.Assign)
-        and _is_first_item(node.value)
-        and ast.unparse(node.value.value) == ast.unparse(target)  # type: ignore[attr-defined]
-        and ast.unparse(node.targets[0]) in inputs
-        for node in ast.walk(function)
-    )
-    size = _size_by_use(function, target.id) if isinstance(target, ast.Name) and not must_feed_back else None
-    return ANY_SIZE if size is None and feeds_back else size
+    target = statement.targets[0]
+    if isinstance(target, ast.Name):
+        return _size_by_use(function, target.id, statement.lineno)
+    return _unpacked(target)
 
 
-def _is_first_item(node: ast.AST) -> bool:
-    return isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and node.slice.value == 0
+def _is_first_item(node: Any) -> bool:
+    is_indexed_call = isinstance(node, ast.Subscript) and isinstance(node.value, ast.Call)
+    return is_indexed_call and isinstance(node.slice, ast.Constant) and node.slice.value == 0

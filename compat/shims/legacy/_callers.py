@@ -3,10 +3,8 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
-
-import torch
 
 from ._mode import MISSING, MODE
 
@@ -65,6 +63,35 @@ def importer() -> FrameType:
     return frame
 
 
+class AdaptedAttribute:
+    """Old code that is set on one model. It is no closure, so that a copy or a pickle of the model gets its own."""
+
+    def __init__(self, function: Any, adapt: Callable[[Any], Any]) -> None:
+        self.__wrapped__, self._adapt = function, adapt
+
+    @functools.cached_property
+    def _adapted(self) -> Any:
+        return self._adapt(self.__wrapped__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._adapted(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"__wrapped__": self.__wrapped__, "_adapt": self._adapt}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__name__", "__qualname__", "__self__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+
+def bound_arguments(function: Any) -> int:
+    """Count the positional arguments that a method or a partial supplies by itself."""
+    if isinstance(function, functools.partial):
+        return len(function.args) + bound_arguments(function.func)
+    return 0 if isinstance(function, FunctionType) else 1
+
+
 def wrapped_chain(function: Any) -> Iterator[Any]:
     """List the plain functions behind a callable, from the outside in."""
     for _ in range(32):
@@ -75,6 +102,8 @@ def wrapped_chain(function: Any) -> Iterator[Any]:
         elif isinstance(getattr(function, "__code__", None), CodeType):
             yield function
             function = vars(function).get("__wrapped__")
+        elif isinstance(function, AdaptedAttribute):
+            function = function.__wrapped__
         elif callable(function) and hasattr(type(function).__call__, "__code__"):
             function = type(function).__call__
         else:
@@ -101,66 +130,6 @@ def words(function: Any) -> set[str]:
     return found
 
 
-class Restored:
-    """A class attribute that has its old meaning for old code, and for all other code is as it was."""
-
-    def __init__(self, owner: Any, name: str, old: Any) -> None:
-        self._owner, self._name, self._old, self._own = owner, name, old, vars(owner).get(name, MISSING)
-        self._exists = hasattr(owner, name)
-
-    def _old_caller(self) -> FrameType | None:
-        if torch.compiler.is_compiling() or not MODE.is_on:
-            return None
-        frame = sys._getframe(2)
-        if frame.f_code is torch.nn.Module.__setattr__.__code__:  # From 4.44 to 4.49 a cache is a Module.
-            frame = sys._getframe(3)
-        origin = frame
-        # An override that transformers called, and that calls super(), passes on the new meaning.
-        while self._exists and self._name != "__init__" and origin.f_code.co_name == self._name and origin.f_back:
-            origin = origin.f_back
-            while origin.f_back and origin.f_globals.get("__package__") == __package__:
-                origin = origin.f_back
-        return frame if is_old(frame) and is_old(origin) else None
-
-    def __get__(self, instance: Any, cls: Any = None) -> Any:
-        if (frame := self._old_caller()) is not None:
-            found = self._old.__get__(instance, cls)
-            if not self._name.startswith("__"):  # Those say themselves whether they did anything old.
-                MODE.note(self._name, frame)
-            return found
-        if self._own is MISSING:
-            return getattr(super(self._owner, cls if instance is None else instance), self._name)
-        return self._own.__get__(instance, cls) if hasattr(self._own, "__get__") else self._own
-
-
-class RestoredProperty(Restored):
-    """The same for an attribute that can be assigned."""
-
-    def __get__(self, instance: Any, cls: Any = None) -> Any:
-        if instance is not None and self._name in vars(instance):
-            return vars(instance)[self._name]
-        if (frame := self._old_caller()) is not None:
-            found = self._old.__get__(instance, cls)
-            MODE.note(self._name, frame)
-            return found
-        return super().__get__(instance, cls)
-
-    def __set__(self, instance: Any, value: Any) -> None:
-        if self._name not in vars(instance) and (frame := self._old_caller()) is not None:
-            MODE.note(self._name, frame)
-            self._old.__set__(instance, value)
-        elif hasattr(self._own, "__set__"):
-            self._own.__set__(instance, value)
-        else:
-            vars(instance)[self._name] = value
-
-
-def restore(owner: Any, **attributes: Any) -> None:
-    for name, old in attributes.items():
-        kind = RestoredProperty if isinstance(old, property) and old.fset else Restored
-        MODE.patch(owner, name, kind(owner, name, old))
-
-
 def note_caller(name: str) -> None:
     MODE.note(name, caller())
 
@@ -177,6 +146,8 @@ def adapter_of(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], C
 
 
 def is_adapter(function: Any) -> bool:
+    if isinstance(function, AdaptedAttribute):
+        return True
     # By its code, because a library's own functools.wraps copies every attribute.
     function = getattr(function, "__func__", function)
     return getattr(function, "_kvcompat_adapter", MISSING) is getattr(function, "__code__", None)

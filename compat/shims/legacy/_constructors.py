@@ -8,10 +8,11 @@ from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
 from . import _static
-from ._callers import note_caller, restore
-from ._lists import HAS_LAYERS, HAS_PROCESSORS, set_counter
+from ._callers import note_caller
+from ._lists import HAS_LAYERS, HAS_PROCESSORS, forget_edits, set_counter
 from ._methods import fill
 from ._mode import MODE, refusal
+from ._restoring import restore
 
 _STATIC_CLASSES = ("StaticCache", "SlidingWindowCache", "HybridCache", "HybridChunkedCache", "OffloadedStaticCache")
 _OLD_STATIC_ORDER = ("config", "max_batch_size", "max_cache_len", "device", "dtype", "layer_device_map")
@@ -20,6 +21,7 @@ _OLD_STATIC_ORDER = ("config", "max_batch_size", "max_cache_len", "device", "dty
 def _dynamic_init(cache: Any, data: Any = None, *args: Any, **kwargs: Any) -> None:
     if kwargs.get("cache_processor") is not None and not HAS_PROCESSORS:
         raise refusal("Only 4.54 and 4.55 had cache processors", "Use kvcompat.quantized_cache or ListCache.")
+    forget_edits(cache)
     old = [kwargs.pop(name, None) for name in ("_distributed_cache_data", "num_hidden_layers")]
     pairs = next((given for given in (data, old[0], kwargs.pop("ddp_cache_data", None)) if given is not None), None)
     pairs = [] if pairs is None or isinstance(pairs, int) else list(pairs)
@@ -85,6 +87,10 @@ def _is_current(cache: Any, state: dict[str, Any]) -> bool:
 
 def _setstate(inherited: Any) -> Callable[[Any, Any], None]:
     def setstate(cache: Any, state: Any) -> None:
+        if isinstance(state, dict) and inherited is None:
+            state = {**state, **state.get("_modules", {})}  # From 4.44 to 4.49 a cache was a Module.
+            if "seen_tokens" in state and getattr(cache, "_kvcompat_lists", False):
+                state["_seen_tokens"] = state.pop("seen_tokens")
         if not isinstance(state, dict) or _is_current(cache, state):
             inherited(cache, state) if inherited else vars(cache).update(state)
             return

@@ -10,8 +10,9 @@ from transformers import PreTrainedModel, modeling_utils
 
 from .._find import find_cache
 from . import _call_sites, _passes, _static
-from ._callers import adapter_of, caller, is_old, note_caller, old_function
+from ._callers import adapter_of, bound_arguments, caller, is_old, note_caller, old_function
 from ._keywords import Expectation, expectation
+from ._lists import refresh_lists
 from ._methods import from_pairs, pairs
 from ._mode import MODE, LegacyError, refusal
 from ._names import USE_HOOKS
@@ -52,33 +53,41 @@ class _Call:
         self._args, self._kwargs = args, kwargs
         if renamed := expects.fit(kwargs):
             MODE.note(f"the keyword {expects.keyword}", old) if old else note_caller(f"the keyword {renamed}")
-        names = expects.positional[1:] if expects.positional[:1] in (("self",), ("module",)) else expects.positional
-        given = args[1:] if args and args[0] is module else args
-        self._inputs = {**dict(zip(names or ("hidden_states",), given, strict=False)), **kwargs}
+        is_of_class = bool(args) and args[0] is module
+        self._names = expects.positional[1 if is_of_class else bound_arguments(forward) :] or ("hidden_states",)
+        self._first = int(is_of_class)
+        given = args[self._first :]
+        self._inputs = {**dict(zip(self._names, given, strict=False)), **kwargs}
         self._cache = find_cache(given, self._inputs)
+
+    def _replace(self, name: str, value: Any) -> None:
+        if name in self._inputs and name not in self._kwargs:
+            position = self._first + self._names.index(name)
+            self._args = (*self._args[:position], value, *self._args[position + 1 :])
+        else:
+            self._kwargs[name] = value
 
     def _run(self) -> Any:
         if self._old is not None:
             tokens = _passes.new_tokens(self._inputs)
-            is_free = "cache_position" not in self._inputs or self._kwargs.get("cache_position", "positional") is None
-            if self._expects.wants_position and is_free and tokens is not None:
-                self._kwargs["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
+            if self._expects.wants_position and self._inputs.get("cache_position") is None and tokens is not None:
+                self._replace("cache_position", _passes.cache_position(tokens.shape[1], tokens.device))
             self._expects.drop_unknown(self._kwargs)
         return self._forward(*self._args, **self._kwargs)
 
     def of_model(self) -> Any:
         kwargs, keyword, cache = self._kwargs, self._expects.keyword, self._cache
-        is_tuple = isinstance(kwargs.get(str(keyword)), (tuple, list)) and self._refuses_tuples()
+        is_tuple = isinstance(self._inputs.get(str(keyword)), (tuple, list)) and self._refuses_tuples()
         if is_tuple:
             note_caller("a tuple as the cache")
-            cache = kwargs[str(keyword)] = from_pairs(kwargs[str(keyword)])
+            self._replace(str(keyword), cache := from_pairs(self._inputs[str(keyword)]))
         if self._old is None and not self._expects.wants_position:
             # From 5.4 the model swallows this, where it used to set the positions and the slots.
             positions = kwargs.get("cache_position")
             lacks_ids = "position_ids" in self._expects.names and self._inputs.get("position_ids") is None
-            if isinstance(positions, Tensor) and lacks_ids and ("position_ids" in kwargs or len(self._args) < 4):
+            if isinstance(positions, Tensor) and lacks_ids:
                 note_caller("the keyword cache_position")
-                kwargs["position_ids"] = positions[None]
+                self._replace("position_ids", positions[None])
             if positions is not None or _passes.generation.get() is None:
                 _static.before_pass(cache, positions)
         adapt_patched_update(cache)
@@ -87,7 +96,8 @@ class _Call:
             output = self._run()
         finally:
             _passes.current.reset(token)
-        return _with_tuple(output, cache) if is_tuple else output
+        refresh_lists()
+        return with_tuple(output, cache) if is_tuple else output
 
     def _refuses_tuples(self) -> bool:
         annotation = getattr(self._forward, "__annotations__", {}).get(self._expects.keyword)
@@ -96,14 +106,14 @@ class _Call:
 
     def of_layer(self) -> Any:
         running, inputs = _passes.current.get(), self._inputs
-        if running is not None and inputs.get("position_embeddings") is not None:
-            running.rotation = inputs["position_embeddings"]
         if running is not None:
-            running.cache = self._cache
+            running.cache, running.rotation = self._cache, inputs.get("position_embeddings", running.rotation)
+        elif not any(base.__module__.startswith("transformers.") for base in type(self._module).__mro__):
+            return self._forward(*self._args, **self._kwargs)  # It may have nothing to do with transformers.
         mask: Any = self._kwargs.get("attention_mask")
         if self._old is not None and self._expects.keyword == "past_key_value" and _is_boolean(mask):
             # From 4.53 the mask for sdpa is boolean. Old code adds it to the scores.
-            like = inputs["hidden_states"]
+            like = next(given for given in inputs.values() if torch.is_tensor(given) and given.is_floating_point())
             self._kwargs["attention_mask"] = like.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(like.dtype).min)
         try:
             output = self._run()
@@ -116,7 +126,7 @@ class _Call:
             self._check_result(output)
         elif not is_old(frame):
             return output
-        size = _call_sites.size_of_result(frame, must_feed_back=running is None)
+        size = _call_sites.size_of_result(frame)
         if size is not None:
             fitted = as_tuple(output, size, self._cache, inputs)
         else:
@@ -175,7 +185,7 @@ def as_tuple(output: Any, size: int, cache: Any, inputs: dict[str, Any]) -> Any:
     return output[:size] if size < len(output) else (*output, cache)
 
 
-def _with_tuple(output: Any, cache: Any) -> Any:
+def with_tuple(output: Any, cache: Any) -> Any:
     """Whoever passed a tuple got one back, and could use it twice."""
     if isinstance(output, tuple):
         return tuple(tuple(pairs(item)) if item is cache else item for item in output)

@@ -7,10 +7,17 @@ from torch import Tensor
 
 from .._find import find_cache
 from . import _call_sites, _passes
-from ._callers import old_function, words
+from ._callers import old_function, words, wrapped_chain
 from ._forwards import as_tuple
 from ._keywords import AnyKeyword, under_one_name
 from ._mode import MODE
+
+
+def _size_of_output(hook: Any, position: int) -> int | None:
+    name = list(inspect.signature(hook).parameters)[position : position + 1]
+    codes = (part.__code__ for part in wrapped_chain(hook))
+    code = next((code for code in codes if set(name) & set(code.co_varnames[: code.co_argcount])), None)
+    return None if code is None else _call_sites.size_of_argument(code, name[0])
 
 
 class AdaptedHook:
@@ -18,9 +25,7 @@ class AdaptedHook:
 
     def __init__(self, hook: Any, *, takes_kwargs: bool, is_before: bool) -> None:
         self.hook, self._takes_kwargs, self._is_before = hook, takes_kwargs, is_before
-        self._size = None
-        if not is_before and (inspect.isfunction(hook) or inspect.ismethod(hook)) and not hasattr(hook, "__wrapped__"):
-            self._size = _call_sites.size_of_argument(hook.__code__, inspect.ismethod(hook) + takes_kwargs + 2)
+        self._size = None if is_before else _size_of_output(hook, 2 + takes_kwargs)
         self._names_position = "cache_position" in words(hook)
 
     def __call__(self, module: Any, args: Any, *rest: Any) -> Any:
@@ -43,8 +48,12 @@ class AdaptedHook:
     def _keywords(self, args: Any, kwargs: dict[str, Any]) -> AnyKeyword:
         shown = AnyKeyword(kwargs)
         tokens = _passes.new_tokens({"hidden_states": args[0], **kwargs} if args else kwargs)
-        if self._takes_kwargs and "cache_position" not in kwargs and tokens is not None and _passes.current.get():
-            shown["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device)
+        # A hook on the whole model runs outside its pass.
+        running = _passes.current.get() or (
+            _passes.generation.get() and _passes.begin(kwargs, find_cache(args, kwargs))
+        )
+        if self._takes_kwargs and "cache_position" not in kwargs and tokens is not None and running:
+            shown["cache_position"] = _passes.cache_position(tokens.shape[1], tokens.device, running)
             if self._names_position:
                 MODE.note("the keyword cache_position", old_function(self.hook))
         return shown
@@ -55,7 +64,7 @@ class AdaptedHook:
         cache = _passes.running_cache() if cache is None else cache
         shown = as_tuple(output, self._size, cache, {})
         if shown is not output:
-            MODE.note("a layer's result as a tuple", self.hook)
+            MODE.note("a layer's result as a tuple", old_function(self.hook))
         result = self.hook(module, args, *given, shown)
         if shown is output or not isinstance(result, (tuple, list)):
             return result

@@ -1,5 +1,6 @@
 """`key_cache`, `value_cache` and the token counter, on a cache that keeps layers."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,14 +18,16 @@ from .._quantized import QuantizedStorage
 from .._static import StaticStorage
 from .._storage import NO_EVICTION, SIDES, Side, Storage, filled
 from . import _static
-from ._callers import restore
 from ._mode import refusal
+from ._restoring import restore
 
 HAS_LAYERS = hasattr(cache_utils, "CacheLayerMixin")
 HAS_PROCESSORS = "CacheProcessor" in vars(cache_utils)
 
 # The old counter moved only in update(). This is how far it is from the count that the shims keep.
 _COUNTER_OFFSET = "_kvcompat_counter_offset"
+# What old code put in a list's unfilled places, such as None. A layer cannot hold it.
+_PLACEHOLDERS = {side: f"_kvcompat_placeholder_{side}" for side in SIDES}
 
 
 def check_whole(storage: Storage, layer: int) -> None:
@@ -45,20 +48,46 @@ class Entries:
             _static.expose_buffers(self.storage)
 
     def __len__(self) -> int:
-        return self.storage.slots() if isinstance(self.storage, StaticStorage) else self.storage.written(self.side)
+        if isinstance(self.storage, StaticStorage):
+            return self.storage.slots()
+        return max(self.storage.written(self.side), max(self._placeholders(), default=-1) + 1)
+
+    def _placeholders(self) -> dict[int, Any]:
+        found: dict[int, Any] = vars(self.storage.cache).get(_PLACEHOLDERS[self.side], {})
+        return found
+
+    def _set_placeholders(self, placeholders: dict[int, Any]) -> None:
+        state = vars(self.storage.cache)
+        state.update({_PLACEHOLDERS[self.side]: placeholders}) if placeholders else state.pop(
+            _PLACEHOLDERS[self.side], 0
+        )
 
     def peek(self, layer: int) -> Any:
         entry = self.storage.raw(layer, self.side) if self.storage.holds_keys(layer) else None
+        if filled(entry) is None and layer in self._placeholders():
+            return self._placeholders()[layer]
         return torch.empty(0) if entry is None else entry
 
     def get(self, layer: int) -> Any:
         check_whole(self.storage, layer)
         return self.peek(layer)
 
+    def remove(self, layer: int) -> None:
+        self.put(layer, None)
+        self._set_placeholders({index: entry for index, entry in self._placeholders().items() if index != layer})
+
     def put(self, layer: int, entry: Any) -> None:
         storage, side = self.storage, self.side
-        if entry is None or (isinstance(entry, list) and not entry):
-            entry = self.peek(layer).new_empty(0)
+        is_nothing = entry is None or (isinstance(entry, list) and not entry)
+        if not isinstance(storage, QuantizedStorage):
+            others = {index: found for index, found in self._placeholders().items() if index != layer}
+            self._set_placeholders({**others, layer: entry} if filled(entry) is None else others)
+        if is_nothing and storage.raw(layer, side) is None:
+            return
+        if is_nothing:
+            entry = storage.raw(layer, side).new_empty(0)
+        for skipped in range(storage.slots(), layer) if isinstance(entry, Tensor) else ():
+            storage.set_raw(skipped, side, entry.new_empty(0))
         if not isinstance(entry, Tensor):
             raise refusal(f"A layer holds tensors, not a {type(entry).__name__}", "Subclass kvcompat.ListCache.")
         before = counter(storage.cache)
@@ -112,8 +141,10 @@ class LiveList(list[Any]):
 
 def _assign(entries: Entries, old: list[Any], new: list[Any]) -> None:
     for layer in range(max(len(old), len(new))):
-        if layer >= min(len(old), len(new)) or new[layer] is not old[layer]:
-            entries.put(layer, new[layer] if layer < len(new) else None)
+        if layer >= len(new):
+            entries.remove(layer)
+        elif layer >= len(old) or new[layer] is not old[layer]:
+            entries.put(layer, new[layer])
 
 
 def _through(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -136,6 +167,12 @@ for _name in f"{_CHANGING} __add__ __eq__ __ne__ __mul__ __repr__ __reversed__ c
 _handed_out: WeakValueDictionary[tuple[int, str], LiveList] = WeakValueDictionary()
 
 
+def refresh_lists() -> None:
+    """torch.stack reads a list's own items, and none of the methods above."""
+    for live in list(_handed_out.values()):
+        live.refresh()
+
+
 def list_property(name: str, entries_of: Callable[[Any], Entries]) -> property:
     def get(cache: Any) -> LiveList:
         if (live := _handed_out.get((id(cache), name))) is None:
@@ -152,10 +189,12 @@ def list_property(name: str, entries_of: Callable[[Any], Entries]) -> property:
         if (old := get(cache)) is not tensors:
             # Whoever still holds the old list keeps what was in it.
             entries, old.entries = entries_of(cache), None
+            if "layers" in vars(cache):  # So does a shallow copy of the cache.
+                cache.layers = [copy.copy(layer) for layer in cache.layers]
             del _handed_out[id(cache), name]
             _assign(entries, list.copy(old), new)
 
-    return property(get, rebind)
+    return property(get, rebind, lambda cache: rebind(cache, []))
 
 
 def _side_entries(side: Side, cache: Any) -> Entries:
@@ -186,6 +225,11 @@ def set_counter(cache: Any, tokens: int) -> None:
 
 def clear_counter(cache: Any) -> None:
     vars(cache).pop(_COUNTER_OFFSET, None)
+
+
+def forget_edits(cache: Any) -> None:
+    for name in (_COUNTER_OFFSET, *_PLACEHOLDERS.values()):
+        vars(cache).pop(name, None)
 
 
 def install() -> None:

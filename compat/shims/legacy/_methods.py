@@ -1,5 +1,6 @@
 """The old methods of a cache: lengths, tuples, cropping and batches."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from .._lineage import cache_kind, layer_kind, overrides
 from .._storage import NO_EVICTION
 from .._view import view
 from . import _static
-from ._callers import note_caller, restore
-from ._lists import HAS_LAYERS, Entries, check_whole, clear_counter, counter, set_counter
+from ._callers import note_caller
+from ._lists import HAS_LAYERS, Entries, check_whole, clear_counter, counter, forget_edits, set_counter
+from ._restoring import restore
 
 Pair = tuple[Tensor, ...]
 
@@ -87,8 +89,10 @@ def _length(cache: Any) -> int:
     return len(view(cache)) if _is_dynamic(cache) else len(cache)
 
 
-def getitem(cache: Any, layer: int) -> Pair:
+def getitem(cache: Any, layer: int | slice) -> Any:
     note_caller("cache[i]")
+    if isinstance(layer, slice):  # What a model returned used to be a tuple.
+        return tuple(pairs(cache))[layer]
     count = _length((halves(cache) or (cache,))[0])
     if not -count <= layer < count:
         raise KeyError(f"the cache has {count} layers, and no layer {layer}")
@@ -108,7 +112,7 @@ def length(cache: Any) -> int:
 
 
 def fill(cache: Any, past_key_values: Any) -> Any:
-    for layer, (keys, values, *_) in enumerate(past_key_values or ()):
+    for layer, (keys, values, *_) in enumerate(() if past_key_values is None else past_key_values):
         if keys is not None:
             cache.update(keys, values, layer)
     return cache
@@ -121,6 +125,10 @@ def from_pairs(past_key_values: Any = None) -> Any:
     return fill(DynamicCache(), past_key_values)
 
 
+def _from_legacy_cache(cls: Any, past_key_values: Any = None) -> Any:
+    return fill(cls(), _as_pairs(past_key_values))
+
+
 def _two_halves(cls: Any, past_key_values: Any = None) -> Any:
     layers = _as_pairs(past_key_values)
     cross = [layer[2:] for layer in layers if len(layer) > 2]
@@ -128,7 +136,9 @@ def _two_halves(cls: Any, past_key_values: Any = None) -> Any:
 
 
 def _as_pairs(past_key_values: Any) -> list[Any]:
-    return pairs(past_key_values) if isinstance(past_key_values, Cache) else list(past_key_values or ())
+    if isinstance(past_key_values, Cache):
+        return pairs(past_key_values)
+    return [] if past_key_values is None else list(past_key_values)
 
 
 def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, tokens_to_remove: Any = None) -> None:
@@ -138,6 +148,8 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
     if tokens_to_remove is not None:
         return Cache.crop(cache, tokens_to_remove)  # type: ignore[no-any-return]
     kept = int(maximum_length if max_length is None else max_length)
+    if -stored < kept < 0 and any(cache.is_sliding):
+        return Cache.crop(cache, kept)  # type: ignore[no-any-return]
     kept = max(stored + kept, 0) if kept < 0 else kept
     if kept >= stored:
         return None
@@ -157,7 +169,7 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
 def reset(cache: Any) -> None:
     # From 4.54 to 5.17 a dynamic cache's own reset() keeps the length.
     storage_for(cache).clear() if _is_dynamic(cache) else Cache.reset(cache)
-    clear_counter(cache)
+    forget_edits(cache)
 
 
 def batch_split(cache: Any, full_batch_size: int, split_size: int, num_hidden_layers: Any = None) -> list[Any]:
@@ -180,23 +192,19 @@ def install() -> None:
         if hasattr(DynamicCache, "from_batch_splits"):  # On 4.45 it takes the keys for the values.
             restore(DynamicCache, from_batch_splits=classmethod(from_batch_splits))
         return
-    restore(Cache, get_max_length=get_max_length, get_max_cache_shape=get_max_length)
-    restore(Cache, get_usable_length=get_usable_length, max_cache_len=_static_only("max_cache_len", get_max_length))
-    restore(Cache, **{name: _static_only(name, _static.batch_size) for name in ("max_batch_size", "batch_size")})
-    restore(Cache, __getitem__=getitem, __iter__=iterate, __len__=length, crop=crop, reset=reset)
-    if "query_length" in Cache.get_mask_sizes.__code__.co_varnames[:2]:
+    lengths = {"get_max_length": get_max_length, "get_max_cache_shape": get_max_length}
+    tuples = {"__getitem__": getitem, "__iter__": iterate, "to_legacy_cache": lambda cache: tuple(pairs(cache))}
+    methods = {**lengths, **tuples, "crop": crop, "from_legacy_cache": classmethod(_from_legacy_cache)}
+    if "query_length" in inspect.signature(Cache.get_mask_sizes).parameters:
         restore(Cache, get_mask_sizes=get_mask_sizes)
         restore(cache_utils.StaticCache, get_seq_length=static_length)
-    restore(Cache, to_legacy_cache=lambda cache: tuple(pairs(cache)))
-    restore(
-        Cache, from_legacy_cache=classmethod(lambda cls, past_key_values=None: fill(cls(), _as_pairs(past_key_values)))
-    )
+    restore(Cache, **methods, __len__=length, reset=reset, get_usable_length=get_usable_length)
+    restore(Cache, max_cache_len=_static_only("max_cache_len", get_max_length))
+    restore(Cache, **{name: _static_only(name, _static.batch_size) for name in ("max_batch_size", "batch_size")})
     restore(DynamicCache, batch_split=batch_split, from_batch_splits=classmethod(from_batch_splits))
     # These two classes have versions of their own in some releases.
     two_halves = cache_utils.EncoderDecoderCache
     for owner in (DynamicCache, two_halves):
-        for name in vars(owner).keys() & {"__getitem__", "__iter__", "crop", "get_max_cache_shape", "get_max_length"}:
-            restore(owner, **{name: vars(Cache)[name]._old})
-    restore(DynamicCache, **{name: vars(Cache)[name]._old for name in ("to_legacy_cache", "from_legacy_cache")})
+        restore(owner, **{name: method for name, method in methods.items() if name in vars(owner)})
     restore(two_halves, from_legacy_cache=classmethod(_two_halves))
     restore(two_halves, __len__=lambda cache: _length(cache.self_attention_cache))

@@ -10,7 +10,16 @@ import torch
 from transformers import PreTrainedModel
 
 from .._find import KEYWORDS
-from ._callers import adapter_of, is_adapter, is_hook_wrapper, is_old_module, old_function, words, wrapped_chain
+from ._callers import (
+    AdaptedAttribute,
+    adapter_of,
+    is_adapter,
+    is_hook_wrapper,
+    is_old_module,
+    old_function,
+    words,
+    wrapped_chain,
+)
 from ._forwards import adapt_forward
 from ._hooks import adapt_hooks, restore_hooks
 from ._mode import MODE, on_each_subclass, refusal
@@ -34,12 +43,12 @@ def takes_cache(cls: type) -> bool:
     ) or (issubclass(cls, PreTrainedModel) and is_old_module(cls.__module__))
 
 
-def _adapt_class(cls: Any) -> None:
+def _adapt_class(cls: Any, *, wraps_a_layer: bool = False) -> None:
     forward = vars(cls).get("forward")
     if not inspect.isfunction(forward) or is_adapter(forward):
         return
     is_transformers = cls.__module__.startswith("transformers.")
-    if takes_cache(cls):
+    if wraps_a_layer or takes_cache(cls):
         MODE.patch(cls, "forward", adapt_forward(forward, prepare_model))
         if is_transformers and cls.__name__.endswith("Attention") and cls.__module__ in sys.modules:
             serve_merged_attention(sys.modules[cls.__module__])
@@ -66,18 +75,23 @@ def adapt_attribute(module: Any, name: str, adapt: Any) -> None:
     """Wrap old code that is set on the object itself."""
     own = vars(module).get(name)
     if own is not None and not is_adapter(own) and not is_hook_wrapper(own) and old_function(own) is not None:
-        vars(module)[name] = adapt(own)
+        vars(module)[name] = AdaptedAttribute(own, adapt)
         _touched.add(module)
+
+
+def _wraps_a_layer(module: Any) -> bool:
+    children = module._modules.values() if is_old_module(type(module).__module__) else ()
+    return any(takes_cache(child.__class__) and not isinstance(child, PreTrainedModel) for child in children)
 
 
 def adapt_module(module: Any) -> None:
     cls: Any = type(module)
-    if not takes_cache(cls):
+    if not takes_cache(cls) and not _wraps_a_layer(module):
         return
     if not is_adapter(cls.forward):
-        _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)))
+        _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)), wraps_a_layer=True)
     if "forward" in vars(module):
-        adapt_attribute(module, "forward", lambda forward: adapt_forward(forward, prepare_model, module))
+        adapt_attribute(module, "forward", functools.partial(adapt_forward, prepare_model=prepare_model, module=module))
     if module._forward_hooks or module._forward_pre_hooks:
         adapt_hooks(module)
         _touched.add(module)
@@ -113,13 +127,8 @@ def prepare_model(module: Any) -> None:
 def _restore_modules() -> None:
     for module in list(_touched):
         restore_hooks(module)
-        vars(module).update(
-            {
-                name: vars(own)["__wrapped__"]
-                for name, own in vars(module).items()
-                if inspect.isfunction(own) and is_adapter(own)
-            }
-        )
+        adapted = {name: own for name, own in vars(module).items() if isinstance(own, AdaptedAttribute)}
+        vars(module).update({name: own.__wrapped__ for name, own in adapted.items()})
     _touched.clear()
 
 

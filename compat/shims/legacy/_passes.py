@@ -12,6 +12,7 @@ from torch import Tensor
 class Generation:
     made_cache: bool  # The caller passed none.
     made_positions: bool
+    tokens: int = 0  # The length of the sequence at the last step.
 
 
 @dataclass
@@ -55,8 +56,8 @@ def running_cache() -> Any:
     return (current.get() or Pass()).cache
 
 
-def cache_position(tokens: int, device: Any = None) -> Tensor:
-    running = current.get() or Pass()
+def cache_position(tokens: int, device: Any = None, running: Pass | None = None) -> Tensor:
+    running = running or current.get() or Pass()
     if running.given is not None and len(running.given) == tokens:
         return running.given
     positions = torch.arange(tokens, device=device or running.device)

@@ -14,9 +14,10 @@ from .._lineage import overrides
 from .._quantized import QuantizedStorage
 from .._quantized_cache import MendedHQQCache
 from .._storage import Side
-from ._callers import note_caller, restore
+from ._callers import note_caller
 from ._lists import HAS_LAYERS, HAS_PROCESSORS, Entries, list_property, recount_quantized
 from ._mode import refusal
+from ._restoring import restore
 
 _OPTIONS = ("nbits", "axis_key", "axis_value", "q_group_size", "residual_length")
 
@@ -107,7 +108,8 @@ def _build(cache: Any, prefix: str, config: Any) -> None:
         cache._kvcompat_rows = {}
         return
     base = getattr(cache_utils, f"{prefix}QuantizedLayer")
-    layer = type(base.__name__, (base,), {**own, "__init__": functools.partialmethod(base.__init__, **options)})
+    layer = type(base.__name__, (base,), {**own, "__init__": lambda made: base.__init__(made, **options)})
+    layer.options, layer.compute_dtype = options, config.compute_dtype  # type: ignore[attr-defined]
     cache_utils.Cache.__init__(cache, layer_class_to_replicate=layer)
 
 
@@ -140,7 +142,17 @@ class _Packed(Entries):
 
 
 def _of_quantizer(name: str) -> property:
-    return property(lambda owner: getattr(_storage(getattr(owner, "cache", owner)).quantizer(0), name))
+    def assign(cache: Any, value: Any) -> None:
+        if name in ("_quantize", "_dequantize"):
+            raise refusal(f"The cache's layers do not call its {name}", "Override it in a subclass.")
+        if "layers" not in vars(cache):
+            return  # A subclass, before it calls super().__init__() with the same options.
+        storage = _storage(cache)
+        getattr(vars(cache).get("layer_class_to_replicate"), "options", {})[name] = value
+        for layer in range(storage.slots()):
+            setattr(storage.quantizer(layer), name, value)
+
+    return property(lambda cache: getattr(_storage(cache).quantizer(0), name), assign)
 
 
 class _Processor:
@@ -166,5 +178,6 @@ def install() -> None:
     sides: dict[str, Side] = {"_quantized_key_cache": "keys", "_quantized_value_cache": "values"}
     restore(stock, **{name: list_property(name, functools.partial(_Packed, side)) for name, side in sides.items()})
     restore(stock, **{name: _of_quantizer(name) for name in (*_OPTIONS, "_quantize", "_dequantize")})
+    restore(stock, compute_dtype=property(_of_quantizer("compute_dtype").fget))
     if not HAS_PROCESSORS:
         restore(cache_utils.Cache, cache_processor=property(lambda c: _Processor(c) if isinstance(c, stock) else None))

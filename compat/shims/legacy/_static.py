@@ -68,6 +68,13 @@ def before_pass(cache: Any, positions: Tensor | None) -> None:
             layer.cumulative_length.fill_(int(layer.keys[0, 0].any(-1).sum()))
 
 
+def after_update(cache: Any, layer: int, positions: Tensor | None) -> None:
+    """An old `update` writes into the buffers, and knows of no counter."""
+    target = vars(cache).get("layers", ())[layer : layer + 1] if isinstance(cache, cache_utils.StaticCache) else ()
+    if positions is not None and target and _counts(target[0]) and not target[0].is_sliding:
+        target[0].cumulative_length.copy_(positions[-1] + 1)
+
+
 def install() -> None:
     if not hasattr(cache_utils, "StaticLayer"):
         return

@@ -12,10 +12,21 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from .._list_cache import ListMethods
 from .._old_methods import adapt_length, is_adapted
-from . import _passes
-from ._callers import adapter_of, caller, is_adapter, is_old, is_old_module, note_caller, old_function, restore, words
-from ._lists import HAS_LAYERS, HAS_PROCESSORS
+from . import _methods, _passes, _static
+from ._callers import (
+    AdaptedAttribute,
+    adapter_of,
+    caller,
+    is_adapter,
+    is_old,
+    is_old_module,
+    note_caller,
+    old_function,
+    words,
+)
+from ._lists import HAS_LAYERS, HAS_PROCESSORS, counter
 from ._mode import MODE, on_each_subclass, refusal
+from ._restoring import restore
 
 _LIST_WORDS = {"key_cache", "value_cache", "_seen_tokens", "seen_tokens"}
 _LAYER_WORDS = {"layers", "layer_class_to_replicate", "layer_classes"}
@@ -32,12 +43,35 @@ def _on_lists(name: str) -> Callable[..., Any]:
     return method
 
 
+def _own_state(name: str) -> property:
+    def state(cache: Any) -> dict[str, Any]:
+        own: dict[str, Any] = vars(cache)
+        # It was filled as a stock cache: before legacy mode, or before its class or its __dict__ was swapped.
+        if "layers" in own and own.keys() & {"layer_class_to_replicate", "layer_classes"}:
+            stock = DynamicCache()
+            vars(stock).update({key: value for key, value in own.items() if key not in _LIST_WORDS})
+            pairs, seen = _methods.pairs(stock), counter(stock)
+            if pairs:
+                own.update(
+                    key_cache=[pair[0] for pair in pairs], value_cache=[pair[1] for pair in pairs], _seen_tokens=seen
+                )
+            for key in {*vars(DynamicCache()), *_LAYER_WORDS, "cache_processor"}:
+                own.pop(key, None)
+        return own
+
+    # A default on first use, since such a subclass need not call super().__init__().
+    return property(
+        lambda cache: state(cache).setdefault(name, 0 if name == "_seen_tokens" else []),
+        lambda cache, value: state(cache).update({name: value}),
+    )
+
+
 class OwnLists(ListMethods):
     """Takes the place of Cache or DynamicCache under a subclass that was written for the lists."""
 
-    # Lazily, since such a subclass need not call super().__init__().
-    key_cache: Any = functools.cached_property(lambda cache: [])
-    value_cache: Any = functools.cached_property(lambda cache: [])
+    key_cache: Any = _own_state("key_cache")
+    value_cache: Any = _own_state("value_cache")
+    _seen_tokens: Any = _own_state("_seen_tokens")
     reorder_cache, batch_select_indices = _on_lists("reorder_cache"), _on_lists("batch_select_indices")
     batch_repeat_interleave, _crop = _on_lists("batch_repeat_interleave"), _on_lists("crop")
 
@@ -60,9 +94,16 @@ def _own_functions(cls: type) -> list[Any]:
     return [getattr(member, "fget", member) for member in members if not isinstance(member, type)]
 
 
+def _calls_of(cls: type) -> set[str]:
+    """Collect the names in the methods that an override would pass on to its base."""
+    methods = (getattr(cls, name, None) for name in ("__init__", "update", "get_seq_length", "reorder_cache", "crop"))
+    return set().union(*(words(old) for method in methods if (old := old_function(method))))
+
+
 def _is_written_for_lists(cls: type) -> bool:
     used = set().union(*map(words, _own_functions(cls)))
-    if used & _LAYER_WORDS:
+    # One that calls DynamicCache's methods by name must stay on the layers, which its lists then write through to.
+    if used & _LAYER_WORDS or (issubclass(cls, DynamicCache) and "DynamicCache" in _calls_of(cls)):
         return False
     stands_alone = not issubclass(cls, DynamicCache) and all(
         old_function(getattr(cls, name)) for name in ("update", "get_seq_length")
@@ -95,12 +136,15 @@ def _with_cache_kwargs(update: Callable[..., Any], position: int) -> Callable[..
 
     @adapter_of(update)
     def adapted(*args: Any, **kwargs: Any) -> Any:
-        if name is not None or not takes_any:
+        if name != "kwargs" and (name is not None or not takes_any):
             kwargs.pop("kwargs", None)
-        if name is not None and len(args) <= position and name not in kwargs and not is_old(caller()):
+        is_supplied = name not in (None, *kwargs) and len(args) <= position and not is_old(caller())
+        if is_supplied:
             MODE.note("update's cache_kwargs", update)
-            kwargs[name] = _passes.cache_kwargs(args[1])
+            kwargs[str(name)] = _passes.cache_kwargs(next(given for given in args if isinstance(given, Tensor)))
         updated = update(*args, **kwargs)
+        if is_supplied and len(args) == 4:
+            _static.after_update(args[0], args[3], kwargs[str(name)].get("cache_position"))
         # From 4.57 a layer that does not say so counts as empty.
         if getattr(args[0], "is_initialized", None) is False and getattr(args[0], "keys", None) is not None:
             args[0].is_initialized = True
@@ -152,6 +196,9 @@ def adapt_patched_update(cache: Any) -> None:
         update = vars(owner)["update"]
         if not is_adapter(update) and not is_adapted(update) and inspect.isfunction(update) and old_function(update):
             MODE.patch(owner, "update", _with_cache_kwargs(update, 4))
+    own = vars(cache).get("update") if HAS_LAYERS and isinstance(cache, Cache) else None
+    if own is not None and not is_adapter(own) and old_function(own):
+        cache.update = AdaptedAttribute(own, functools.partial(_with_cache_kwargs, position=3))
 
 
 def _adapt_cache(cls: Any) -> None:

@@ -1,0 +1,92 @@
+"""Class attributes that have their old meaning for old code, and for all other code are as they were."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ._callers import is_old
+from ._mode import MISSING, MODE
+
+
+def _old_caller(name: str, *, exists: bool) -> FrameType | None:
+    if torch.compiler.is_compiling() or not MODE.is_on:
+        return None
+    frame = sys._getframe(2)
+    if frame.f_code is torch.nn.Module.__setattr__.__code__:  # From 4.44 to 4.49 a cache is a Module.
+        frame = sys._getframe(3)
+    origin = frame
+    # An override that transformers called, and that calls super(), passes on the new meaning.
+    while exists and name != "__init__" and origin.f_code.co_name == name and origin.f_back:
+        origin = origin.f_back
+        while origin.f_back and origin.f_globals.get("__package__") == __package__:
+            origin = origin.f_back
+    return frame if is_old(frame) and is_old(origin) else None
+
+
+def _note(name: str, frame: FrameType) -> None:
+    if not name.startswith("__"):  # Those say themselves whether they did anything old.
+        MODE.note(name, frame)
+
+
+def _two_meanings(name: str, new: Callable[..., Any], old: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a plain function, which torch.compile can follow."""
+
+    @functools.wraps(new)
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (frame := _old_caller(name, exists=True)) is None:
+            return new(instance, *args, **kwargs)
+        _note(name, frame)
+        return old(instance, *args, **kwargs)
+
+    return method
+
+
+class _Restored:
+    """Where the release lacks the name, only old code finds it, also with hasattr."""
+
+    def __init__(self, owner: Any, name: str, old: Any) -> None:
+        self._owner, self._name, self._old, self._own = owner, name, old, vars(owner).get(name, MISSING)
+        self._exists = hasattr(owner, name)
+
+    def __get__(self, instance: Any, cls: Any = None) -> Any:
+        if instance is not None and self._name in vars(instance):
+            return vars(instance)[self._name]
+        if (frame := _old_caller(self._name, exists=self._exists)) is not None:
+            found = self._old.__get__(instance, cls)
+            _note(self._name, frame)
+            return found
+        if self._own is not MISSING:
+            return self._own.__get__(instance, cls) if hasattr(self._own, "__get__") else self._own
+        inherited = getattr(super(self._owner, cls if instance is None else instance), self._name, MISSING)
+        if inherited is MISSING:
+            raise AttributeError(f"{cls.__name__!r} object has no attribute {self._name!r}")
+        return inherited
+
+
+class _Assignable(_Restored):
+    def __set__(self, instance: Any, value: Any) -> None:
+        if self._name not in vars(instance) and (frame := _old_caller(self._name, exists=False)) is not None:
+            _note(self._name, frame)
+            self._old.__set__(instance, value)
+        elif hasattr(self._own, "__set__"):
+            self._own.__set__(instance, value)
+        else:
+            vars(instance)[self._name] = value
+
+    def __delete__(self, instance: Any) -> None:
+        if vars(instance).pop(self._name, MISSING) is MISSING:
+            self._old.__delete__(instance)
+
+
+def restore(owner: Any, **attributes: Any) -> None:
+    for name, old in attributes.items():
+        if inspect.isfunction(old) and inspect.isfunction(new := inspect.getattr_static(owner, name, None)):
+            MODE.patch(owner, name, _two_meanings(name, new, old))
+        else:
+            kind = _Assignable if isinstance(old, property) and old.fset else _Restored
+            MODE.patch(owner, name, kind(owner, name, old))
