@@ -23,7 +23,7 @@ TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both cam
 _INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+|_upad_input)'|apply_rotary")
 
 
-def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], None], module: Any = None) -> Any:
+def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], bool], module: Any = None) -> Any:
     """Wrap a class's `forward`, or with `module` one that is set on that object."""
     old = old_function(forward)
     expects: Expectation | None = None
@@ -33,15 +33,21 @@ def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], No
         nonlocal expects
         if not MODE.is_on or torch.compiler.is_compiling():
             return forward(*args, **kwargs)
+        owner, running = (
+            module if module is not None else args[0] if args else kwargs.get("self"),
+            _passes.current.get(),
+        )
+        is_model = isinstance(owner, PreTrainedModel)
+        if running is not None and running.is_stock and not is_model:
+            running.rotation = kwargs.get("position_embeddings")
+            return forward(*args, **kwargs)
         expects = expects or expectation(forward)  # On first use, to keep imports quick.
-        owner = module if module is not None else args[0] if args else kwargs.get("self")
         call = _Call(forward, old, expects, owner, args, kwargs)
-        if not isinstance(owner, PreTrainedModel):
+        if not is_model:
             return call.of_layer()
-        if _passes.current.get() is None:
-            prepare_model(owner)
-        return call.of_model()
+        return call.of_model(is_stock=prepare_model(owner) if running is None else running.is_stock)
 
+    vars(adapted)["is_stock"] = old is None
     return adapted
 
 
@@ -75,7 +81,7 @@ class _Call:
             self._expects.drop_unknown(self._kwargs)
         return self._forward(*self._args, **self._kwargs)
 
-    def of_model(self) -> Any:
+    def of_model(self, *, is_stock: bool) -> Any:
         kwargs, keyword, cache = self._kwargs, self._expects.keyword, self._cache
         is_tuple = isinstance(self._inputs.get(str(keyword)), (tuple, list)) and self._refuses_tuples()
         if is_tuple:
@@ -91,7 +97,7 @@ class _Call:
             if positions is not None or _passes.generation.get() is None:
                 _static.before_pass(cache, positions)
         adapt_patched_update(cache)
-        token = _passes.current.set(_passes.begin(self._inputs, cache))
+        token = _passes.current.set(_passes.begin(self._inputs, cache, is_stock=is_stock))
         try:
             output = self._run()
         finally:

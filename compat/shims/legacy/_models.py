@@ -84,10 +84,11 @@ def _wraps_a_layer(module: Any) -> bool:
     return any(takes_cache(child.__class__) and not isinstance(child, PreTrainedModel) for child in children)
 
 
-def adapt_module(module: Any) -> None:
+def adapt_module(module: Any) -> bool:
+    """Tell also whether the module is free of old code."""
     cls: Any = type(module)
     if not takes_cache(cls) and not _wraps_a_layer(module):
-        return
+        return not is_old_module(cls.__module__)
     if not is_adapter(cls.forward):
         _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)), wraps_a_layer=True)
     if "forward" in vars(module):
@@ -97,6 +98,8 @@ def adapt_module(module: Any) -> None:
         _touched.add(module)
     if isinstance(module, PreTrainedModel):
         _check_mask_override(module)
+    is_patched = "forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks
+    return not is_patched and getattr(cls.forward, "is_stock", False)
 
 
 def _check_mask_override(model: Any) -> None:
@@ -116,12 +119,13 @@ def _may_hold_layers(cls: type) -> bool:
     return is_container or takes_cache(cls) or is_old_module(cls.__module__)
 
 
-def prepare_model(module: Any) -> None:
-    """Libraries add hooks and replace forwards at any time, so this runs at each call. It skips the small parts."""
-    adapt_module(module)
+def prepare_model(module: Any) -> bool:
+    """Adapt a model's parts, and tell whether all are stock. Libraries patch at any time, so this runs at each call."""
+    is_stock = adapt_module(module)
     for child in module._modules.values():
         if _may_hold_layers(child.__class__):
-            prepare_model(child)
+            is_stock &= prepare_model(child)
+    return is_stock
 
 
 def _restore_modules() -> None:

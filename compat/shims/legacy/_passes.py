@@ -22,6 +22,7 @@ class Pass:
     rotation: Any = None  # The cosines and sines of the layer that is running.
     device: Any = None
     cache: Any = None
+    is_stock: bool = False  # No part of the model is old code, so its layers need no adapting.
 
 
 generation: ContextVar[Generation | None] = ContextVar("legacy_generation", default=None)
@@ -33,7 +34,7 @@ def new_tokens(inputs: dict[str, Any]) -> Tensor | None:
     return next((tensor for tensor in found if isinstance(tensor, Tensor) and tensor.ndim > 1), None)
 
 
-def begin(inputs: dict[str, Any], cache: Any) -> Pass:
+def begin(inputs: dict[str, Any], cache: Any, *, is_stock: bool = False) -> Pass:
     outer, tokens = current.get(), new_tokens(inputs)
     given = inputs.get("cache_position")
     mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
@@ -49,7 +50,12 @@ def begin(inputs: dict[str, Any], cache: Any) -> Pass:
             start = mask.shape[1] - tokens.shape[1]
         elif mask is None and isinstance(positions, Tensor) and positions.ndim == 2:
             start = positions[0, 0]
-    return Pass(start, outer.given if given is None and outer else given, device=getattr(tokens, "device", None))
+    return Pass(
+        start,
+        outer.given if given is None and outer else given,
+        device=getattr(tokens, "device", None),
+        is_stock=is_stock,
+    )
 
 
 def running_cache() -> Any:
