@@ -21,9 +21,11 @@ from ._restoring import restore
 _PREPARE = "prepare_inputs_for_generation"
 _PREPARE_CACHE = "_prepare_cache_for_generation"
 _HELPERS = (_PREPARE, _PREPARE_CACHE, "_update_model_kwargs_for_generation")
-KEYWORD = "cache" if "cache" in inspect.signature(getattr(GenerationMixin, _PREPARE)).parameters else "past_key_values"
-# From 5.4 the helpers know nothing of `cache_position`.
-_SLICES_BY_LENGTH = not hasattr(GenerationMixin, "_get_initial_cache_position") and hasattr(DynamicCache, "crop")
+_PREPARE_ARGUMENTS = inspect.signature(getattr(GenerationMixin, _PREPARE)).parameters
+KEYWORD = "cache" if "cache" in _PREPARE_ARGUMENTS else "past_key_values"
+# From 5.3 the helpers slice by a length and let `cache_position` grow, and from 5.4 they know nothing of it.
+_SLICES_BY_LENGTH = "next_sequence_length" in _PREPARE_ARGUMENTS
+_KNOWS_POSITIONS = "cache_position" in _PREPARE_ARGUMENTS
 
 
 def _adapt_helper(helper: Callable[..., Any], name: str) -> Any:
@@ -67,7 +69,7 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
 
 def _as_update_used_to(model_kwargs: dict[str, Any], options: dict[str, Any]) -> AnyKeyword:
     if _SLICES_BY_LENGTH and (positions := model_kwargs.get("cache_position")) is not None:
-        model_kwargs["cache_position"] = positions[-1:] + options.get("num_new_tokens", 1)
+        model_kwargs["cache_position"] = positions[-1:] + (0 if _KNOWS_POSITIONS else options.get("num_new_tokens", 1))
     return AnyKeyword(under_one_name(model_kwargs, KEYWORD), KEYWORD)
 
 
@@ -182,7 +184,7 @@ def install() -> None:
     on_each_subclass(GenerationMixin, _adapt_class)
     if hasattr(DynamicCache, "crop"):
         restore(GenerationMixin, _extract_past_from_model_output=_extract_past)
-    if _SLICES_BY_LENGTH:
+    if _SLICES_BY_LENGTH and not _KNOWS_POSITIONS:
         restore(GenerationMixin, _get_initial_cache_position=_initial_cache_position)
     if not hasattr(GenerationMixin, "_reorder_cache"):
         restore(GenerationMixin, _reorder_cache=staticmethod(_reorder_tuples))
