@@ -282,6 +282,7 @@ def test_a_loop_of_ones_own_over_the_helpers(own, padded):
         steps.append(output.logits[:, -1])
         ids = torch.cat([ids, steps[-1].argmax(-1, keepdim=True)], 1)
     assert_generated(own, padded, SimpleNamespace(sequences=ids, scores=steps))
+    assert options["cache_position"].tolist() == [14]
 
 
 def test_helpers_that_bring_their_own_cache(own, ids):

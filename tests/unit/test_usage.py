@@ -79,6 +79,7 @@ def test_uvs_own_index_comes_before_pips_and_is_an_input(tmp_path, monkeypatch, 
 
 def test_a_checkout_that_differs_from_the_installed_code_is_noticed(project):
     checkout = shutil.copytree(PACKAGE_FOLDER, project.matrix.parent / "compat")
+    shutil.copytree(PACKAGE_FOLDER.parent / "examples", project.matrix.parent / "examples")
     assert other_checkout(load_matrix()) is None
     (checkout / "shims" / "_view.py").write_text("")
     assert other_checkout(load_matrix()) == checkout

@@ -48,8 +48,8 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
     """These helpers change `model_kwargs` in place, where the cache's key is `cache` from 5.24."""
     if old is None:
         result = helper(*args, **kwargs)
-        return _as_update_used_to(result, kwargs) if type(result) is dict and is_old(caller()) else result
-    original = next((given for given in (*args, *kwargs.values()) if type(given) is dict), None)
+        return _as_update_used_to(result, kwargs) if isinstance(result, dict) and is_old(caller()) else result
+    original = next((given for given in (*args, *kwargs.values()) if type(given) in (dict, AnyKeyword)), None)
     shown = None if original is None else AnyKeyword(original, KEYWORD)
     kwargs = {name: shown if given is original else given for name, given in kwargs.items()}
     if not expects.takes_any and kwargs.get("num_new_tokens") == 1 and "num_new_tokens" not in expects.names:
