@@ -11,7 +11,7 @@ def test_a_view_that_loses_writes_fails_the_suite(sandbox):
     # The classic mistake: `key_cache` is a new list each time, so what is assigned to it vanishes.
     with (sandbox.package / "shims" / "_view.py").open("a") as module:
         module.write("\nCacheView.key_cache = CacheView.key_cache.getter(lambda self: [keys for keys, _ in self])\n")
-    result = sandbox.run("4.56")
+    result = sandbox.run("4.56", "--", "test_write.py", "test_forward.py")
     assert (result["status"], result["features"]["write"], result["features"]["decode"]) == (1, "fail", "pass")
     failed = {verdict["test"] for verdict in result["verdicts"] if verdict["state"] == "fail"}
     assert "test_write.py::test_the_model_attends_to_what_was_written[llama-sdpa]" in failed
