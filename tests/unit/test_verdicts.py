@@ -163,3 +163,18 @@ def test_a_stored_result_opens_whole_or_not_at_all(tmp_path):
     for damaged in (whole[:-5], "[]", whole.replace('"format": 1', '"format": 2'), whole.replace('"fault"', '"x"')):
         path.write_text(damaged)
         assert load_result(path) is None
+
+
+@pytest.mark.parametrize(
+    ("feature", "found", "expected"),
+    [
+        ("snapkv", ["pass", "absent"], "pass"),
+        ("snapkv", ["fault", "pass", "absent"], "fault"),
+        ("snapkv", ["not run", "absent"], "not run"),
+        ("snapkv", ["absent", "absent"], "absent"),
+        ("static", ["pass", "absent"], "absent"),
+    ],
+)
+def test_a_missing_model_does_not_make_a_row_of_the_hooks_absent(feature, found, expected):
+    verdicts = [Verdict(f"test_{index}", feature, State(state)) for index, state in enumerate(found)]
+    assert feature_states(verdicts, Expectations({feature: ""}, ()), filtered=False) == {feature: State(expected)}
