@@ -38,7 +38,7 @@ def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
         return json.loads(subprocess.check_output([venv / "bin" / "kvcompat", *arguments], cwd=empty, env=env))
 
     empty.mkdir()
-    (result,) = kvcompat("run", "--json", "4.54", "--", "-k", "test_prefill")["results"]
+    (result,) = kvcompat("run", "--json", "4.54", "--", "test_forward.py::test_prefill")["results"]
     assert (result["release"], result["features"]) == ("4.54.1", {"prefill": "pass"})
     assert kvcompat("report", "--json")["measured"][0]["releases"]["4.54.1"]["prefill"] == "pass"
     assert list(empty.iterdir()) == []
