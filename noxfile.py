@@ -4,6 +4,7 @@
 #     "nox>=2025.2.9",
 #     "filelock>=3.25",
 #     "packaging>=24",
+#     "pathspec>=0.12",
 #     "platformdirs>=4",
 #     "rich>=13.8",
 #     "tomli>=2; python_version < '3.11'",

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from enum import Enum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,9 +12,24 @@ from ..matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
 from ..matrix.execute import execute
 from ..matrix.report import build_report
 from ..matrix.runner import Request
-from ..matrix.settings import DEFAULT_TIMEOUT, read_settings
+from ..matrix.settings import read_settings
 from ..matrix.store import Store
 from . import grids
+from .migration import explain, init, range_, scan
+from .options import (
+    AllPatches,
+    CacheDir,
+    Device,
+    Fork,
+    Fresh,
+    Jobs,
+    Json,
+    Main,
+    MatrixPath,
+    Timeout,
+    TorchFrom,
+    Versions,
+)
 from .pinning import pin_and_print
 from .running import run_and_print
 from .terminal import complain, notice, print_json, say
@@ -31,22 +45,6 @@ app = typer.Typer(
 )
 
 
-def _setting(name: str, metavar: str, text: str) -> object:
-    return typer.Option(f"--{name}", metavar=metavar, help=f"{text} [KVCOMPAT_{name.upper().replace('-', '_')}]")
-
-
-MatrixPath = Annotated[Path | None, typer.Option("--matrix", metavar="FILE", help="The matrix.toml to use.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-CacheDir = Annotated[str | None, _setting("cache-dir", "FOLDER", "Where environments and results are kept.")]
-TorchFrom = Annotated[str | None, _setting("torch-from", "PYTHON", "Borrow this interpreter's torch and flash-attn.")]
-Main = Annotated[str | None, _setting("main", "SOURCE", "A git URL, a folder or a wheel to install main from.")]
-Device = Annotated[str | None, _setting("device", "cpu|cuda", "Where the models run; cpu by default.")]
-Jobs = Annotated[str | None, _setting("jobs", "N", "Processes at once; one for each core by default.")]
-Timeout = Annotated[
-    str | None, _setting("timeout", "SECONDS", f"The limit for a test; {DEFAULT_TIMEOUT:g} by default.")
-]
-
-
 class Format(str, Enum):
     table = "table"
     markdown = "markdown"
@@ -55,13 +53,14 @@ class Format(str, Enum):
 @app.command()
 def run(
     context: typer.Context,
-    versions: Annotated[list[str] | None, typer.Argument(help="4.54, 4.54.0, 4.53..4.56 or main.")] = None,
-    all_patches: Annotated[bool, typer.Option("--all-patches", help="Run every patch, not only the last.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Run releases that already have a result too.")] = False,
+    versions: Versions = None,
+    all_patches: AllPatches = False,
+    fresh: Fresh = False,
     write: Annotated[bool, typer.Option("--write", help="Record the support in matrix.toml.")] = False,
     jobs: Jobs = None,
     device: Device = None,
     timeout: Timeout = None,
+    fork: Fork = None,
     torch_from: TorchFrom = None,
     main: Main = None,
     cache_dir: CacheDir = None,
@@ -71,7 +70,7 @@ def run(
     """Run the suite, by default on every minor. Arguments after -- go to pytest."""
     matrix = load_matrix(matrix_path)
     settings = read_settings(
-        jobs=jobs, device=device, timeout=timeout, torch_from=torch_from, main=main, cache_dir=cache_dir
+        jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
     request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write)
     raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json))
@@ -132,11 +131,17 @@ def clean(cache_dir: CacheDir = None) -> None:
     say(f"Removed {store.root}" if store.clean() else f"Nothing to remove in {store.root.parent}")
 
 
+app.command("range")(range_)
+app.command()(init)
+app.command()(scan)
+app.command()(explain)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     own = list(sys.argv[1:] if arguments is None else arguments)
     passed_on: list[str] = []
     # The parser would mix what follows `--` into the versions.
-    if "--" in own and own[0] in ("run", "exec"):
+    if "--" in own and own[0] in ("run", "exec", "range", "init"):
         own, passed_on = own[: own.index("--")], own[own.index("--") + 1 :]
     try:
         app(args=own, prog_name="kvcompat", obj=passed_on)

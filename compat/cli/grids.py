@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from ..matrix.pins import Pin
+from ..matrix.pins import Pin, pin_name
 from ..matrix.report import Column, Grid, Note, Report
 from ..matrix.states import State
 from ..matrix.support import Measurement
@@ -71,6 +71,10 @@ def describe_pin(pin: Pin) -> str:
     return f"releases measured: {len(pin.measured)}; untested patches assumed: {len(pin.assumed)}"
 
 
+def _pin_label(pin: Pin) -> str:
+    return pin_name(pin.extra).removeprefix("the ")
+
+
 def _coverage(grid: Grid) -> str:
     untested = f" Earlier patches not run: {grid.untested_patches}." if grid.untested_patches else ""
     return f"Releases run: {len(grid.measurement.cells)}.{untested}"
@@ -89,7 +93,7 @@ def print_table(report: Report) -> None:
     elif report.why_no_pins:
         say(f"No pin: {report.why_no_pins}")
     for pin in report.pins:
-        say(f"extra `{pin.extra}`: transformers{pin.specifier}\n  {describe_pin(pin)}")
+        say(f"{_pin_label(pin)}: transformers{pin.specifier}\n  {describe_pin(pin)}")
 
 
 def _escape(text: str) -> str:
@@ -113,7 +117,9 @@ def markdown(report: Report) -> str:
             lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
     if report.grids and report.why_no_pins:
         lines.append(f"No pin: {_escape(report.why_no_pins)}")
-    lines += [f"Extra `{pin.extra}`: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins]
+    lines += [
+        f"{_pin_label(pin).capitalize()}: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins
+    ]
     return "\n".join(lines).rstrip()
 
 

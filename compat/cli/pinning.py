@@ -2,12 +2,13 @@
 
 from dataclasses import asdict
 
-from ..matrix.config import Matrix
+from ..matrix.config import DEPENDENCIES, Matrix
+from ..matrix.downstream.declarations import Declared, require_declared
+from ..matrix.downstream.project import find_root
 from ..matrix.errors import HOLDS, INCOMPATIBLE
-from ..matrix.expectations import read_expectations
-from ..matrix.pins import derive_pins
-from ..matrix.pyproject import compare_pins, write_pins
-from ..matrix.snapshot import Snapshot
+from ..matrix.evidence import current_evidence
+from ..matrix.pins import derive_pins, pin_name
+from ..matrix.pyproject import Comparison, compare_pins, write_pins
 from .grids import describe_pin
 from .terminal import complain, notice, print_json, say
 
@@ -15,10 +16,16 @@ from .terminal import complain, notice, print_json, say
 def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, as_json: bool = False) -> int:
     if check or write:
         matrix.require_own_file("--check" if check else "--write")
-    snapshot = Snapshot.take()
-    pins = derive_pins(matrix, snapshot.evidence_key(matrix), read_expectations(snapshot).features)
-    path = matrix.path.with_name("pyproject.toml")
-    comparisons = write_pins(path, pins) if write else compare_pins(path, pins) if check else []
+    evidence = current_evidence(matrix)
+    pins = derive_pins(matrix, evidence.code, evidence.expectations.features)
+    path, comparisons = matrix.path.with_name("pyproject.toml"), []
+    if (check or write) and pins[0].extra == DEPENDENCIES:
+        declared = require_declared(find_root(matrix.path.absolute().parent))
+        path, comparisons = declared.path, [Comparison(pins[0], declared.text, declared.equals(pins[0].specifier))]
+        if write and not write_or_print(declared, pins[0].specifier):
+            return HOLDS
+    elif check or write:
+        comparisons = write_pins(path, pins) if write else compare_pins(path, pins)
     differences = [comparison for comparison in comparisons if not comparison.agrees]
     if as_json:
         differing = [{"extra": found.pin.extra, "declared": found.declared} for found in differences]
@@ -29,7 +36,16 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
     if write:
         notice(f"Updated {path}" if differences else f"{path} is up to date")
         return HOLDS
-    for found in differences:
-        declared = "no transformers" if found.declared is None else f"transformers{found.declared}"
-        complain(f"the extra `{found.pin.extra}` in {path} declares {declared}. Run: kvcompat pin --write")
+    for wrong in differences:
+        text = "no transformers" if wrong.declared is None else f"transformers{wrong.declared}"
+        complain(f"{pin_name(wrong.pin.extra)} in {path} declares {text}. Run: kvcompat pin --write")
     return INCOMPATIBLE if differences else HOLDS
+
+
+def write_or_print(declared: Declared, specifier: str) -> bool:
+    """Tell whether the file could be edited."""
+    if declared.is_editable:
+        declared.write(specifier)
+    else:
+        notice(f'kvcompat does not edit {declared.path}. Put this in it:\n    "{declared.line_for(specifier)}",')
+    return declared.is_editable

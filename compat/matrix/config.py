@@ -1,6 +1,7 @@
 """Finds matrix.toml and reads it."""
 
 import re
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,9 @@ UPSTREAM = "git+https://github.com/huggingface/transformers"
 PACKAGE_FOLDER = Path(__file__).resolve().parent.parent
 # These come from the base, once for all releases.
 SHARED_PACKAGES = ("torch", "flash-attn")
+PROJECT_FEATURE = "tests"
+# A project's pin has this name in place of an extra's, and goes wherever the project declares transformers.
+DEPENDENCIES = "(dependencies)"
 
 _FIXED_URL = re.compile(r"file:.*\.whl|git\+.*@[0-9a-f]{40}(#.*)?|.*#sha256=[0-9a-f]{64}")
 
@@ -28,6 +32,14 @@ _FIXED_URL = re.compile(r"file:.*\.whl|git\+.*@[0-9a-f]{40}(#.*)?|.*#sha256=[0-9
 @dataclass(frozen=True)
 class Packages:
     releases: tuple[Span, ...]
+    install: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Project:
+    """A downstream project's own tests, which run in place of the suite."""
+
+    command: tuple[str, ...]
     install: tuple[str, ...]
 
 
@@ -41,6 +53,7 @@ class Matrix:
     extras: dict[str, list[str]]
     measured: tuple[Measurement, ...]
     is_bundled: bool = False
+    project: Project | None = None
 
     def packages_for(self, release: Release) -> list[str]:
         return sorted({name for entry in self.packages if covers(entry.releases, release) for name in entry.install})
@@ -79,11 +92,12 @@ def parse_matrix(text: str, path: Path, *, is_bundled: bool = False) -> Matrix:
     values = parse_toml(text, path)
     if "format" in values:  # First, since a newer format may have keys that this one lacks.
         Table(values, path).check_format(FORMAT)
-    root = Table(values, path, known=("format", "releases", "packages", "extras", "measured"))
+    root = Table(values, path, known=("format", "project", "releases", "packages", "extras", "measured"))
     root.check_format(FORMAT)
     releases = root.table("releases", ("versions", "yanked", "main", "boundary"))
     catalog = _read_catalog(releases)
     boundary = releases.each("boundary", catalog.expand, optional=True)
+    project = _read_project(root.table("project", ("command", "install"))) if "project" in root.names() else None
     return Matrix(
         path=path,
         catalog=catalog,
@@ -93,10 +107,21 @@ def parse_matrix(text: str, path: Path, *, is_bundled: bool = False) -> Matrix:
             Packages(tuple(entry.each("releases", Span.parse)), tuple(entry.each("install", _requirement)))
             for entry in root.tables("packages", ("releases", "install"))
         ),
-        extras=_read_extras(root.table("extras", optional=True)),
+        extras=_read_extras(root.table("extras", optional=True))
+        or ({DEPENDENCIES: [PROJECT_FEATURE]} if project else {}),
         measured=tuple(map(read_measurement, root.tables("measured", MEASUREMENT_KEYS))),
         is_bundled=is_bundled,
+        project=project,
     )
+
+
+def _read_project(table: Table) -> Project:
+    command = table.each("command", str)
+    if len(command) == 1:
+        command = table.each("command", shlex.split)[0]
+    if not command:
+        raise table.error("command", 'is empty; write command = ["pytest"]')
+    return Project(tuple(command), tuple(table.each("install", str, optional=True)))
 
 
 def _read_catalog(table: Table) -> Catalog:
@@ -117,9 +142,13 @@ def _final_version(text: str) -> Version:
     return version
 
 
+def requirement_name(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)
+
+
 def _requirement(text: str) -> str:
     try:
-        name = canonicalize_name(Requirement(text).name)
+        name = requirement_name(text)
     except InvalidRequirement:
         name = None
     if name is None or not text.isprintable():

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .config import SHARED_PACKAGES, Matrix
+from .config import SHARED_PACKAGES, Matrix, requirement_name
 from .errors import SetupError
 from .extensions import Extension, has_compiler, shared_extensions
 from .files import digest
@@ -32,6 +33,8 @@ TEST_TOOLS = ("hypothesis>=6.120", "pytest>=8.3", "pytest-xdist>=3.6")
 
 # These would change which code runs, or which tests.
 _NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "PYTEST_")
+# Every Python of an environment runs this at its start, even if a command has set PYTHONPATH anew.
+_STARTUP = 'import os; "KVCOMPAT_STARTUP" in os.environ and exec(os.environ["KVCOMPAT_STARTUP"], {})\n'
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Environment:
     @property
     def site_packages(self) -> Path:
         return _site_packages(self.folder)
+
+    @property
+    def inside(self) -> Path:
+        return self.code / "kvcompat" / "matrix" / "inside"
 
     @property
     def version(self) -> Version:
@@ -70,16 +77,23 @@ class Environments:
         self, matrix: Matrix, settings: Settings, store: Store, children: Children, notify: Callable[[str], None]
     ) -> None:
         self._matrix, self._settings, self._store, self._children = matrix, settings, store, children
-        self._installer = Installer(store, children)
-        self._torch = TorchProvider(settings, store, children, self._installer, notify)
+        self.installer = Installer(store, children)
+        self._torch = TorchProvider(settings, store, children, self.installer, notify)
         self.snapshot = Snapshot.take()
 
-    def prepare(self, release: Release, on_install: Callable[[], None] = lambda: None) -> Environment:
+    def torch(self, release: Release) -> SharedTorch:
+        return self._torch.get(before_install=lambda: self._check_available(release))
+
+    def prepare(
+        self, release: Release, on_install: Callable[[], None] = lambda: None, needs: Sequence[str] = ()
+    ) -> Environment:
+        """`needs` are a project's requirements. Whatever range of transformers they ask for is overridden."""
         try:
-            source = self._source(release)
-            torch = self._torch.get(before_install=lambda: self._check_available(release))
-            packages = [*TEST_TOOLS, *self._matrix.packages_for(release)]
-            extensions = shared_extensions(packages, torch, self._store, self._installer)
+            source, torch = self._source(release), self.torch(release)
+            named = {requirement_name(text) for text in needs}
+            usual = [*TEST_TOOLS, *self._matrix.packages_for(release)]
+            packages = [*(text for text in usual if requirement_name(text) not in named), *needs]
+            extensions = shared_extensions(packages, torch, self._store, self.installer)
 
             def build(folder: Path) -> None:
                 on_install()
@@ -87,7 +101,7 @@ class Environments:
                 self._link(folder, extensions)
 
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
-            key = digest(*wanted, torch.links, extensions, self._installer.inputs)
+            key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP)
             folder = self._store.built("envs", f"{release}-{key}", build)
             return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch, extensions)
         except OSError as error:
@@ -108,6 +122,8 @@ class Environments:
         torch = self._torch.get(before_install=lambda: None)
         device = self._settings.device
         kernel = f"flash-attn {torch.versions.get('flash-attn', 'missing')}" if device == "cuda" else "reference kernel"
+        if self._matrix.project and device == "cpu":
+            kernel = "none"
         return Base("{}.{}".format(*torch.interpreter.minor), torch.versions["torch"], device, kernel)
 
     def _source(self, release: Release) -> Source:
@@ -122,39 +138,51 @@ class Environments:
             requirement = release_source(release).requirement
             arguments = ["--dry-run", "--no-deps", f"--target={self._store.folder('empty')}", requirement]
             python = self._torch.interpreter.executable
-            self._installer.install(python, arguments, what=f"transformers {release}", version=release)
+            self.installer.install(python, arguments, what=f"transformers {release}", version=release)
 
     def _build(self, folder: Path, release: Release, source: Source, torch: SharedTorch, packages: list[str]) -> None:
-        python = self._installer.create_venv(folder, torch.interpreter.executable)
-        # uv cannot see the shared torch and would install another.
-        (folder / "excludes.txt").write_text("\n".join(SHARED_PACKAGES))
+        python = self.installer.create_venv(folder, torch.interpreter.executable)
+        # uv cannot see the shared torch or the copy of kvcompat, and would install others.
+        (folder / "excludes.txt").write_text("\n".join([*SHARED_PACKAGES, "kvcompat"]))
         # What the release installs hides torch's own copy, so it has to suit torch as well.
         (folder / "constraints.txt").write_text("\n".join(torch.needs))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            # uv splits the paths of these two options at spaces, and it runs in the store.
+            transformers = _with_extras(source.installable(Path(scratch)), packages)
+            # Otherwise uv would move transformers to fit a package's cap, or take an old release of the package.
+            (folder / "overrides.txt").write_text(transformers)
+            # uv splits the paths of these options at spaces, and it runs in the store.
             here = folder.relative_to(self._store.root)
-            arguments = [f"--excludes={here}/excludes.txt", f"--constraints={here}/constraints.txt"]
-            arguments += [source.installable(Path(scratch)), *packages]
+            arguments = [f"--{kind}={here}/{kind}.txt" for kind in ("excludes", "constraints", "overrides")]
+            arguments += [transformers, *packages]
             what, version = f"transformers {release}", release if isinstance(release, Version) else None
-            self._installer.install(python, arguments, what=what, version=version)
+            if version:
+                self.installer.install_release(python, arguments, version)
+            else:
+                self.installer.install(python, arguments, what=what, version=None)
             if _edited_file(folder):
                 # uv hard-links from its cache, so an edit in any environment reaches all later ones.
-                self._installer.install(python, ["--no-cache", "--reinstall", *arguments], what=what, version=version)
+                self.installer.install(python, ["--no-cache", "--reinstall", *arguments], what=what, version=version)
                 if path := _edited_file(folder):
                     raise SetupError(f"{path} differs from its package's record")
         _check_revision(folder, release, source)
         _check_shared_packages(folder, torch)
-        link = f"import site; site.addsitedir({str(torch.links)!a})\n"
-        (_site_packages(folder) / "zz_shared_torch.pth").write_text(link)
+        (_site_packages(folder) / "zz_shared_torch.pth").write_text(torch.link)
+        (_site_packages(folder) / "zz_startup.pth").write_text(_STARTUP)
 
     def _link(self, folder: Path, extensions: Sequence[Extension]) -> None:
         """Swap the environment's own copies, which brought their dependencies, for the shared ones."""
         for extension in extensions:
-            done = self._installer.attempt("pip", "uninstall", "--python", folder / "bin" / "python", extension.name)
+            done = self.installer.attempt("pip", "uninstall", "--python", folder / "bin" / "python", extension.name)
             if done.returncode:
                 raise SetupError(f"cannot share {extension.name}: {done.stderr.strip()}")
             link = f"import site; site.addsitedir({str(extension.folder)!a})\n"
             (_site_packages(folder) / f"zz_shared_{extension.name}.pth").write_text(link)
+
+
+def _with_extras(transformers: str, packages: Sequence[str]) -> str:
+    asked = [Requirement(text) for text in packages if requirement_name(text) == "transformers"]
+    extras = ",".join(sorted({extra for requirement in asked for extra in requirement.extras}))
+    return transformers.replace("transformers", f"transformers[{extras}]", 1) if extras else transformers
 
 
 def _site_packages(folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """Runs any command inside one release's environment."""
 
+import os
 import re
 import shutil
 import signal
@@ -35,11 +36,8 @@ def execute(
 
 def _run_in_foreground(environment: Environment, command: Sequence[str]) -> int:
     variables = environment.variables()
-    program = shutil.which(command[0], path=variables["PATH"])
-    if program is None:
-        raise InputError(f"{command[0]}: no such command in the environment of {environment.release}")
+    program = find_program(command[0], environment, variables["PATH"], Path.cwd())
     try:
-        _refuse_other_python(Path(program), environment)
         process = subprocess.Popen([program, *command[1:]], env=variables)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
@@ -54,6 +52,18 @@ def _run_in_foreground(environment: Environment, command: Sequence[str]) -> int:
         for number, handler in previous.items():
             signal.signal(number, handler)
     return status if status >= 0 else 128 - status
+
+
+def find_program(name: str, environment: Environment, search_path: str, cwd: Path) -> Path:
+    program = shutil.which(cwd / name if os.sep in name else name, path=search_path)
+    if program is None:
+        hint = f"; to run a script, write: python {name}" if name.endswith(".py") else ""
+        raise InputError(f"{name}: no such command in the environment of {environment.release}{hint}")
+    try:
+        _refuse_other_python(Path(program), environment)
+    except OSError as error:
+        raise InputError(f"cannot run {name}: {error.strerror}") from error
+    return Path(program)
 
 
 def _refuse_other_python(program: Path, environment: Environment) -> None:

@@ -8,9 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
+from .config import requirement_name
 from .files import digest
 from .installer import Installer
 from .processes import Children
@@ -60,7 +58,7 @@ class Extension:
 def shared_extensions(
     packages: Iterable[str], torch: SharedTorch, store: Store, installer: Installer
 ) -> list[Extension]:
-    named = {canonicalize_name(Requirement(text).name): text for text in packages}
+    named = {requirement_name(text): text for text in packages}
     return [_install(name, text, torch, store, installer) for name, text in named.items() if name in _MODULES]
 
 

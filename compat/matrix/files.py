@@ -57,6 +57,11 @@ def read_text_file(path: Path) -> TextFile:
         raise InputError(f"{path}: line {line} is not valid {encoding.upper()}; save the file as UTF-8") from error
 
 
+def decode_leniently(data: bytes) -> str:
+    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+    return data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), errors="replace")
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     path = path.resolve()  # Replace what a link points to, not the link.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")

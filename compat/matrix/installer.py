@@ -24,6 +24,7 @@ class Installer:
     def __init__(self, store: Store, children: Children) -> None:
         self._store, self._children = store, children
         self._unreachable: SetupError | None = None
+        self._has_asked_index = False
         self._env = {**environment_without(*_IGNORED), "GIT_TERMINAL_PROMPT": "0", "UV_NO_WRAP": "1"}
         # Otherwise building hqq's wheel also tries to compile CUDA kernels that a cache does not use.
         self._env.setdefault("DISABLE_CUDA", "1")
@@ -49,6 +50,16 @@ class Installer:
         if done.returncode:
             raise SetupError(f"cannot create an environment from {python}: {_cause(done.stderr)}")
         return folder / "bin" / "python"
+
+    def install_release(self, python: Path, arguments: Sequence[str | Path], version: Version) -> None:
+        """Install an environment. Once one has been, uv's cache is fresh enough for the others of this run."""
+        # Some mirrors forbid caching, and uv then resolves and builds everything again for each release.
+        if self._has_asked_index:
+            done = self.attempt("pip", "install", "--offline", "--python", python, *arguments)
+            if not done.returncode and "is yanked" not in " ".join(done.stderr.split()):
+                return
+        self.install(python, arguments, what=f"transformers {version}", version=version)
+        self._has_asked_index = True
 
     def install(self, python: Path, arguments: Sequence[str | Path], *, what: str, version: Version | None) -> None:
         """Install `what`. With `version`, failures of that transformers release are told apart."""

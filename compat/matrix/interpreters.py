@@ -45,15 +45,18 @@ class Interpreter:
 
     def requirements(self, package: metadata.Distribution, extras: Iterable[str] = ()) -> Iterator[Requirement]:
         """List what a package needs on this interpreter."""
-        markers = {"python_full_version": self.version, "python_version": "{}.{}".format(*self.minor)}
         for text in package.requires or ():
             try:
                 requirement = Requirement(text)
             except InvalidRequirement:
                 continue
-            marker = requirement.marker
-            if marker is None or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras)):
+            if self.needs(requirement, extras):
                 yield requirement
+
+    def needs(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
+        markers = {"python_full_version": self.version, "python_version": "{}.{}".format(*self.minor)}
+        marker = requirement.marker
+        return marker is None or any(marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
 
     def closure(self, names: Iterable[str]) -> tuple[dict[str, metadata.Distribution], list[Requirement]]:
         """Find the installed packages among `names` and all that they need, and those needs."""

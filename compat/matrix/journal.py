@@ -1,9 +1,22 @@
 """Reads the journal that the suite's harness keeps: one JSON event on each line."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+
+def read_events(path: Path, start: int) -> tuple[list[dict[str, Any]], int]:
+    """Return the events after byte `start`, and where the next begins."""
+    with path.open("rb") as stream:
+        stream.seek(start)
+        *lines, _unfinished = stream.read().split(b"\n")
+    events = []
+    for line in filter(None, lines):
+        with suppress(ValueError):  # Its writer was killed in the middle, so its test stays unfinished.
+            events.append(json.loads(line))
+    return events, start + sum(len(line) + 1 for line in lines)
 
 
 @dataclass
@@ -21,17 +34,10 @@ class Journal:
 
     def catch_up(self) -> bool:
         """Read new events, and tell whether there were any."""
-        with self.path.open("rb") as stream:
-            stream.seek(self._read_bytes)
-            *lines, _unfinished = stream.read().split(b"\n")
-        for line in lines:
-            self._read_bytes += len(line) + 1
-            try:
-                event = json.loads(line)
-            except ValueError:
-                continue  # Its writer was killed in the middle, so its test stays unfinished.
+        events, self._read_bytes = read_events(self.path, self._read_bytes)
+        for event in events:
             self._apply(event)
-        return bool(lines)
+        return bool(events)
 
     def _apply(self, event: dict[str, Any]) -> None:
         match event["event"]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from .config import Matrix
+from .config import DEPENDENCIES, Matrix
 from .errors import InputError, PinError
 from .releases import Catalog, Minor, compact, minor_name, minor_of
 from .support import Measurement
@@ -21,6 +21,10 @@ class Pin:
     specifier: str
     measured: list[Version]
     assumed: list[Version]  # Untested patches of minors whose last patch passed.
+
+
+def pin_name(extra: str) -> str:
+    return "the project's range" if extra == DEPENDENCIES else f"the extra `{extra}`"
 
 
 def derive_pins(matrix: Matrix, code: str, known_features: Collection[str]) -> list[Pin]:
@@ -49,7 +53,7 @@ def derive_pin(
         if verdicts[patches[-1]] and verdicts[patch] is None
     ]
     if not accepted:
-        raise PinError(f"no release has every feature that the extra `{extra}` needs")
+        raise PinError(f"no release has every feature that {pin_name(extra)} needs")
     _require_failures_renewed(extra, features, [*accepted, *assumed], measured, code)
     return Pin(extra, specifier_for({*accepted, *assumed}, catalog), accepted, assumed)
 
@@ -72,11 +76,11 @@ def _require_evidence(
     if not lacking:
         return
     is_stale = any(version in old.cells for old in measured if old.code != code for version in lacking)
-    cause = "is stale, since the shims, the suite or the packages changed" if is_stale else "is missing"
+    cause = "is stale, since the code, the tests or the packages changed" if is_stale else "is missing"
     last_patches = catalog.last_patches
     names = [*compact(lacking, last_patches), *(str(version) for version in lacking if version not in last_patches)]
     raise PinError(
-        f"cannot derive the extra `{extra}`: the evidence for {len(lacking)} of the releases {cause}. "
+        f"cannot derive {pin_name(extra)}: the evidence for {len(lacking)} of the releases {cause}. "
         f"Run: kvcompat run {' '.join(names)} --write"
     )
 
@@ -89,7 +93,7 @@ def _require_failures_renewed(
         failed = [str(v) for v in admitted if old.code != code and _is_accepted(v, features, [old]) is False]
         if failed:
             raise PinError(
-                f"cannot derive the extra `{extra}`: a stale block excludes releases on {old.base}. "
+                f"cannot derive {pin_name(extra)}: a stale block excludes releases on {old.base}. "
                 f"On that base run: kvcompat run {' '.join(failed)} --write, or else delete the block"
             )
 

@@ -4,14 +4,17 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from .errors import SetupError
 
 POLL_SECONDS = 0.1
+
+T = TypeVar("T")
 
 
 class Cancelled(Exception):
@@ -51,16 +54,43 @@ class Children:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    def each(self, work: Callable[[T], None], items: Iterable[T], jobs: int) -> None:
+        """Do the work side by side until it is done or cancelled. An error stops the rest, and is raised."""
+
+        def attempt(item: T) -> None:
+            with suppress(Cancelled):
+                self.check_cancelled()
+                work(item)
+
+        with ThreadPoolExecutor(jobs) as pool:
+            futures = [pool.submit(attempt, item) for item in items]
+            try:
+                # Waiting in short steps lets this thread handle a signal that another received.
+                while futures:
+                    done, pending = wait(futures, timeout=POLL_SECONDS, return_when=FIRST_EXCEPTION)
+                    futures = list(pending)
+                    for future in done:
+                        future.result()
+            except BaseException:
+                self.cancel()
+                raise
+
     @contextmanager
     def start(
-        self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], output: IO[bytes] | None = None
+        self,
+        command: Sequence[str | Path],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        output: IO[bytes] | None = None,
+        stdin: int = subprocess.DEVNULL,
     ) -> Iterator["subprocess.Popen[bytes]"]:
         """Start a process in a group of its own, and kill the group on the way out."""
         self.check_cancelled()
         sink = output or subprocess.PIPE
         try:
             process = subprocess.Popen(
-                command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
+                command, cwd=cwd, env=env, stdin=stdin, stdout=sink, stderr=sink, start_new_session=True
             )
         except OSError as error:
             raise SetupError(f"cannot start {command[0]}: {error.strerror}") from error
@@ -81,6 +111,10 @@ class Children:
                     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
                 self.check_cancelled()
         raise SetupError(f"{Path(command[0]).name} gave no answer in {timeout:g} s")
+
+
+def describe_exit(code: int) -> str:
+    return f"exited with status {code}" if code >= 0 else f"was killed ({signal.strsignal(-code)})"
 
 
 def environment_without(*prefixes: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Reads and changes the transformers range of an extra in pyproject.toml, and nothing else."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,7 @@ _PARTS = re.compile(r"(?P<name>\s*[\w.-]+(?:\s*\[[^\]]*\])?)(?P<range>[^;]*?)(?P
 class Comparison:
     pin: Pin
     declared: str | None
-
-    @property
-    def agrees(self) -> bool:
-        return self.declared is not None and SpecifierSet(self.declared) == SpecifierSet(self.pin.specifier)
+    agrees: bool = False
 
 
 def compare_pins(path: Path, pins: Sequence[Pin]) -> list[Comparison]:
@@ -38,8 +35,9 @@ def _compare(file: TextFile, values: Any, pins: Sequence[Pin]) -> list[Compariso
     comparisons = []
     for pin in pins:
         entries = _extras(values, file).get(_key(values, file, pin.extra), [])
-        ranges = [_declared_range(entries[index]) for index in _transformers_entries(entries, file, pin.extra)]
-        candidates = [Comparison(pin, declared) for declared in ranges] or [Comparison(pin, None)]
+        ranges = [declared_range(entries[index]) for index in _transformers_entries(entries, file, pin.extra)]
+        candidates = [Comparison(pin, text, SpecifierSet(text) == SpecifierSet(pin.specifier)) for text in ranges]
+        candidates = candidates or [Comparison(pin, None)]
         comparisons.append(next((found for found in candidates if not found.agrees), candidates[0]))
     return comparisons
 
@@ -47,22 +45,40 @@ def _compare(file: TextFile, values: Any, pins: Sequence[Pin]) -> list[Compariso
 def write_pins(path: Path, pins: Sequence[Pin]) -> list[Comparison]:
     """Return the comparisons as they were before the write."""
     file = read_text_file(path)
-    expected = parse_toml(file.text, path)
-    comparisons = _compare(file, expected, pins)
-    if all(comparison.agrees for comparison in comparisons):
-        return comparisons
-    document = tomlkit.parse(file.text)
-    for comparison in comparisons:
-        if not comparison.agrees:
-            _set_pin(document, file, comparison.pin)
-            _set_pin(expected, file, comparison.pin)
+    comparisons = _compare(file, parse_toml(file.text, path), pins)
+
+    def set_pins(values: Any) -> None:
+        for comparison in comparisons:
+            if not comparison.agrees:
+                _set_pin(values, file, comparison.pin)
+
+    if not all(comparison.agrees for comparison in comparisons):
+        edit_toml(file, set_pins)
+    return comparisons
+
+
+def edit_toml(file: TextFile, edit: Callable[[Any], None]) -> None:
+    """Save an edit with the layout kept, once the new text is seen to hold just the edited values."""
+    path = file.path
+    expected, document = parse_toml(file.text, path), tomlkit.parse(file.text)
+    edit(expected)
+    edit(document)
     text = tomlkit.dumps(document)
     if "\n" not in file.text.replace("\r\n", ""):  # tomlkit ends the lines that it adds with LF.
         text = re.sub(r"\r?\n", file.newline, text)
     if parse_toml(text, path) != expected:
-        raise InputError(f"{path} has a layout that cannot be edited safely; copy the range from `kvcompat pin`")
+        raise InputError(f"{path} has a layout that cannot be edited safely; copy the range into it by hand")
     file.replace(text)
-    return comparisons
+
+
+def replace_string(holder: Any, key: str | int, new: str) -> None:
+    old = holder[key]
+    is_literal = isinstance(old, tomlkit.items.String) and old.as_string().startswith("'")
+    holder[key] = tomlkit.string(new, literal=True) if is_literal and "'" not in new else new
+
+
+def with_range(requirement: str, specifier: str) -> str:
+    return _PARTS.sub(rf"\g<name>{specifier}\g<marker>", requirement)
 
 
 def _set_pin(values: Any, file: TextFile, pin: Pin) -> None:
@@ -77,10 +93,7 @@ def _set_pin(values: Any, file: TextFile, pin: Pin) -> None:
     if not indices:
         entries.append(f"transformers{pin.specifier}")
     for index in indices:
-        old = entries[index]
-        new = _PARTS.sub(rf"\g<name>{pin.specifier}\g<marker>", str(old))
-        is_literal = isinstance(old, tomlkit.items.String) and old.as_string().startswith("'")
-        entries[index] = tomlkit.string(new, literal=True) if is_literal and "'" not in new else new
+        replace_string(entries, index, with_range(str(entries[index]), pin.specifier))
 
 
 def _extras(values: Any, file: TextFile) -> Any:
@@ -117,7 +130,7 @@ def _transformers_entries(entries: Any, file: TextFile, extra: str) -> list[int]
     return indices
 
 
-def _declared_range(entry: str) -> str:
+def declared_range(entry: str) -> str:
     # str(SpecifierSet) would reorder the clauses.
     parts = _PARTS.fullmatch(entry)
     return parts["range"].strip().strip("()") if parts else ""

@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from .config import Matrix
 from .errors import PinError
-from .expectations import Expectations, read_expectations
+from .evidence import current_evidence
+from .expectations import Expectations
 from .pins import Pin, derive_pins
 from .releases import Release, compact, covers, in_order
-from .snapshot import Snapshot
 from .states import State
 from .support import Measurement
 
@@ -55,8 +55,8 @@ class Report:
 
 
 def build_report(matrix: Matrix) -> Report:
-    snapshot = Snapshot.take()
-    code, expectations = snapshot.evidence_key(matrix), read_expectations(snapshot)
+    evidence = current_evidence(matrix)
+    code, expectations = evidence.code, evidence.expectations
     grids = []
     for measurement in matrix.measured:
         shown = in_order([*measurement.cells, *matrix.catalog.last_patches])

@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from packaging.version import Version
 
 from .config import Matrix
+from .downstream.own_tests import as_result, project_job
+from .downstream.trials import Trials
 from .environments import Environment, Environments
 from .errors import HOLDS, BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
-from .expectations import read_expectations
+from .evidence import current_evidence
 from .extensions import has_compiler
 from .files import digest
 from .identity import verified_base
-from .processes import POLL_SECONDS, Cancelled, Children
+from .launcher import Launcher
+from .processes import Cancelled, Children
 from .recording import record
 from .releases import Release
 from .results import Result, load_result, measurements, save_result
@@ -96,23 +100,25 @@ class _Runner:
         self._settings, self._request, self._listener, self._children = settings, request, listener, children
         self._store = Store(settings.cache_dir, children.check_cancelled)
         self._environments = Environments(matrix, settings, self._store, children, listener.notice)
-        self._expectations = read_expectations(self._environments.snapshot)
-        self._code = self._environments.snapshot.evidence_key(matrix)
+        evidence = current_evidence(matrix, self._environments.snapshot)
+        self._code, self._expectations = evidence.code, evidence.expectations
+        self._launcher = Launcher(settings, children, len(request.releases))
+        self._trials = None
+        if matrix.project:
+            job = project_job(matrix, matrix.project, request.pytest_arguments)
+            self._trials = Trials(
+                job, settings, self._store, children, self._environments, self._launcher, listener.notice
+            )
         self._judging_code = judging_code()
         self._filtered = bool(request.pytest_arguments)
         self._matrix = matrix
         self._broken: set[Release] = set()
+        self._results: dict[Release, Result] = {}
 
     def run(self) -> list[Result]:
-        with ThreadPoolExecutor(self._settings.jobs) as pool:
-            futures = [pool.submit(self._run_release, release) for release in self._request.releases]
-            try:
-                # Waiting in short steps lets this thread handle a signal that another received.
-                while wait(futures, timeout=POLL_SECONDS).not_done:
-                    pass
-            finally:
-                self._children.cancel()
-        return [result for future in futures if (result := future.result())]
+        with closing(self._launcher):
+            self._children.each(self._run_release, self._request.releases, self._settings.jobs)
+        return [self._results[release] for release in self._request.releases if release in self._results]
 
     def broken_patches(self) -> list[Measurement]:
         """Mark as tried the patches that a pin would otherwise admit as untested."""
@@ -122,22 +128,21 @@ class _Runner:
         cells = {release: states for release in self._broken - known if isinstance(release, Version)}
         return [Measurement(self._environments.expected_base(), self._code, cells)] if cells else []
 
-    def _run_release(self, release: Release) -> Result | None:
-        start = time.monotonic()
+    def _run_release(self, release: Release) -> None:
+        start, stage = time.monotonic(), partial(self._listener.stage, release)
         try:
-            self._children.check_cancelled()
-            self._listener.stage(release, "preparing")
-            environment = self._environments.prepare(release, lambda: self._listener.stage(release, "installing"))
-            result = self._reuse_or_test(environment)
-        except Cancelled:
-            return None
+            stage("preparing")
+            if self._trials:
+                trial = self._trials.run(release, stage, fresh=self._request.fresh)
+                result = as_result(trial, self._environments.expected_base, self._code, filtered=self._filtered)
+            else:
+                result = self._reuse_or_test(self._environments.prepare(release, partial(stage, "installing")))
         except KvcompatError as error:
             result = self._unmeasured(release, error)
         except OSError as error:
             result = self._unmeasured(release, SetupError(str(error)))
-        result = replace(result, seconds=round(time.monotonic() - start, 1))
-        self._listener.finished(result)
-        return result
+        self._results[release] = replace(result, seconds=round(time.monotonic() - start, 1))
+        self._listener.finished(self._results[release])
 
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
         if isinstance(error, BrokenReleaseError):

@@ -12,6 +12,7 @@ from .files import user_path
 from .tables import suggestion
 
 DEVICES = ("cpu", "cuda")
+FORK_CHOICES = ("auto", "never")
 MAX_JOBS = 256
 DEFAULT_TIMEOUT = 300.0
 
@@ -24,6 +25,7 @@ class Settings:
     device: str
     jobs: int
     timeout: float
+    fork: bool = True
 
 
 def read_settings(**flags: str | None) -> Settings:
@@ -46,6 +48,7 @@ def read_settings(**flags: str | None) -> Settings:
         device=_device(*given("device")),
         jobs=_jobs(*given("jobs")),
         timeout=_timeout(*given("timeout")),
+        fork=_fork(*given("fork")),
     )
 
 
@@ -54,6 +57,13 @@ def _device(source: str, text: str | None) -> str:
     if device not in DEVICES:
         raise InputError(f"{source}: unknown device {text!r}; {suggestion(device, DEVICES)}")
     return device
+
+
+def _fork(source: str, text: str | None) -> bool:
+    choice = "auto" if text is None else text.lower()
+    if choice not in FORK_CHOICES:
+        raise InputError(f"{source}: unknown choice {text!r}; {suggestion(choice, FORK_CHOICES)}")
+    return choice == "auto"
 
 
 def _jobs(source: str, text: str | None) -> int:

@@ -33,6 +33,11 @@ class SharedTorch:
     needs: tuple[str, ...]
     links: Path  # Holds those packages alone, so the lender's transformers and plugins stay out.
 
+    @property
+    def link(self) -> str:
+        """The text of a .pth file that gives an environment this torch."""
+        return f"import site; site.addsitedir({str(self.links)!a})\n"
+
 
 class TorchProvider:
     def __init__(

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from subprocess import Popen
 from .environments import Environment
 from .errors import InputError, SetupError
 from .journal import Journal
-from .processes import POLL_SECONDS, Children
+from .processes import POLL_SECONDS, Children, describe_exit
 from .settings import Settings
 
 # Importing torch from a cold disk on a busy machine can take minutes.
@@ -77,7 +76,7 @@ class Supervisor:
             return "hung"
         if process.returncode == _PYTEST_USAGE_ERROR and self.pytest_arguments and not journal.running:
             raise InputError(f"pytest refused its arguments: {self._last_words()}")
-        ending = _describe_exit(process.returncode)
+        ending = describe_exit(process.returncode)
         for test in list(journal.running):
             journal.finish(test, {"outcome": "crash", "detail": f"the process {ending} in the middle of the test"})
         return ending
@@ -147,7 +146,3 @@ def _with_suite_paths(arguments: Sequence[str], suite: Path) -> list[str]:
 
 def _split_path_option(argument: str) -> list[str]:
     return argument.split("=", 1) if argument.startswith(("--ignore=", "--deselect=")) else [argument]
-
-
-def _describe_exit(code: int) -> str:
-    return f"exited with status {code}" if code >= 0 else f"was killed ({signal.strsignal(-code)})"

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 
-from .releases import MAIN, Release, Span, compact, covers, exact_release, in_order
+from .releases import MAIN, Catalog, Release, Span, compact, covers, exact_release, in_order
 from .states import State
 from .tables import Table
 
@@ -107,7 +107,7 @@ def format_measurement(measurement: Measurement) -> list[str]:
     header = {**asdict(measurement.base), "code": measurement.code}
     if measurement.main_commit:
         header["main-commit"] = measurement.main_commit
-    lines = ["[[measured]]", *(f"{key} = {_string(value)}" for key, value in header.items())]
+    lines = ["[[measured]]", *(f"{key} = {toml_string(value)}" for key, value in header.items())]
     releases = measurement.releases
     wrapped = textwrap.wrap(_quoted(releases) + ",", 100, initial_indent=" " * 4, subsequent_indent=" " * 4)
     lines += ["releases = [", *wrapped, "]", "", "[measured.features]"]
@@ -122,16 +122,21 @@ def format_measurement(measurement: Measurement) -> list[str]:
 
 def _format_states(name: str, states: Mapping[Release, State | None]) -> str:
     entries = [
-        f"{_string(state.value) if ' ' in state.value else state} = [{_quoted(compact(members, list(states)))}]"
+        f"{toml_string(state.value) if ' ' in state.value else state} = [{_quoted(compact(members, list(states)))}]"
         for state in State
         if (members := {release for release, found in states.items() if found is state})
     ]
     return f"{name} = {{ {', '.join(entries)} }}"
 
 
-def _string(text: str) -> str:
+def toml_string(text: str) -> str:
     # TOML's strings are JSON's, except that DEL must be escaped too.
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def format_versions(catalog: Catalog) -> list[str]:
+    """Write the lines of `releases.versions`, one for each minor."""
+    return [f"    {_quoted(patches)}," for patches in catalog.minors.values()]
 
 
 def _quoted(items: Sequence[object]) -> str:

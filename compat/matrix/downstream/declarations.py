@@ -1,0 +1,219 @@
+"""The range of transformers that a project declares: where it stands, and how to change it alone."""
+
+import ast
+import configparser
+import functools
+import operator
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from ..errors import InputError
+from ..files import TextFile, read_text_file
+from ..pyproject import declared_range, edit_toml, replace_string, with_range
+from ..tables import parse_toml
+from . import poetry
+from .requirement_files import Line, read_lines
+
+_Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    file: TextFile
+    written: str  # The range as it stands in the file.
+    ranges: tuple[str, ...]  # In PEP 440; any one of them may hold.
+    requirement: Requirement
+    keys: _Keys = ()  # Where it is in a TOML file.
+    line: Line | None = None
+
+    @property
+    def applies(self) -> bool:
+        marker = self.requirement.marker
+        return marker is None or marker.evaluate({"extra": ""})
+
+
+@dataclass(frozen=True)
+class Declared:
+    entries: tuple[_Entry, ...]
+    source: Path  # The file that has the entries, or that includes theirs.
+
+    @property
+    def path(self) -> Path:
+        return self.entries[0].file.path
+
+    @property
+    def text(self) -> str:
+        return " and ".join(dict.fromkeys(entry.written for entry in self.entries if entry.written))
+
+    def admits(self, version: Version) -> bool:
+        return all(any(version in SpecifierSet(found) for found in entry.ranges) for entry in self.entries)
+
+    def equals(self, specifier: str) -> bool:
+        return all(list(map(SpecifierSet, entry.ranges)) == [SpecifierSet(specifier)] for entry in self.entries)
+
+    @property
+    def is_editable(self) -> bool:
+        return all(entry.keys or entry.line for entry in self.entries)
+
+    def reread(self) -> "Declared":
+        """A person may have edited the file while the releases ran."""
+        return require_declared(None, self.source)
+
+    def line_for(self, specifier: str) -> str:
+        return with_range(str(self.entries[0].requirement), specifier)
+
+    def write(self, specifier: str) -> None:
+        if self.equals(specifier):
+            return
+        for entry in self.entries:
+            if entry.requirement.url or (entry.line and "--hash" in entry.line.text):
+                kind = "a URL" if entry.requirement.url else "hashes"
+                raise InputError(f"{entry.file.path} gives transformers with {kind}, which cannot have a range")
+        for file in dict.fromkeys(entry.file for entry in self.entries):
+            entries = [entry for entry in self.entries if entry.file == file]
+            if entries[0].keys:
+                edit_toml(file, functools.partial(_set_in_toml, entries, specifier))
+            else:
+                file.replace(_set_in_lines(file.text, [entry.line for entry in entries if entry.line], specifier))
+
+
+def _set_in_toml(entries: Sequence[_Entry], specifier: str, values: Any) -> None:
+    for entry in entries:
+        *outer, last = entry.keys
+        holder = functools.reduce(operator.getitem, outer, values)
+        is_poetry = entry.keys[:2] == ("tool", "poetry")
+        replace_string(holder, last, specifier if is_poetry else with_range(str(holder[last]), specifier))
+
+
+def _set_in_lines(text: str, lines: Sequence[Line], specifier: str) -> str:
+    for line in sorted(set(lines), key=lambda line: -line.start):
+        text = text[: line.start] + with_range(text[line.start : line.end], specifier) + text[line.end :]
+    return text
+
+
+def find_declared(root: Path | None, named: Path | None = None) -> Declared | None:
+    """Look in `named`, or else where an installer would, and then in the extras and groups."""
+    usual = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
+    paths = [named] if named else [root / name for name in usual if (root / name).is_file()] if root else []
+    readers: list[tuple[Callable[[Path], Iterator[_Entry]], Path]] = [(_reader(path), path) for path in paths]
+    readers += [(_optional_in_pyproject, path) for path in paths if path.suffix == ".toml"]
+    for read, path in readers:
+        try:
+            if entries := list(read(path)):
+                return Declared(tuple([entry for entry in entries if entry.applies] or entries), path)
+        except (AttributeError, TypeError, ValueError, configparser.Error) as error:
+            raise InputError(f"{path}: cannot read its dependencies: {error}") from error
+    return None
+
+
+def require_declared(root: Path | None, named: Path | None = None) -> Declared:
+    declared = find_declared(root, named)
+    if declared is None:
+        where = f"{named or root} declares no range of transformers" if named or root else "there is no project here"
+        raise InputError(f"{where}; add `transformers` to the dependencies in pyproject.toml or requirements.txt")
+    return declared
+
+
+def _reader(path: Path) -> Callable[[Path], Iterator[_Entry]]:
+    return {".toml": _in_pyproject, ".cfg": _in_setup_cfg, ".py": _in_setup_py}.get(path.suffix, _in_requirements)
+
+
+def _entry(file: TextFile, text: str, keys: _Keys = ()) -> Iterator[_Entry]:
+    if re.match(r"(?i)\s*transformers(?![\w.-])", text):
+        requirement = Requirement(text)
+        written = f" @ {requirement.url}" if requirement.url else declared_range(text)
+        yield _Entry(file, written, (str(requirement.specifier),), requirement, keys)
+
+
+def _in_list(file: TextFile, values: Any, *keys: str) -> Iterator[_Entry]:
+    for index, text in enumerate(table_at(values, *keys) or []):
+        if isinstance(text, str):
+            yield from _entry(file, text, (*keys, index))
+
+
+def table_at(values: Any, *keys: str) -> Any:
+    return functools.reduce(lambda table, key: table.get(key, {}), keys, values)
+
+
+def dynamic_requirement_files(values: Any, root: Path) -> list[Path]:
+    names = table_at(values, "tool", "setuptools", "dynamic", "dependencies").get("file", [])
+    return [root / name for name in ([names] if isinstance(names, str) else names)]
+
+
+def _in_pyproject(path: Path) -> Iterator[_Entry]:
+    file = read_text_file(path)
+    values = parse_toml(file.text, path)
+    yield from _in_list(file, values, "project", "dependencies")
+    yield from _in_poetry(file, values, "tool", "poetry", "dependencies")
+    for requirements in dynamic_requirement_files(values, path.parent):
+        yield from _in_requirements(requirements)
+
+
+def _optional_in_pyproject(path: Path) -> Iterator[_Entry]:
+    file = read_text_file(path)
+    values = parse_toml(file.text, path)
+    for keys in (("project", "optional-dependencies"), ("dependency-groups",)):
+        for name in table_at(values, *keys):
+            yield from _in_list(file, values, *keys, name)
+    for name in table_at(values, "tool", "poetry", "group"):
+        yield from _in_poetry(file, values, "tool", "poetry", "group", name, "dependencies")
+
+
+def _in_poetry(file: TextFile, values: Any, *table: str) -> Iterator[_Entry]:
+    for name, value in table_at(values, *table).items():
+        if canonicalize_name(name) != "transformers":
+            continue
+        for index, given in enumerate(value if isinstance(value, list) else [value]):
+            keys: _Keys = (*table, name, index) if isinstance(value, list) else (*table, name)
+            entry, keys = (given, (*keys, "version")) if isinstance(given, dict) else ({"version": given}, keys)
+            condition = f" ; {poetry.marker(entry)}" if poetry.marker(entry) else ""
+            if "version" in entry:
+                ranges = tuple(str(SpecifierSet(found)) for found in poetry.alternatives(entry["version"]))
+                yield _Entry(file, entry["version"], ranges, Requirement(f"transformers{condition}"), keys)
+
+
+def _in_requirements(path: Path) -> Iterator[_Entry]:
+    for line in read_lines(path):
+        found = line.requirement
+        if found is None:
+            yield from _entry(line.file, line.text)  # It raises if this is a mistyped transformers.
+        elif canonicalize_name(found.name) == "transformers":
+            written = f" @ {found.url}" if found.url else declared_range(re.sub(r"\s+--\w.*", "", line.text))
+            yield _Entry(line.file, written, (str(found.specifier),), found, line=line)
+
+
+def _in_setup_cfg(path: Path) -> Iterator[_Entry]:
+    file, parser = read_text_file(path), configparser.ConfigParser(interpolation=None, inline_comment_prefixes=["#"])
+    parser.read_string(file.text)
+    for text in parser.get("options", "install_requires", fallback="").splitlines():
+        yield from _entry(file, text)
+
+
+def _in_setup_py(path: Path) -> Iterator[_Entry]:
+    file = read_text_file(path)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = list(ast.walk(ast.parse(file.text)))
+    except (SyntaxError, RecursionError) as error:
+        raise ValueError(error) from error
+    # The word is often among the keywords, and a range in the extras is not the project's.
+    arguments = [node for node in nodes if isinstance(node, ast.keyword) and node.arg]
+    elsewhere = {id(inner) for node in arguments if node.arg != "install_requires" for inner in ast.walk(node)}
+    entries: list[_Entry] = []
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in elsewhere:
+            try:
+                entries += _entry(file, node.value)
+            except InvalidRequirement:
+                continue
+    yield from [entry for entry in entries if entry.written][:1] or entries[:1]

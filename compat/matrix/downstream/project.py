@@ -1,0 +1,71 @@
+"""Finds a project, and names the state of its code."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..files import digest
+from ..listing import user_files
+
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+_CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|requirements.*\.txt|Makefile")
+_CLAUSE = r"[<>=!~^]*[ \t]*[\d*][\w.*]*"
+# `--write` changes the declared range, and that is no change of the code that was measured.
+_RANGE = re.compile(
+    rf"""(?i)(\btransformers(?:[ \t]*\[[\w, -]*\])?)(?:["']?[ \t]*=[ \t]*(?:\{{[^}}\n]*?version[ \t]*=[ \t]*)?["'][^"'\n]*["']"""
+    rf"|[ \t]*\(?(?:{_CLAUSE}[ \t]*,[ \t]*)*{_CLAUSE}\)?)"
+)
+
+
+def find_root(start: Path) -> Path | None:
+    """Return the nearest folder of this repository with a build file, or else with a requirements file."""
+    folders = []
+    for folder in (start, *start.parents):
+        folders.append(folder)
+        if (folder / ".git").exists():
+            break
+    for names in (BUILD_FILES, ("requirements.txt",)):
+        for folder in folders:
+            if any((folder / name).is_file() for name in names):
+                return folder
+    return None
+
+
+def source_files(root: Path) -> list[Path]:
+    outputs = root / "build", root / "dist"
+    return [path for path in user_files(root) if path.is_file() and not any(map(path.is_relative_to, outputs))]
+
+
+def code_files(root: Path) -> list[Path]:
+    return _only_code(source_files(root))
+
+
+def command_files(root: Path | None, command: Sequence[str], folder: Path) -> list[Path]:
+    """List the code that a command may run: the project's, or else the working folder's, and what it names."""
+    files = code_files(root) if root else _only_code(path for path in folder.iterdir() if path.is_file())
+    for argument in command:
+        with suppress(OSError, ValueError):
+            path = folder / argument.partition("::")[0]
+            if path.is_file():
+                files += _only_code([path])
+    return sorted(set(files))
+
+
+def _only_code(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in paths if _CODE.fullmatch(path.name) and path.name != "matrix.toml"]
+
+
+def content(path: Path) -> str:
+    """Digest a file of code, so that neither its line endings nor its range of transformers count."""
+    try:
+        text = path.read_bytes().decode(errors="backslashreplace").replace("\r\n", "\n")
+    except OSError:
+        return ""
+    return digest(_RANGE.sub(r"\1", text) if path.name == "pyproject.toml" or path.suffix == ".txt" else text)
+
+
+def code_digest(root: Path) -> str:
+    """The same in every checkout of the same code."""
+    return digest([(path.relative_to(root).as_posix(), content(path)) for path in code_files(root)])

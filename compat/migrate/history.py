@@ -1,0 +1,116 @@
+"""Answers from history.json on which releases a name of transformers exists, and as what.
+
+For each name of each module the file maps its forms to their releases. A form is `module`, `value`, `property`,
+`import MODULE:NAME`, `alias NAME`, `def SIGNATURE`, `abstract SIGNATURE`, `class BASES`, `opaque` (a class whose members
+are not recorded), `attribute CLASS`, or, under `name()`, `called CALL | CALL`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from .timeline import Timeline
+
+FORMAT = 1
+PATH = Path(__file__).with_name("history.json")
+ROOT = "transformers"
+
+_LONGEST_CHAIN = 12
+
+
+class Form(NamedTuple):
+    """What a name is on some releases, and where it is defined."""
+
+    mask: int
+    module: str
+    name: str
+    kind: str
+    detail: str
+
+
+class History:
+    def __init__(self, text: str) -> None:
+        stored = json.loads(text)
+        self.timeline = Timeline([Version(release) for release in stored["releases"]])
+        self.modules: dict[str, dict[str, dict[str, str]]] = stored["modules"]
+        self._index = {release: index for index, release in enumerate(stored["releases"])}
+        self._mask = cache(self._read_spans)
+        self.definitions = cache(self._definitions)
+        self.lineage = cache(self._lineage)
+        self.member = cache(self._member)
+
+    def _read_spans(self, text: str) -> int:
+        ends = (span.split("..") for span in text.split())
+        newest = len(self._index) - 1
+        return sum((2 << self._index.get(last, newest)) - (1 << self._index.get(first, 0)) for first, last in ends)
+
+    def forms(self, module: str, name: str) -> list[Form]:
+        found = self.modules.get(module, {}).get(name, {})
+        return [Form(self._mask(spans), module, name, *form.partition(" ")[::2]) for form, spans in found.items()]
+
+    def exists(self, module: str, name: str = "") -> int:
+        return union(self.forms(module, name))
+
+    def _definitions(self, module: str, name: str, depth: int = 0) -> tuple[Form, ...]:
+        """Follow imports and aliases. What leads out of the surveyed modules is a `value`."""
+        found: list[Form] = []
+        for form in self.forms(module, name):
+            if form.kind not in ("import", "alias") or depth > _LONGEST_CHAIN:
+                found.append(form)
+                continue
+            home, target = form.detail.split(":") if form.kind == "import" else (module, form.detail)
+            inner = list(_within(self.definitions(home, target, depth + 1), form.mask))
+            if rest := form.mask & ~union(inner):
+                inner.append(form._replace(mask=rest, kind="value", detail=""))
+            found += inner
+        return _joined(found)
+
+    def _lineage(self, module: str, name: str) -> tuple[Form, ...]:
+        """List a class and then its bases, each with the releases on which it is one."""
+        lineage: list[Form] = []
+        classes = [form for form in self.definitions(module, name) if form.kind == "class"]
+        for form in classes:
+            lineage.append(form)
+            for base in filter(None, form.detail.split(", ")):
+                lineage += _within(self.lineage(form.module, base), form.mask)
+        return tuple(lineage)
+
+    def _member(self, module: str, name: str, member: str) -> tuple[Form, ...]:
+        found: list[Form] = []
+        for owner in self.lineage(module, name):
+            found += _within(self.forms(owner.module, f"{owner.name}.{member}"), owner.mask & ~union(found))
+        return _joined(found)
+
+    def homes(self, name: str) -> Iterator[Form]:
+        """Find the modules outside the models that define a name."""
+        for module in self.modules:
+            if not module.startswith("models"):
+                yield from (form for form in self.forms(module, name) if form.kind in ("class", "def", "opaque"))
+
+
+def union(forms: Iterable[Form]) -> int:
+    mask = 0
+    for form in forms:
+        mask |= form.mask
+    return mask
+
+
+def _within(forms: Iterable[Form], mask: int) -> list[Form]:
+    return [form._replace(mask=form.mask & mask) for form in forms if form.mask & mask]
+
+
+def _joined(forms: list[Form]) -> tuple[Form, ...]:
+    masks: dict[Form, int] = defaultdict(int)
+    for form in forms:
+        masks[form._replace(mask=0)] |= form.mask
+    return tuple(form._replace(mask=mask) for form, mask in masks.items())
+
+
+@cache
+def load_history() -> History:
+    return History(PATH.read_text(encoding="utf-8"))

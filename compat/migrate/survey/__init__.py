@@ -1,0 +1,1 @@
+"""Makes history.json from the source of the installed releases."""

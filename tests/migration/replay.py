@@ -1,0 +1,89 @@
+"""Runs inside a release: executes the examples of each change, and prints how each ended, as JSON."""
+
+import contextlib
+import copyreg
+import functools
+import importlib.util
+import json
+import pickle
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import torch
+import transformers
+
+import kvcompat
+from kvcompat.testing import tiny_model, token_ids
+from kvcompat.testing.weights import HEAD_DIM, seeded
+
+IDS = token_ids(1, 6)
+
+
+def assert_generates(model, **options):
+    """Greedy decoding gives the tokens of uncached passes through another copy of the model, and uses the cache."""
+    expected, widths, oracle = IDS, [], tiny_model()
+    for _ in range(3):
+        expected = torch.cat([expected, oracle(expected).logits[:, -1:].argmax(-1)], 1)
+    hook = model.model.embed_tokens.register_forward_pre_hook(lambda _, args: widths.append(args[0].shape[1]))
+    generated = model.generate(IDS, max_new_tokens=3, do_sample=False, **options)
+    hook.remove()
+    assert (generated.tolist(), widths) == (expected.tolist(), [6, 1, 1])
+
+
+def names():
+    model, k, cache = tiny_model(), seeded("k", 1, 2, 6, HEAD_DIM), transformers.DynamicCache()
+    cache.update(k.clone(), -k, 0)
+    modules = copyreg, functools, importlib, kvcompat, pickle, torch, transformers
+    return {
+        **{module.__name__: module for module in modules},
+        "__name__": "example",
+        "assert_close": functools.partial(torch.testing.assert_close, atol=2e-4, rtol=0),
+        "assert_generates": assert_generates,
+        "attention": model.model.layers[0].self_attn,
+        "cache": cache,
+        "config": model.config,
+        "ids": IDS,
+        "k": k,
+        "layer": model.model.layers[0],
+        "mock": mock,
+        "model": model,
+        "rotary": next(part for part in model.modules() if type(part).__name__.endswith("RotaryEmbedding")),
+    }
+
+
+def run(code, path, legacy=False):
+    path.write_text(code)  # Tracebacks and legacy mode both read the source.
+    try:
+        if legacy:
+            kvcompat.legacy.enable()
+        exec(compile(code, path, "exec"), names())
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        is_own_check = type(error) is AssertionError and frames[-1].filename in (str(path), __file__)
+        outcome = "refused" if isinstance(error, kvcompat.legacy.LegacyError) else "wrong" if is_own_check else "raises"
+        return {"outcome": outcome, "traceback": traceback.format_exc()}
+    finally:
+        if legacy:
+            kvcompat.legacy.disable()
+    return {"outcome": "right"}
+
+
+def main(examples, results):
+    warnings.simplefilter("ignore")
+    found = {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        for name, example in json.loads(Path(examples).read_text()).items():
+            found[name] = {
+                "before": run(example["before"], Path(folder, f"{name}-before.py")),
+                "after": run(example["after"], Path(folder, f"{name}-after.py")),
+                "legacy": run(example["before"], Path(folder, f"{name}-legacy.py"), legacy=True),
+            }
+    Path(results, f"{transformers.__version__}.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
