@@ -1,5 +1,6 @@
 """The commands for downstream maintainers. Each imports its work late, so that the others start quickly."""
 
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -67,6 +68,8 @@ def range_(
     if check and write:
         raise InputError("give --check or --write, not both")
     matrix = load_matrix(matrix_path)
+    if matrix.is_bundled:  # Its packages are the suite's, and would hide those that a project forgot.
+        matrix = replace(matrix, packages=())
     if not context.obj and not matrix.project:
         raise InputError("range takes a command after --, as in: kvcompat range -- pytest")
     own = project_job(matrix, matrix.project) if matrix.project else Job((), find_root(Path.cwd()))

@@ -39,5 +39,15 @@ def complain(text: str) -> None:
     say(f"error: {text}", "red", to=console(stderr=True))
 
 
+def annotate(level: str, message: str, **properties: object) -> None:
+    """Print a workflow command of GitHub Actions, in which no text can start another."""
+
+    def escaped(text: str, special: str) -> str:
+        return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", inert(text))
+
+    listed = ",".join(f"{name}={escaped(str(value), ':,')}" for name, value in properties.items())
+    print(f"::{level} {listed}::{escaped(message, '')}".encode(errors="backslashreplace").decode())
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))

@@ -57,6 +57,10 @@ def read_text_file(path: Path) -> TextFile:
         raise InputError(f"{path}: line {line} is not valid {encoding.upper()}; save the file as UTF-8") from error
 
 
+def has_utf16_mark(data: bytes) -> bool:
+    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
 def decode_leniently(data: bytes) -> str:
     mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
     return data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), errors="replace")

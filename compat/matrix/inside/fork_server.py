@@ -26,6 +26,8 @@ from typing import Any, NoReturn
 
 # Nothing may compute here: a child hangs if its parent has run a parallel torch operation.
 PRELOADED = ("numpy", "torch", "torch._dynamo", "pytest")
+# hqq calls torch.compile as it is imported, which loads these.
+PRELOADED_FOR_HQQ = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
 
 
 class _Misses:
@@ -68,6 +70,9 @@ def _preload() -> dict[str, str | None]:
     gc.disable()
     for name in PRELOADED:
         importlib.import_module(name)
+    for name in PRELOADED_FOR_HQQ if PathFinder.find_spec("hqq") else ():
+        with suppress(ImportError):
+            importlib.import_module(name)
     sys.meta_path.remove(misses)
     if "transformers" in sys.modules or sys.modules["torch"].cuda.is_initialized():
         raise SystemExit("importing torch did more than a fork can undo")

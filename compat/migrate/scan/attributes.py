@@ -1,0 +1,238 @@
+"""Judges reading an attribute of a module, a class or an object."""
+
+import ast
+import re
+from dataclasses import replace
+
+from ..changes import change_of
+from ..history import Form, union
+from . import stock
+from .scope import Node, Scope
+from .stock import ALL, CACHE, CHANGES, DYNAMIC, HISTORY
+from .values import (
+    Class,
+    Const,
+    Foreign,
+    Instance,
+    Items,
+    Method,
+    Names,
+    OwnModule,
+    Passed,
+    Plain,
+    Stock,
+    StockModule,
+    Sure,
+    Value,
+    split,
+)
+
+LISTS = ("key_cache", "value_cache")
+CACHE_NAME = re.compile(r"(?i)(^|_)(past(_key_?values?|_kvs?)?|pkv|kv_?cache|cache|kv)$")
+
+# Hardly anything but a cache of transformers has these.
+_ONLY_A_CACHE = re.compile(
+    r"(key|value)_cache|_?seen_tokens|get_(usable_length|max_cache_shape)|(to|from)_legacy_cache|cache_processor"
+    r"|_quantized_(key|value)_cache|from_batch_splits"
+)
+_NOT_TRANSFORMERS = re.compile(r"(?m)^\s*(from|import) +(vllm|sglang|mlx|tensorrt_llm|torchtune)")
+_PASSED_CHANGES = {"cache_position": "cache-position", "cache_kwargs": "update-arguments"}
+_PASSED_CHANGES |= {"position_embeddings": "position-embeddings", "get_mask_sizes(cache_position)": "mask-sizes"}
+
+
+def transformers_version() -> Value:
+    return split(*((1 << index, Const(str(release))) for index, release in enumerate(HISTORY.timeline.releases)))
+
+
+def of_module(module: StockModule, name: str) -> tuple[int, Value]:
+    """Return the releases that have a name, with 0 for one that the history does not know, and its value."""
+    inner = f"{module.name}.{name}".lstrip(".")
+    if inner == "__version__":
+        return ALL, transformers_version()
+    if inner in HISTORY.modules:
+        return HISTORY.exists(inner), StockModule(inner)
+    mask = HISTORY.exists(module.name, name)
+    if mask and module.name != "models":
+        return mask, stock.canonical(module.name, name)
+    return mask, StockModule(inner) if name.islower() else Foreign(stock.dotted(inner))
+
+
+def read_from_module(scope: Scope, node: Node, module: StockModule, name: str, error: str) -> Value:
+    mask, value = of_module(module, name)
+    if mask:
+        judged = HISTORY.exists(module.name) or ALL
+        scope.report(
+            node,
+            stock.dotted(module.name, name),
+            crashes=~mask,
+            error=error,
+            judged=judged,
+            unless=("supplied", module.name, name),
+        )
+    elif module.name.startswith("models.") and ".modeling_" in module.name and module.name not in HISTORY.modules:
+        scope.doubt(node, f"the history does not cover the names in {stock.dotted(module.name)}")
+    family = stock.family_of(value) if isinstance(value, Stock) else module.name == "models" and name
+    if family and family not in scope.file.families:
+        scope.file.families.append(family)
+    return value
+
+
+def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
+    """Take an object of unknown class for one of transformers', where the names leave little doubt."""
+    own_name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if name[0] == "_" and len(name) > 9 and own_name != "self":
+        for which in ("lm", "body"):
+            model = stock.part(scope.model, which)
+            if any(form.kind == "def" for form in stock.member(model, name)) and name[1] != "_":
+                return Instance(model, Sure.NAMED)
+    if not stock.cache_class_with(name):
+        return None
+    if own_name.startswith("past_key_value"):
+        return Instance(CACHE, Sure.NAMED)
+    is_telling = _ONLY_A_CACHE.fullmatch(name)
+    is_named = (
+        CACHE_NAME.search(own_name)
+        and (name == "layers" or change_of(f"Cache.{name}"))
+        and "transformers" in scope.file.text
+    )
+    if not is_telling and not is_named:
+        return None
+    if own_name == "self" or scope.recall(("defined by a plain class", name)) or _is_another_engine(scope, own_name):
+        if is_telling:
+            scope.doubt(node, f"`{name}` may be that of a transformers cache, or of another class")
+        return None
+    return Instance(CACHE, Sure.NAMED)
+
+
+def _is_another_engine(scope: Scope, own_name: str) -> bool:
+    return not CACHE_NAME.search(own_name) and bool(_NOT_TRANSFORMERS.search(scope.file.text))
+
+
+def lookup(scope: Scope, owner: Instance, name: str) -> tuple[Stock, tuple[Form, ...]] | None:
+    """Find the stock class that an attribute is inherited from, unless the project defines it."""
+    classes = list(stock.lineage(owner.of))[owner.is_super :]
+    for found in classes:
+        if isinstance(found, Class) and (name in found.methods or (name in found.attributes and not owner.is_super)):
+            return None
+    bases = [base for base in classes if isinstance(base, Stock)]
+    if owner.of == CACHE and name != "__init__":
+        bases = [stock.cache_class_with(name) or CACHE]
+    elif owner.of == stock.PRETRAINED:
+        bases.append(stock.GENERATION)
+    forms = tuple(form for base in bases for form in stock.member(base, name))
+    return next(((base, forms) for base in bases if stock.member(base, name)), None)
+
+
+def is_judged(owner: Instance, base: Stock, name: str) -> bool:
+    """A model of unknown class may well have what Llama lost, unless all of its kind lost it."""
+    if owner.sure is Sure.KNOWN or stock.kind_of(base) == "cache":
+        return True
+    return name[0] == "_" or change_of(f"{base.name}.{name}") is not None
+
+
+def availability(scope: Scope, receiver: Value, name: str) -> tuple[int, int] | None:
+    """Return the releases on which `hasattr` may be true, and may be false."""
+    if isinstance(receiver, StockModule):
+        mask = of_module(receiver, name)[0]
+        return (mask, ALL & ~mask) if mask else None
+    owner = Instance(receiver) if isinstance(receiver, (Stock, Class)) else receiver
+    if not isinstance(owner, Instance) or not (found := lookup(scope, owner, name)):
+        return None
+    mask = union(found[1])
+    is_certain = found[0] == DYNAMIC if owner.of == CACHE else owner.sure > Sure.NAMED
+    return mask, ALL & ~mask if is_certain else ALL
+
+
+def read_attribute(scope: Scope, node: ast.expr, receiver: Value, name: str) -> Value:
+    match receiver:
+        case StockModule():
+            return read_from_module(scope, node, receiver, name, "AttributeError")
+        case Foreign():
+            return Foreign(f"{receiver.name}.{name}")
+        case OwnModule():
+            return scope.resolved(scope.file.project.exports(receiver.path, name))
+        case Passed():
+            use_passed(scope, node, receiver, "AttributeError")
+            return None
+        case Names(are_parameters=True):
+            return receiver
+        case Stock() | Class():
+            found = _of_instance(scope, node, Instance(receiver), name)
+            return replace(found, is_bound=False) if isinstance(found, Method) else found
+        case Instance():
+            return _of_instance(scope, node, receiver, name)
+        case None:
+            return _by_name(scope, node, name)
+    return None
+
+
+def use_passed(scope: Scope, node: Node, value: Passed, error: str) -> None:
+    scope.report(node, value.name, crashes=~value.mask, error=error, change=CHANGES[_PASSED_CHANGES[value.name]])
+
+
+def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
+    receiver = node.value if isinstance(node, ast.Attribute) else None
+    if name == "past_key_values":
+        return Instance(CACHE, Sure.NAMED if getattr(receiver, "id", "") == "self" else Sure.LIKELY)
+    if (
+        name not in ("self_attn", "layers", "rotary_emb")
+        or receiver is None
+        or _NOT_TRANSFORMERS.search(scope.file.text)
+    ):
+        return None
+    holder = getattr(receiver, "attr", None) or getattr(receiver, "id", "")
+    if name == "layers":
+        is_a_models = re.search(r"(?i)model|body|decoder|backbone", holder)
+        return Items((Instance(stock.part(scope.model, "layer"), Sure.NAMED),)) if is_a_models else None
+    if holder == "self" or not scope.recall("uses transformers"):
+        return None
+    return Instance(stock.part(scope.model, "attention" if name == "self_attn" else "rotary"), Sure.NAMED)
+
+
+def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str) -> Value:
+    if name in ("__class__", "__dict__"):
+        return Names(owner) if name == "__dict__" else owner.of if owner.sure is Sure.KNOWN else Method(owner, name)
+    for own in list(stock.lineage(owner.of))[owner.is_super :]:
+        if isinstance(own, Class) and name in own.methods:
+            return own.methods[name]
+        if isinstance(own, Class) and (known := scope.recall((own.place, name))):
+            return known
+    found = lookup(scope, owner, name)
+    if found is None:
+        is_inherited = bool(stock.stock_bases(owner.of))
+        if is_inherited and name in ("__init__", "from_pretrained", "to", "eval", "cuda", "half", "float", "reset"):
+            return Method(owner, name)
+        is_guess = isinstance(owner.of, Stock) and owner.sure < Sure.KNOWN
+        if isinstance(owner.of, Class) and None in owner.of.bases and _ONLY_A_CACHE.fullmatch(name):
+            if name not in owner.of.attributes:
+                scope.doubt(node, f"`{name}` may be inherited from transformers through a base that was not scanned")
+        return _by_name(scope, node, name) if is_guess else None
+    base, forms = found
+    if is_judged(owner, base, name) and name != "__init__":
+        is_cache = stock.kind_of(base) == "cache"
+        unless = ("defined", name) if owner.sure is Sure.NAMED and not is_cache else ("supplied", is_cache, name)
+        symbol = f"{'Cache' if owner.of == CACHE and base == DYNAMIC else base.name}.{name}"
+        scope.report(
+            node,
+            symbol,
+            crashes=~union(forms),
+            error="AttributeError",
+            judged=stock.exists(base),
+            about=owner,
+            unless=unless,
+        )
+    return _held(owner, base, forms, name)
+
+
+def _held(owner: Instance, base: Stock, forms: tuple[Form, ...], name: str) -> Value:
+    if name in LISTS:
+        return Plain.KEY_LIST if stock.kind_of(base) == "cache" else None
+    if name in ("self_attention_cache", "cross_attention_cache"):
+        return Instance(CACHE, Sure.LIKELY)
+    form = max(forms, key=lambda form: (bool(form.detail), form.mask))
+    if form.kind in ("def", "abstract"):
+        return Method(owner, name)
+    if form.kind != "attribute" or not form.detail:
+        return None
+    held = Instance(Stock(form.module, form.detail.strip("[]")), owner.sure)
+    return Items((held,)) if form.detail.startswith("[") else held

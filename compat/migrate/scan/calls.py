@@ -1,0 +1,228 @@
+"""Judges a call of one of transformers' functions, classes or methods."""
+
+import ast
+import re
+from dataclasses import dataclass
+
+from ..history import Form, union
+from ..signatures import Call, Signature
+from . import stock
+from .attributes import is_judged, lookup
+from .scope import Scope
+from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, STATIC
+from .values import Class, Const, Function, Instance, Items, Method, Output, Plain, Stock, Sure, Value
+
+_GIVES_ITSELF = ("from_pretrained", "_from_config", "to", "eval", "cuda", "half", "float", "from_legacy_cache")
+_MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
+
+
+@dataclass(frozen=True)
+class Site:
+    node: ast.Call
+    arguments: list[Value]
+    keywords: dict[str, Value]
+
+    @property
+    def shape(self) -> Call:
+        return Call.of(self.node)
+
+    def without_self(self) -> "Site":
+        node = ast.copy_location(ast.Call(self.node.func, self.node.args[1:], self.node.keywords), self.node)
+        return Site(node, self.arguments[1:], self.keywords)
+
+
+def call_stock(scope: Scope, site: Site, callee: Stock | Class | Method | Instance) -> Value:
+    if isinstance(callee, Instance):
+        return _call_method(scope, site, Method(callee, "forward"))
+    if isinstance(callee, Method):
+        return _call_method(scope, site, callee)
+    if isinstance(callee, Class) or stock.is_class(callee):
+        _call_method(scope, site, Method(Instance(callee), "__init__"))
+        return Instance(callee)
+    _bind(scope, site, HISTORY.definitions(callee.module, callee.name), stock.dotted(callee.module, callee.name), None)
+    if callee.name == "_is_package_available" and "return_version" not in site.keywords and len(site.arguments) < 2:
+        is_indexed = re.search(r"_is_package_available\([^()]*\)\[|, *\w+ *= *_is_package", scope.text)
+        if not is_indexed:
+            scope.report_change(site.node, callee.name, CHANGES["package-available"])
+    return None
+
+
+def _call_method(scope: Scope, site: Site, method: Method) -> Value:
+    owner, name = method.owner, method.name
+    if name == "__class__":
+        return owner
+    if not method.is_bound and name not in _GIVES_ITSELF and name != "from_batch_splits":
+        site = site.without_self()
+    if found := lookup(scope, owner, name):
+        base, forms = found
+        kind = stock.kind_of(base)
+        if name == "forward" and kind in ("attention", "layer"):
+            return _call_module(scope, site, method, base, forms)
+        is_explained = kind == "cache" and _call_cache(scope, site, owner, base, name)
+        if not is_explained and (is_judged(owner, base, name) or kind == "rotary"):
+            _bind(scope, site, forms, f"{base.name}.{name}", owner)
+        if name in ("forward", "generate"):
+            pass_pairs(scope, site)
+        if name == "_extract_past_from_model_output" and not re.search(rf", *\w+ *= *[\w.]+{name}", scope.text):
+            scope.report_change(site.node.func, f"{base.name}.{name}", CHANGES["extract-past"], "AttributeError", owner)
+    elif name == "reset" and owner.of == DYNAMIC:
+        scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"])
+    if name == "to_legacy_cache":
+        return Plain.SEQUENCE  # Whatever is done with it, this line is the one to change.
+    return Instance(owner.of, owner.sure) if name in _GIVES_ITSELF else None
+
+
+def pass_pairs(scope: Scope, site: Site) -> None:
+    """Judge a call of a model."""
+    value = site.keywords.get("past_key_values")
+    is_written_out = isinstance(value, Items) and value.is_record and any(isinstance(i, Items) for i in value.items)
+    if value is Plain.PAIRS or is_written_out:
+        change, crashes = CHANGES["tuple-as-past"], ~CHANGES["tuple-as-past"].works
+        if getattr(site.node.func, "attr", "") == "generate":
+            crashes = ~CHANGES["legacy-cache"].works
+        scope.report(site.node, "past_key_values", crashes=crashes, error="AttributeError", change=change)
+
+
+def call_unknown(scope: Scope, site: Site) -> Value:
+    function = site.node.func
+    name = getattr(function, "id", None) or getattr(function, "attr", "")
+    if "past_key_values" in site.keywords and _MODEL_NAME.search(ast.unparse(function)):
+        pass_pairs(scope, site)
+    is_own = getattr(getattr(function, "value", None), "id", "") == "self"
+    if "seq_len" in site.keywords and "rotary" in name and not is_own and "transformers" in scope.file.text:
+        return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
+    return None
+
+
+def call_own(scope: Scope, site: Site, function: Function) -> Value:
+    """Remember which arguments were caches, for when the function's own body is read."""
+    is_bound = isinstance(site.node.func, ast.Attribute) and function.parameters[:1] in (("self",), ("cls",))
+    for name, value in (*zip(function.parameters[is_bound:], site.arguments, strict=False), *site.keywords.items()):
+        if stock.is_cache(value, Sure.LIKELY) and name != "past_key_values":
+            scope.learn((function.place, name), value)
+    return scope.recall((function.place, "return"))
+
+
+def _call_module(scope: Scope, site: Site, method: Method, base: Stock, forms: tuple[Form, ...]) -> Value:
+    owner, kind, shape = method.owner, stock.kind_of(base), site.shape
+    is_direct = owner.is_super or not method.is_bound
+    if not is_direct and scope.recall(("replaces", kind)):
+        return None  # The project's own forward may be the one that runs.
+    attention = stock.part(stock.family_of(base), "attention")
+    symbol, judged = f"{base.name}.forward", stock.exists(base)
+    _bind(scope, site, forms, symbol, owner)
+    for mask, signature in stock.signatures(forms):
+        for keyword in set(shape.keywords) & set(CACHE_KEYWORDS) - set(signature.names):
+            if site.keywords[keyword] != Const(None) and signature.takes_more_keywords:
+                scope.report(site.node, f"{symbol}({keyword})", silent=mask, judged=judged, about=owner)
+        has_embeddings = "position_embeddings" in (*shape.keywords, *signature.positional[: shape.positional])
+        is_open = shape.has_more_keywords or shape.has_more_positional
+        if not has_embeddings and not is_open and "position_embeddings" in signature.names:
+            crashes = mask & ~union(stock.member(attention, "rotary_emb"))
+            scope.report(
+                site.node,
+                f"{symbol}(position_embeddings)",
+                crashes=crashes,
+                error="TypeError",
+                judged=judged,
+                about=owner,
+            )
+    return Output(base)
+
+
+def _call_cache(scope: Scope, site: Site, owner: Instance, base: Stock, name: str) -> bool:
+    """Report a change of meaning, and tell whether that says all about the call."""
+    shape, first = site.shape, next(iter([*site.arguments, *site.keywords.values()]), None)
+    is_dynamic = owner.of == CACHE or base in (CACHE, DYNAMIC)
+    change, error = None, "TypeError"
+    if name == "__init__" and base == CACHE and shape == Call(0):
+        change = CHANGES["cache-init"]
+    elif name == "__init__" and base == DYNAMIC and shape.positional and _are_pairs(site.node.args[0], first):
+        change = CHANGES["cache-from-pairs"]
+    elif name == "__init__" and base == STATIC and _gives_batch_size(site):
+        change = CHANGES["static-positional"]
+    elif name == "crop" and not _is_negative(site.node):
+        is_zero = first == Const(0)
+        if is_zero or isinstance(first, Const) or _is_a_length(site.node):
+            change, error = CHANGES["crop-zero" if is_zero else "crop-length"], "ValueError"
+        else:
+            scope.doubt(site.node, "`crop` keeps every token for 0 from 5.14, and refuses a length from 5.20")
+    elif name == "reset" and base == DYNAMIC and owner.of != CACHE:
+        change = CHANGES["reset"]
+    elif name in ("get_max_length", "get_max_cache_shape") and is_dynamic and _expects_none(scope, site, name):
+        limit = CHANGES[name.replace("_", "-")]
+        symbol = f"{'Cache' if owner.of == CACHE else base.name}.{name}"
+        scope.report(site.node.func, symbol, silent=limit.silent, change=limit, about=owner)
+    elif name == "update" and shape.positional + len(shape.keywords) > 3 and not owner.is_super:
+        scope.learn("passes cache_kwargs")
+    if change:
+        scope.report_change(site.node, f"{base.name}.{name}", change, error, owner)
+    return change is not None and not (name == "crop" and shape.keywords)
+
+
+def _are_pairs(node: ast.expr, value: Value) -> bool:
+    return not isinstance(value, Const) and not re.search(r"(?i)config|num_|n_layer", ast.unparse(node))
+
+
+def _gives_batch_size(site: Site) -> bool:
+    count, names = site.shape.positional, ast.unparse(ast.Tuple(site.node.args[1:3]))
+    is_new_form = count > 2 and (
+        site.arguments[2] in (Const(True), Const(False)) and "e" in names or "offload" in names
+    )
+    return (count > 2 and not is_new_form) or (count == 2 and "max_cache_len" in site.keywords)
+
+
+def _is_negative(node: ast.Call) -> bool:
+    return any(isinstance(value, ast.UnaryOp) for value in (*node.args, *(keyword.value for keyword in node.keywords)))
+
+
+def _is_a_length(node: ast.Call) -> bool:
+    words = " ".join(ast.unparse(value) for value in (*node.args, *node.keywords))
+    return bool(re.search(r"(?i)len|size|shape|keep|prefix|pos|max|shared|common", words)) and "remove" not in words
+
+
+def _expects_none(scope: Scope, site: Site, name: str) -> bool:
+    """Old code tests the limit for None. New code knows of -1, and a wrapper only hands it on."""
+    if site.arguments or site.keywords or getattr(scope.node, "name", "").startswith("get_max_"):
+        return False
+    assigned = re.search(rf"(\w+) *= *[\w.]+\.{name}\(\)", scope.text)
+    result = rf"(?:{name}\(\){f'|{assigned[1]}' if assigned else ''})"
+    if re.search(rf"{result} *(?:[=!]= *-1|[<>]=? *-?[01]\b|(?:not )?in \()", scope.text):
+        return False
+    return name == "get_max_length" or bool(re.search(rf"{result} is (?:not )?None", scope.text))
+
+
+def _bind(scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner: Instance | None) -> None:
+    signatures = stock.signatures(forms)
+    if len(signatures) < 2:
+        return
+    shape, judged = site.shape, union(forms)
+    refusals = [(mask, signature.refuses(shape)) for mask, signature in signatures]
+    if owner and owner.sure < Sure.KNOWN and all(problems for _, problems in refusals):
+        return  # No release takes this call, so the guess was wrong.
+    for mask, problems in refusals:
+        for name, _ in problems[:1]:
+            scope.report(site.node, f"{symbol}({name})", crashes=mask, error="TypeError", judged=judged, about=owner)
+    accepting = [entry for entry, (_, problems) in zip(signatures, refusals, strict=True) if not problems]
+    for index, argument in enumerate(site.node.args[: shape.positional]):
+        meant = _meant_parameter(argument, index, [signature for _, signature in accepting])
+        for mask, signature in accepting if meant else ():
+            if _is_shifted(signature, index, meant, [other for _, other in signatures]):
+                scope.report(site.node, f"{symbol}({meant})", crashes=mask & ALL, judged=judged, about=owner)
+        if meant and any(_is_shifted(s, index, meant, [other for _, other in signatures]) for _, s in accepting):
+            break
+
+
+def _meant_parameter(argument: ast.expr, index: int, signatures: list[Signature]) -> str:
+    """Tell by the argument's own name which of the parameters that have stood at its position it is for."""
+    written = getattr(argument, "id", None) or getattr(argument, "attr", "")
+    names = {signature.positional[index] for signature in signatures if index < len(signature.positional)}
+    return max((name for name in sorted(names) if len(name) > 2 and written.endswith(name)), key=len, default="")
+
+
+def _is_shifted(signature: Signature, index: int, meant: str, all_signatures: list[Signature]) -> bool:
+    """Another parameter has taken the position. One that was merely renamed never stood beside the old name."""
+    here = signature.positional[index] if index < len(signature.positional) else meant
+    if here == meant or {here, meant} <= set(CACHE_KEYWORDS):
+        return False
+    return any(here in other.positional and meant in other.positional for other in all_signatures)

@@ -1,0 +1,149 @@
+"""What a condition says: on which releases it may hold, and what its variables then are."""
+
+import ast
+import re
+from dataclasses import dataclass, field
+
+from ..changes import change_of
+from . import stock
+from .attributes import availability
+from .containers import given
+from .scope import Scope
+from .stock import ALL, CACHE, DYNAMIC, STATIC
+from .values import (
+    NONE,
+    Class,
+    Const,
+    Foreign,
+    Function,
+    Instance,
+    Items,
+    Keywords,
+    Method,
+    Names,
+    Passed,
+    Plain,
+    Stock,
+    StockModule,
+    Sure,
+    Value,
+    cases,
+    split,
+)
+
+_NEW_STORAGE = re.compile(r"""\.layers\b|["']layers["']|kvcompat""")
+_SUCCESSORS = {
+    "seen-tokens": "get_seq_length",
+    "get-usable-length": "get_seq_length",
+    "get-max-length": "get_max_cache_shape",
+    "get-max-cache-shape": "get_max_length",
+    "legacy-cache": r"__iter__|Cache\(",
+    "update-causal-mask": "create_causal_mask|create_masks",
+}
+
+
+@dataclass
+class Branch:
+    reach: int
+    names: dict[str, Value] = field(default_factory=dict)
+
+
+def path_of(node: ast.expr) -> str | None:
+    """Write a name, or a chain of attributes on one."""
+    if isinstance(node, ast.Attribute):
+        inner = path_of(node.value)
+        return inner and f"{inner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def truth(value: Value, reach: int) -> tuple[int, int]:
+    """Return the releases on which a value may be true, and those on which it may be false."""
+    true = false = 0
+    for mask, case in cases(value, reach):
+        if isinstance(case, Passed):
+            true, false = true | mask & case.mask, false | mask
+        elif isinstance(case, Const):
+            true, false = (true | mask, false) if case.value else (true, false | mask)
+        else:
+            true, false = (
+                true | mask,
+                false | mask * (not isinstance(case, (Stock, StockModule, Class, Function, Method))),
+            )
+    return true, false
+
+
+def as_value(true: int, false: int) -> Value:
+    return split((true & ~false, Const(True)), (false & ~true, Const(False)), (true & false, None))
+
+
+def is_none(value: Value, reach: int) -> Value:
+    parts: list[tuple[int, Value]] = []
+    for mask, case in cases(value, reach):
+        if isinstance(case, Passed):
+            parts += [(mask & case.mask, Const(False)), (mask & ~case.mask, Const(True))]
+        else:
+            is_decided = isinstance(case, (Const, Stock, StockModule, Class, Function, Method))
+            parts.append((mask, Const(case == NONE) if is_decided else None))
+    return split(*parts)
+
+
+def has_attribute(scope: Scope, receiver: Value, name: str) -> Value:
+    found = availability(scope, receiver, name)
+    return as_value(found[0] & scope.reach, found[1] & scope.reach) if found else None
+
+
+def contains(scope: Scope, container: Value, name: str) -> Value:
+    if isinstance(container, Keywords) and (mask := given(scope, container, name)):
+        is_certain = container.to is not None or name == "position_embeddings"
+        return as_value(mask & scope.reach, scope.reach & ~mask if is_certain else scope.reach)
+    if isinstance(container, Names) and not container.are_parameters:
+        return has_attribute(scope, container.of, name)
+    if not isinstance(container, Names):
+        return None
+    function = container.of
+    if isinstance(function, Stock):
+        forms = stock.member(function, "__init__") or stock.HISTORY.definitions(function.module, function.name)
+    elif isinstance(function, Method) and isinstance(function.owner.of, Stock):
+        forms = stock.member(function.owner.of, function.name)
+    else:
+        return None
+    mask = sum(
+        found for found, signature in stock.signatures(forms) if name in signature.positional + signature.keyword_only
+    )
+    return as_value(mask & scope.reach, ~mask & scope.reach) if forms else None
+
+
+def narrowed_by_class(value: Value, tested: Value) -> tuple[Value, Value]:
+    """Return what a value is where `isinstance` holds, and where it does not."""
+    classes = list(tested.items) if isinstance(tested, Items) else [tested]
+    kinds = [Instance(found) if isinstance(found, (Stock, Class)) else found for found in classes]
+    kinds = [found.owner if isinstance(found, Method) else found for found in kinds]
+    if all(isinstance(found, Foreign) for found in kinds):
+        is_module = any(isinstance(found, Foreign) and found.name.endswith("Module") for found in kinds)
+        return value if is_module else Plain.OTHER, None if isinstance(value, Plain) else value
+    first = next((found for found in kinds if isinstance(found, Instance)), None)
+    if first is None:
+        return None, value
+    if CACHE in classes:
+        return (value if stock.is_cache(value, Sure.KNOWN) else first) if len(classes) == 1 else value, Plain.OTHER
+    if first.of == DYNAMIC:  # The rest are tuples, or caches of a fixed size.
+        return first, Instance(STATIC, Sure.NAMED)
+    return first if len(classes) == 1 else Instance(first.of, Sure.LIKELY), value
+
+
+def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> None:
+    """Report a test for an old name that just turns false, where nothing near it knows the new one."""
+    bases = stock.stock_bases(receiver.of) if isinstance(receiver, Instance) else []
+    found = availability(scope, receiver, name)
+    if not bases or not found or not (change := change_of(f"{bases[0].name}.{name}")):
+        return
+    lost = ALL & ~found[0] & -1 << found[0].bit_length() - 1 if not found[0] >> ALL.bit_length() - 1 else 0
+    is_mended = re.search(_SUCCESSORS.get(change.name, _NEW_STORAGE.pattern), scope.text) or "kvcompat" in scope.text
+    if not is_mended:
+        scope.report(
+            node,
+            f"{bases[0].name}.{name}",
+            silent=lost,
+            about=receiver,
+            unless=("supplied", stock.is_cache(receiver), name),
+        )

@@ -1,0 +1,158 @@
+"""Judges indexing, unpacking and iterating: of caches, of a module's result, and of the keywords that it was given."""
+
+import ast
+import re
+
+from . import stock
+from .attributes import CACHE_NAME, use_passed
+from .scope import Node, Scope
+from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
+from .values import Class, Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, either
+
+_OLD_KEY = ~CHANGES["keyword-past-key-values"].works & -1 << CHANGES["keyword-past-key-values"].works.bit_length()
+RENAMED_TO_CACHE = ALL & _OLD_KEY
+_TO_HELPERS = {
+    "past_key_values": ALL & ~RENAMED_TO_CACHE,
+    "cache": RENAMED_TO_CACHE,
+    "cache_position": CHANGES["cache-position"].works,
+}
+_WATCHED = (*CACHE_KEYWORDS, "cache_position", "position_embeddings")
+
+
+def _defines(value: Value, method: str) -> bool:
+    classes = stock.lineage(value.of) if isinstance(value, Instance) else ()
+    return any(isinstance(own, Class) and method in own.methods for own in classes)
+
+
+def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) -> bool:
+    """Tell whether code takes a stock cache for the tuple that it once was."""
+    if stock.is_cache(value, Sure.LIKELY):
+        return not _defines(value, method)
+    name = getattr(node, "id", None) or getattr(node, "attr", "")
+    if (value is None or stock.is_cache(value)) and name.startswith("past_key_value"):
+        scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
+    return False
+
+
+def given(scope: Scope, keywords: Keywords, key: str) -> int | None:
+    """Return the releases on which transformers passes a keyword, if that is known."""
+    if key not in _WATCHED or (keywords.is_guess and key in ("past_key_values", "cache")):
+        return None
+    if keywords.to is None and key in _TO_HELPERS:
+        return _TO_HELPERS[key]
+    return stock.passed_to(keywords.to or stock.part(scope.model, "attention"), key) or None
+
+
+def _keyword_value(key: str, mask: int) -> Value:
+    return Instance(CACHE, Sure.LIKELY) if key in CACHE_KEYWORDS else Passed(key, mask)
+
+
+def _symbol(keywords: Keywords, key: str) -> str:
+    return f"{keywords.to.name}.forward({key})" if keywords.to else f"kwargs({key})"
+
+
+def get_keyword(scope: Scope, node: ast.expr, keywords: Keywords, key: str, *, is_fallback: bool) -> Value:
+    """Judge `kwargs.get(key)`, which gives None where the keyword has another name."""
+    mask = given(scope, keywords, key)
+    if mask is None:
+        return Instance(CACHE, Sure.LIKELY) if key == "past_key_values" else None
+    if key in CACHE_KEYWORDS and not is_fallback and not _tries_a_newer_name(scope, key):
+        others = [given(scope, keywords, other) or 0 for other in CACHE_KEYWORDS if _is_quoted(scope, other)]
+        scope.report(node, _symbol(keywords, key), silent=~mask & ~sum(set(others)))
+    elif key == "cache_position" and keywords.is_hooks and not _is_quoted(scope, "position_ids"):
+        scope.report(node, _symbol(keywords, key), silent=~mask)
+    return _keyword_value(key, mask)
+
+
+def _is_quoted(scope: Scope, name: str) -> bool:
+    return bool(re.search(f"""["']{name}["']""", scope.text))
+
+
+def _tries_a_newer_name(scope: Scope, key: str) -> bool:
+    newer = CACHE_KEYWORDS[CACHE_KEYWORDS.index(key) + 1 :]
+    return "find_cache" in scope.text or any(_is_quoted(scope, name) for name in newer)
+
+
+def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value) -> Value:
+    key = index.value if isinstance(index, Const) else None
+    is_slice = isinstance(node.slice, ast.Slice)
+    match container:
+        case Keywords() if isinstance(key, str) and (mask := given(scope, container, key)):
+            unless = ("stored", key) if container.to is None else None
+            scope.report(node, _symbol(container, key), crashes=~mask, error="KeyError", unless=unless)
+            return _keyword_value(key, ALL)
+        case Passed():
+            use_passed(scope, node, container, "TypeError")
+        case Items():
+            if container.is_record and not is_slice:
+                is_inside = isinstance(key, int) and -len(container.items) <= key < len(container.items)
+                return container.items[key] if is_inside and isinstance(key, int) else None
+            return (Plain.SEQUENCE if container.is_record else container) if is_slice else container.items[0]
+        case Output():
+            _index_output(scope, node, container.of, key)
+        case Plain.PAIRS:
+            return container if is_slice else Plain.SEQUENCE
+        case _ if isinstance(key, str):
+            return Instance(CACHE, Sure.LIKELY) if key == "past_key_values" and container is not Plain.OTHER else None
+        case _ if not isinstance(node.slice, ast.Tuple) and _is_like_a_tuple(
+            scope, node.value, container, "__getitem__"
+        ):
+            scope.report_change(node, "Cache.__getitem__", CHANGES["cache-subscript"], "TypeError", container)
+            return Plain.SEQUENCE
+    return None
+
+
+def _index_output(scope: Scope, node: Node, module: Stock, index: object) -> None:
+    if stock.kind_of(module) == "layer":
+        whole, change = stock.result_used_as(module, "whole"), CHANGES["layer-result"]
+        scope.report(node, f"{module.name}.forward()", silent=whole, change=change, judged=stock.exists(module))
+    elif index == 2:
+        _expect_values(scope, node, module, 3, "IndexError")
+
+
+def _expect_values(scope: Scope, node: Node, module: Stock, count: int, error: str) -> None:
+    others = stock.result_used_as(module, *{"2", "3"} - {str(count)})
+    if stock.result_used_as(module, str(count)):
+        change = CHANGES["attention-result"]
+        scope.report(
+            node, f"{module.name}.forward()", crashes=others, error=error, change=change, judged=stock.exists(module)
+        )
+
+
+def unpack(scope: Scope, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
+    count, is_open = len(target.elts), any(isinstance(item, ast.Starred) for item in target.elts)
+    if isinstance(value, Items) and value.is_record and len(value.items) == count and not is_open:
+        return list(value.items)
+    if value is Plain.LAYER_ENTRY and count == 2 and not is_open:
+        scope.report_change(target, "Cache.__iter__", CHANGES["cache-iteration"], "ValueError")
+    elif isinstance(value, Passed):
+        use_passed(scope, target, value, "TypeError")
+    elif isinstance(value, Output) and stock.kind_of(value.of) == "layer":
+        _index_output(scope, target, value.of, 0)
+    elif isinstance(value, Output) and not is_open:
+        _expect_values(scope, target, value.of, count, "ValueError")
+    return [None] * count
+
+
+def element(scope: Scope, node: ast.expr, value: Value, *, uses_each: bool = False) -> Value:
+    """Return what iterating gives. `uses_each` means that no item is checked for None."""
+    if isinstance(value, Items):
+        items = value.items
+        return items[0] if len(items) == 1 else either(items[0], items[-1]) if items else None
+    if value is Plain.LAYER_ENTRY and uses_each:
+        scope.report_change(node, "Cache.__iter__", CHANGES["cache-iteration"], "AttributeError")
+    if value is Plain.PAIRS:
+        return Plain.SEQUENCE
+    return Plain.LAYER_ENTRY if _is_like_a_tuple(scope, node, value, "__iter__") else None
+
+
+def sequence_of(item: Value) -> Value:
+    """What a comprehension makes."""
+    is_pair = isinstance(item, Items) and item.is_record and len(item.items) == 2
+    if is_pair or item in (Plain.SEQUENCE, Plain.LAYER_ENTRY):
+        return Plain.PAIRS
+    return Items((item,)) if isinstance(item, Instance) else Plain.SEQUENCE
+
+
+def is_cache_name(name: str) -> bool:
+    return bool(CACHE_NAME.search(name))

@@ -1,0 +1,138 @@
+"""Turns `def` and `class` into values, and walks a function's body in the role that it has."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from ..signatures import Signature
+from ..survey.definitions import statements
+from . import stock
+from .attributes import LISTS
+from .constants import is_concrete
+from .expressions import evaluate
+from .overrides import check_class, check_function
+from .roles import Definition, annotated_value, bind_parameters, find_role
+from .scope import Scope
+from .values import Class, Foreign, Function, Instance, Split, Sure, Value, settled, split
+
+Walk = Callable[[Scope, Sequence[ast.stmt]], None]
+
+_CONTAINERS = re.compile(r"(?i)list|tuple|dict|type|callable|sequence|iter\w+|mapping|set")
+
+
+def _function(scope: Scope, node: Definition) -> Function:
+    parameters = tuple(name.arg for name in (*node.args.posonlyargs, *node.args.args))
+    return Function((scope.file.source.path, node.lineno), parameters, Signature.of(node, is_method=True))
+
+
+def define_function(scope: Scope, node: Definition) -> None:
+    for part in (*node.decorator_list, *node.args.defaults):
+        evaluate(scope, part)
+    is_property = any("property" in ast.dump(decorator) for decorator in node.decorator_list)
+    function = _function(scope, node)
+    scope.names[node.name] = None if is_property else function
+    inner = Scope(scope.file, scope.reach, {}, scope.parent if scope.is_class else scope, node)
+    inner.owner = scope.owner if scope.is_class else None
+    inner.family = stock.family_in(node.name) or scope.family
+    scope.file.deferred.append((inner, node, function))
+
+
+def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
+    for node in body:
+        for target in (
+            node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else ()
+        ):
+            for item in target.elts if isinstance(target, ast.Tuple) else [target]:
+                if isinstance(item, ast.Attribute) and getattr(item.value, "id", "") == "self":
+                    yield item.attr
+        for field in ("body", "orelse", "handlers", "finalbody"):
+            yield from _assigned_on_self(getattr(node, field, ()))
+
+
+def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
+    bases = tuple(settled(evaluate(scope, base), scope.reach) for base in node.bases)
+    # A base from a package that was not scanned may itself derive from transformers.
+    bases = tuple(
+        None
+        if isinstance(b, Foreign) and re.search("Cache$|PreTrainedModel$", b.name) and not b.name.startswith("kvcompat")
+        else b
+        for b in bases
+    )
+    text, members = scope.file.source.text_of(node), list(statements(node.body))
+    attributes = set(re.findall(r"""self\.register_buffer\(\s*["'](\w+)""", text))
+    for member in members:
+        if isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            # Rebinding an inherited list, as a `crop` does, does not make it the class's own.
+            inherited = () if member.name == "__init__" or not any(bases) else (*LISTS, "_seen_tokens", "seen_tokens")
+            is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (stock.Stock, Class)))
+            attributes |= {name for name in _assigned_on_self(member.body) if is_plain or name not in inherited}
+        elif isinstance(member, ast.AnnAssign) and isinstance(member.target, ast.Name):
+            attributes.add(member.target.id)
+    used = frozenset(re.findall(r"\bself\.(\w+)", text))
+    own = Class((scope.file.source.path, node.lineno), node.name, bases, {}, frozenset(attributes), used)
+    inner = Scope(scope.file, scope.reach, {}, scope, owner=own, family=scope.family, is_class=True)
+    inner.family = next(filter(None, map(stock.family_of, stock.stock_bases(own))), scope.family)
+    walk(inner, node.body)
+    own.methods.update({name: value if isinstance(value, Function) else None for name, value in inner.names.items()})
+    is_plain = not stock.stock_bases(own)
+    for name in (*own.methods, *own.attributes):
+        scope.learn(("defined", name))
+        if is_plain and stock.cache_class_with(name):
+            scope.learn(("defined by a plain class", name))
+    scope.statement = node
+    check_class(scope, node, own)
+    scope.names[node.name] = own
+
+
+def annotation(scope: Scope, node: ast.expr) -> Value:
+    return annotated_value(list(_named_in(scope, node)))
+
+
+def _named_in(scope: Scope, node: ast.expr) -> Iterator[Value]:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield from map(
+            scope.lookup, re.findall(r"\w+", node.value) if "[" not in node.value.removeprefix("Optional[") else ()
+        )
+    elif isinstance(node, ast.Subscript) and not _CONTAINERS.fullmatch(ast.unparse(node.value).rpartition(".")[2]):
+        yield from _named_in(scope, node.slice)
+    elif isinstance(node, (ast.Tuple, ast.BinOp)):
+        for part in node.elts if isinstance(node, ast.Tuple) else (node.left, node.right):
+            yield from _named_in(scope, part)
+    elif isinstance(node, (ast.Name, ast.Attribute)):
+        yield settled(evaluate(scope, node), scope.reach)
+
+
+def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk) -> None:
+    scope.reach = reach = scope.reach & scope.file.reach
+    scope.statement = node
+    role = find_role(scope, node, function)
+    if role:
+        base = stock.stock_bases(role.owner.of)[0]
+        scope.role, scope.family = role.name, stock.family_of(base) or scope.family
+        for name in re.findall(r"\bself\.(_\w+)\(", scope.text):
+            scope.learn(("called on self", name))
+    given = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+    bind_parameters(
+        scope, node, function, role, {a.arg: annotation(scope, a.annotation) for a in given if a.annotation}
+    )
+    walk(scope, node.body)
+    scope.reach, scope.statement = reach, node
+    if role:
+        check_function(scope, node, function.signature, role)
+    _learn_result(scope, node, function)
+
+
+def _learn_result(scope: Scope, node: Definition, function: Function) -> None:
+    results = [value for _, _, value in scope.returns]
+    if results and all(isinstance(value, (Instance, Function)) for value in results) and len(set(results)) == 1:
+        if (
+            not isinstance(results[0], Instance)
+            or (stock.stock_bases(results[0].of) and results[0].sure > Sure.NAMED)
+            or stock.kind(results[0]) == "lm"
+        ):
+            scope.learn((function.place, "return"), results[0])
+    elif not function.parameters and all(map(is_concrete, results)):
+        masks = [mask for _, mask, _ in scope.returns]
+        result = split(*((mask, value) for _, mask, value in scope.returns))
+        if isinstance(result, Split) and sum(masks) == scope.reach:  # A helper that tests the version.
+            scope.learn((function.place, "return"), result)

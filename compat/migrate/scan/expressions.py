@@ -1,0 +1,407 @@
+"""Evaluates an expression for what is known of its value, and has each part of it judged on the way."""
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from . import constants, stock
+from .attributes import availability, guess_receiver, read_attribute
+from .calls import Site, call_own, call_stock, call_unknown
+from .conditions import (
+    Branch,
+    as_value,
+    contains,
+    has_attribute,
+    is_none,
+    narrowed_by_class,
+    path_of,
+    report_stale,
+    truth,
+)
+from .containers import element, get_keyword, read_item, sequence_of, unpack
+from .helpers import call_helper
+from .patches import register_hook, write_attribute
+from .scope import Scope
+from .stock import CHANGES
+from .values import (
+    NONE,
+    Class,
+    Const,
+    Foreign,
+    Function,
+    Instance,
+    Items,
+    Keywords,
+    Method,
+    Plain,
+    Split,
+    Stock,
+    StockModule,
+    Value,
+    either,
+    settled,
+    split,
+    text_of,
+)
+
+_LIST_METHODS = ("append", "extend", "insert", "pop", "clear", "copy")
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+
+
+def evaluate(scope: Scope, node: ast.expr) -> Value:
+    return _EVALUATORS.get(type(node), _parts)(scope, node)
+
+
+def _parts(scope: Scope, node: ast.AST) -> None:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr):
+            evaluate(scope, child)
+
+
+def _receiver(scope: Scope, node: ast.expr, name: str) -> Value:
+    value = evaluate(scope, node)
+    if isinstance(value, Split) and not constants.is_concrete(value):
+        value = settled(value, scope.reach)
+    return guess_receiver(scope, node, name) if value is None else value
+
+
+def _attribute(scope: Scope, node: ast.Attribute) -> Value:
+    return _attribute_of(scope, node, _receiver(scope, node.value, node.attr))
+
+
+def _attribute_of(scope: Scope, node: ast.Attribute, receiver: Value) -> Value:
+    if (path := path_of(node)) in scope.names:
+        return scope.names[path]
+    if isinstance(receiver, (Const, Split)):
+        return constants.attribute(receiver, node.attr, scope.reach)
+    if receiver is Plain.KEY_LIST and node.attr in _LIST_METHODS and isinstance(node.value, ast.Attribute):
+        change = CHANGES["key-cache-list"]
+        symbol, unless = f"Cache.{node.value.attr}", ("supplied", True, node.value.attr)
+        scope.report(node.value, symbol, crashes=~change.works, error="AttributeError", change=change, unless=unless)
+    return read_attribute(scope, node, receiver, node.attr)
+
+
+def _subscript(scope: Scope, node: ast.Subscript) -> Value:
+    container, index = evaluate(scope, node.value), evaluate(scope, node.slice)
+    if constants.is_concrete(container):
+        return constants.compute(
+            lambda items, key: items[slice(*key) if isinstance(key, tuple) else key], [container, index], scope.reach
+        )
+    return read_item(scope, node, settled(container, scope.reach), index)
+
+
+def _slice(scope: Scope, node: ast.Slice) -> Value:
+    ends = [evaluate(scope, end) if end else NONE for end in (node.lower, node.upper, node.step)]
+    return constants.compute(lambda *found: found, ends, scope.reach) if node.lower or node.upper else None
+
+
+def _sequence(scope: Scope, node: ast.Tuple | ast.List) -> Value:
+    items = [evaluate(scope, item) for item in node.elts]
+    if not items or any(isinstance(item, ast.Starred) for item in node.elts):
+        return Plain.SEQUENCE
+    return constants.compute(lambda *found: found, items, scope.reach) or Items(tuple(items), is_record=True)
+
+
+def _binary(scope: Scope, node: ast.BinOp) -> Value:
+    # A long sum is a deep tree, which a loop walks without running out of stack.
+    operands: list[ast.expr] = []
+    left: ast.expr = node
+    while isinstance(left, ast.BinOp):
+        operands.append(left.right)
+        left = left.left
+    value = evaluate(scope, left)
+    for operand in reversed(operands):
+        value = joined(value, evaluate(scope, operand))
+    return value
+
+
+def joined(left: Value, right: Value) -> Value:
+    """Follow `pairs + ((keys, values),)`."""
+    if Plain.PAIRS in (left, right) or (isinstance(right, Items) and sequence_of(right.items[0]) is Plain.PAIRS):
+        return Plain.PAIRS
+    return Plain.SEQUENCE if any(side is Plain.SEQUENCE or isinstance(side, Items) for side in (left, right)) else None
+
+
+def _compare(scope: Scope, node: ast.Compare) -> Value:
+    values = [evaluate(scope, side) for side in (node.left, *node.comparators)]
+    (left, right), sign = values[:2], type(node.ops[0])
+    found: Value = None
+    if len(values) == 2 and sign in (ast.Is, ast.IsNot) and right == NONE:
+        found = is_none(left, scope.reach)
+    elif (
+        len(values) == 2
+        and sign in (ast.In, ast.NotIn)
+        and (name := text_of(left))
+        and not constants.is_concrete(right)
+    ):
+        found = contains(scope, right, name)
+    else:
+        steps = [constants.COMPARISONS[type(op)] for op in node.ops]
+        return constants.compute(
+            lambda *sides: all(step(*sides[i : i + 2]) for i, step in enumerate(steps)), values, scope.reach
+        )
+    return as_value(*reversed(truth(found, scope.reach))) if sign in (ast.IsNot, ast.NotIn) else found
+
+
+def _unary(scope: Scope, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return as_value(*(branch.reach for branch in branches(scope, node)))
+    value = evaluate(scope, node.operand)
+    return constants.compute(operator.neg, [value], scope.reach) if isinstance(node.op, ast.USub) else None
+
+
+def _boolean(scope: Scope, node: ast.BoolOp) -> Value:
+    values: list[Value] = []
+    true, false = _boolean_branches(scope, node, values)
+    objects = [value for value in values if isinstance(value, Instance)]
+    return objects[0] if objects and isinstance(node.op, ast.Or) else as_value(true.reach, false.reach)
+
+
+def _boolean_branches(scope: Scope, node: ast.BoolOp, values: list[Value]) -> tuple[Branch, Branch]:
+    going, stopped, is_and = Branch(scope.reach), 0, isinstance(node.op, ast.And)
+    for operand in node.values:
+        true, false = within(scope, going, lambda operand=operand: branches(scope, operand, values)) or (
+            Branch(0),
+            Branch(0),
+        )  # type: ignore[misc]
+        on, off = (true, false) if is_and else (false, true)
+        going, stopped = Branch(on.reach, going.names | on.names), stopped | off.reach
+    return (going, Branch(stopped)) if is_and else (Branch(stopped), going)
+
+
+def branches(scope: Scope, node: ast.expr, values: list[Value] | None = None) -> tuple[Branch, Branch]:
+    """Evaluate a condition, and return what holds where it is true and where it is false."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        true, false = branches(scope, node.operand)
+        return false, true
+    if isinstance(node, ast.BoolOp):
+        return _boolean_branches(scope, node, [])
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance" and len(node.args) == 2:
+        tested = node.args[1]
+        if isinstance(tested, ast.BinOp):
+            tested = ast.Tuple([part for part in (tested.left, tested.right)])  # noqa: C416
+        kinds = narrowed_by_class(evaluate(scope, node.args[0]), settled(evaluate(scope, tested), scope.reach))
+        path = path_of(node.args[0])
+        return Branch(scope.reach, {path: kinds[0]} if path else {}), Branch(
+            scope.reach, {path: kinds[1]} if path and "." not in path else {}
+        )
+    value = evaluate(scope, node)
+    if values is not None:
+        values.append(value)
+    is_typing = isinstance(value, Foreign) and value.name.endswith("TYPE_CHECKING")
+    true_reach, false_reach = truth(Const(False) if is_typing else value, scope.reach)
+    return Branch(true_reach), Branch(false_reach)
+
+
+def within(scope: Scope, branch: Branch, work: Callable[[], Any]) -> Any:
+    if not branch.reach:
+        return None
+    reach, names = scope.reach, scope.names
+    scope.reach, scope.names = branch.reach, names | branch.names if branch.names else names
+    result = work()
+    scope.reach, scope.names = reach, names
+    return result
+
+
+def check_guard(scope: Scope, test: ast.expr, otherwise: list[ast.AST]) -> None:
+    """A `hasattr` test is stale if the other branch makes no use of the object."""
+    for node in test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "hasattr" and len(node.args) == 2:
+            path, name = path_of(node.args[0]), getattr(node.args[1], "value", None)
+            inner = [found for part in otherwise for found in ast.walk(part)]
+            is_handled = any(
+                isinstance(n, ast.Raise) or (isinstance(n, ast.expr) and path_of(n) == path) for n in inner
+            )
+            if path and isinstance(name, str) and name and not is_handled:
+                report_stale(scope, node, _receiver(scope, node.args[0], name), name)
+
+
+def _conditional(scope: Scope, node: ast.IfExp) -> Value:
+    check_guard(scope, node.test, [node.orelse])
+    true, false = branches(scope, node.test)
+    one, other = (
+        within(scope, true, lambda: evaluate(scope, node.body)),
+        within(scope, false, lambda: evaluate(scope, node.orelse)),
+    )
+    return split(
+        (true.reach & ~false.reach, one),
+        (false.reach & ~true.reach, other),
+        (true.reach & false.reach, either(one, other)),
+    )
+
+
+def _comprehension(scope: Scope, node: _Comprehension) -> Value:
+    reach, names = scope.reach, scope.names
+    scope.names = dict(names)
+    result = node.value if isinstance(node, ast.DictComp) else node.elt
+    source = None
+    for loop in node.generators:
+        source = evaluate(scope, loop.iter)
+        uses_each = not loop.ifs and not isinstance(result, (ast.IfExp, ast.Name))
+        assign(scope, loop.target, element(scope, loop.iter, settled(source, scope.reach), uses_each=uses_each))
+        for test in loop.ifs:
+            true = branches(scope, test)[0]
+            scope.reach, scope.names = true.reach, scope.names | true.names
+    if isinstance(node, ast.DictComp):
+        evaluate(scope, node.key)
+    item = evaluate(scope, result)
+    scope.reach, scope.names = reach, names
+    if isinstance(result, ast.Call) and getattr(result.func, "id", "") == "int" and constants.is_concrete(source):
+        return constants.function("map", [Foreign("int"), source], reach)
+    return Plain.OTHER if isinstance(node, ast.DictComp) else sequence_of(item)
+
+
+def _lambda(scope: Scope, node: ast.Lambda) -> Value:
+    given = node.args
+    names: dict[str, Value] = {
+        name.arg: None for name in (*given.args, *given.kwonlyargs, given.vararg, given.kwarg) if name
+    }
+    if len(given.args) > 2 and given.args[2].arg in ("kwargs", "kw"):
+        names[given.args[2].arg] = Keywords(None, is_hooks=True)
+    within(scope, Branch(scope.reach, names), lambda: evaluate(scope, node.body))
+    # A lambda that hands everything on stands for the function that it calls.
+    is_forwarding = isinstance(node.body, ast.Call) and given.kwarg and isinstance(node.body.func, ast.Name)
+    found = evaluate(scope, node.body.func) if is_forwarding and isinstance(node.body, ast.Call) else None
+    return found if isinstance(found, Function) else Plain.OTHER
+
+
+def _walrus(scope: Scope, node: ast.NamedExpr) -> Value:
+    scope.names[node.target.id] = value = evaluate(scope, node.value)
+    return value
+
+
+def _dictionary(scope: Scope, node: ast.Dict) -> Value:
+    _parts(scope, node)
+    return Plain.OTHER
+
+
+def _call(scope: Scope, node: ast.Call) -> Value:
+    function, receiver = node.func, None
+    if isinstance(function, ast.Attribute):
+        receiver = _receiver(scope, function.value, function.attr)
+        callee = _attribute_of(scope, function, receiver)
+    else:
+        callee = evaluate(scope, function)
+    if isinstance(callee, Foreign) and callee.name in ("getattr", "hasattr") and len(node.args) > 1:
+        return _by_string(scope, node, callee.name)
+    arguments = [settled_or_concrete(scope, argument) for argument in node.args]
+    keywords = {keyword.arg or "": settled_or_concrete(scope, keyword.value) for keyword in node.keywords}
+    site = Site(node, arguments, keywords)
+    if isinstance(function, ast.Attribute) and (result := _call_on(scope, site, function, receiver)):
+        return result
+    callee = settled(callee, scope.reach)
+    if isinstance(callee, Function):
+        return constants.function(getattr(function, "id", ""), arguments, scope.reach) or call_own(scope, site, callee)
+    if isinstance(callee, (Stock, Class, Method, Instance)):
+        return call_stock(scope, site, callee)
+    if isinstance(callee, Foreign):
+        return constants.function(callee.name, arguments, scope.reach) or call_helper(scope, site, callee.name)
+    return call_unknown(scope, site)
+
+
+def settled_or_concrete(scope: Scope, node: ast.expr) -> Value:
+    value = evaluate(scope, node)
+    return settled(value, scope.reach) if isinstance(value, Split) and not constants.is_concrete(value) else value
+
+
+def _call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) -> Value:
+    """Follow the methods of Python's own objects, and of torch's modules."""
+    name, first = function.attr, next(iter(site.arguments), None)
+    if isinstance(receiver, (Const, Split)):
+        return constants.method(receiver, name, site.arguments, scope.reach)
+    if name in ("get", "pop") and (key := text_of(first)) and isinstance(receiver, Keywords):
+        is_fallback = (
+            bool(scope.statement)
+            and f"{function.attr}(" in scope.file.source.lines[site.node.lineno - 1][: site.node.col_offset]
+        )
+        return get_keyword(
+            scope, site.node, receiver, key, is_fallback=is_fallback or (name == "pop" and receiver.to is None)
+        )
+    if name == "get" and first == Const("past_key_values") and receiver is None:
+        return read_attribute(scope, site.node, None, "past_key_values")
+    if name == "__get__" and isinstance(receiver, Function):
+        return call_helper(scope, Site(site.node, [receiver, first], {}), "MethodType")
+    if name == "append" and receiver is Plain.SEQUENCE and sequence_of(first) is Plain.PAIRS:
+        scope.names[path_of(function.value) or ""] = Plain.PAIRS
+    if name in ("register_forward_hook", "register_forward_pre_hook"):
+        has_kwargs = site.keywords.get("with_kwargs") == Const(True)
+        register_hook(
+            scope,
+            site.node,
+            receiver,
+            first or site.keywords.get("hook"),
+            is_after="pre" not in name,
+            has_kwargs=has_kwargs,
+        )
+    return None
+
+
+def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
+    name = text_of(evaluate(scope, node.args[1]))
+    receiver = _receiver(scope, node.args[0], name) if name else evaluate(scope, node.args[0])
+    default = evaluate(scope, node.args[2]) if len(node.args) > 2 else None
+    if not name:
+        if stock.is_cache(receiver) or isinstance(receiver, StockModule):
+            scope.doubt(node, f"`{builtin}` is given a name that is not known here")
+        return None
+    if builtin == "hasattr":
+        return has_attribute(scope, receiver, name)
+    if len(node.args) == 2:
+        return read_attribute(scope, node, receiver, name)
+    found = availability(scope, receiver, name)
+    if not found:
+        return read_attribute(scope, node, None, name) if name == "past_key_values" else None
+    if not isinstance(node.args[2], (ast.Call, ast.Attribute, ast.Name)):
+        report_stale(scope, node, receiver, name)
+    present = within(scope, Branch(found[0] & scope.reach), lambda: read_attribute(scope, node, receiver, name))
+    return split((found[0] & scope.reach, present), (~found[0] & scope.reach, default))
+
+
+def assign(scope: Scope, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        scope.names[target.id] = value
+        for path in [path for path in scope.paths if path.startswith(f"{target.id}.")]:
+            scope.names.pop(path, None)
+    elif isinstance(target, (ast.Tuple, ast.List)):
+        if constants.is_concrete(value):
+            parts = [constants.compute(operator.itemgetter(i), [value], scope.reach) for i in range(len(target.elts))]
+        else:
+            parts = unpack(scope, target, settled(value, scope.reach))
+        for item, part in zip(target.elts, parts, strict=True):
+            assign(scope, item, part)
+    elif isinstance(target, ast.Starred):
+        assign(scope, target.value, None)
+    elif isinstance(target, ast.Attribute):
+        write_attribute(
+            scope, target, _receiver(scope, target.value, target.attr), target.attr, settled(value, scope.reach)
+        )
+        if (stored := path_of(target)) and (isinstance(value, (Instance, Split)) or stored in scope.names):
+            scope.names[stored] = value
+            scope.paths.add(stored)
+    elif isinstance(target, ast.Subscript):
+        container, key = evaluate(scope, target.value), text_of(evaluate(scope, target.slice))
+        if isinstance(container, Keywords) and key:
+            scope.learn(("stored", key)) if key not in ast.unparse(getattr(scope.statement, "value", target)) else None
+
+
+_EVALUATORS: dict[type, Callable[[Scope, Any], Value]] = {
+    ast.Name: lambda scope, node: scope.lookup(node.id),
+    ast.Constant: lambda scope, node: Const(node.value),
+    ast.Await: lambda scope, node: evaluate(scope, node.value),
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Call: _call,
+    ast.Tuple: _sequence,
+    ast.List: _sequence,
+    ast.Dict: _dictionary,
+    ast.BinOp: _binary,
+    ast.Compare: _compare,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.IfExp: _conditional,
+    ast.Lambda: _lambda,
+    ast.NamedExpr: _walrus,
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp), _comprehension),
+}

@@ -1,0 +1,44 @@
+"""The records that a scan produces."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..advice import Advice
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: Path
+    line: int
+    cell: int | None
+    column: int
+    symbol: str
+    works: int
+    crashes: int
+    silent: int
+    advice: Advice
+    assumption: str = ""
+
+    def is_silent(self, among: int) -> bool:
+        """Tell how it fails on the newest of these releases that it fails on."""
+        return self.silent & among > self.crashes & among
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A place that may be affected, and that the scan cannot judge."""
+
+    path: Path
+    line: int
+    cell: int | None
+    reason: str
+
+
+@dataclass
+class Scan:
+    targets: int
+    findings: list[Finding] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    unread: list[tuple[Path, str]] = field(default_factory=list)
+    files: int = 0
+    ignored: int = 0

@@ -1,0 +1,104 @@
+"""Follows values through builtins, the standard library, and the usual tools for patching."""
+
+import ast
+import re
+
+from . import stock
+from .attributes import read_attribute, read_from_module
+from .calls import Site, call_unknown
+from .containers import element, sequence_of
+from .patches import write_attribute
+from .scope import Node, Scope
+from .stock import CACHE
+from .values import Function, Instance, Items, Method, Names, Plain, Stock, StockModule, Sure, Value, text_of
+
+_GIVE_THEIR_ARGUMENT = ("partial", "partialmethod", "deepcopy", "copy", "reversed", "iter", "tqdm", "staticmethod")
+_AUTO_MODEL = re.compile(r"transformers\.AutoModel(ForCausalLM)?\.from_(pretrained|config)")
+
+
+def import_stock(scope: Scope, node: Node, dotted: str, error: str = "ImportError") -> Value:
+    """Follow a dotted name from the top of transformers, judging each step."""
+    value: Value = StockModule("")
+    for name in dotted.split(".")[1:]:
+        if isinstance(value, StockModule):
+            value = read_from_module(scope, node, value, name, error)
+        elif isinstance(value, Stock) and isinstance(node, ast.expr):
+            value = read_attribute(scope, node, value, name)
+    return value
+
+
+def is_stock(dotted: str | None) -> bool:
+    return (dotted or "").partition(".")[0] == stock.ROOT
+
+
+def call_helper(scope: Scope, site: Site, name: str) -> Value:
+    short, arguments, nodes = name.rpartition(".")[2], site.arguments, site.node.args
+    first, second = (*arguments, None, None)[:2]
+    if short in _GIVE_THEIR_ARGUMENT:
+        return first
+    if short == "cast":
+        return second
+    if short == "MethodType":
+        if isinstance(first, Function) and isinstance(second, Instance) and stock.kind(second) == "cache":
+            scope.learn((first.place, first.parameters[:1] and first.parameters[0]), second)
+        return first
+    if name == "super":
+        myself = scope.lookup("self")
+        return Instance(myself.of, myself.sure, is_super=True) if isinstance(myself, Instance) and scope.owner else None
+    if name == "type":
+        return read_attribute(scope, site.node, first, "__class__") if isinstance(first, Instance) else None
+    if name in ("vars", "dir") or short == "signature":
+        return Names(
+            Method(first, "forward") if short == "signature" and isinstance(first, Instance) else first,
+            short == "signature",
+        )
+    if name in ("set", "frozenset") or (name in ("list", "tuple") and isinstance(first, Names)):
+        return first if isinstance(first, Names) else Plain.OTHER
+    if name in ("list", "tuple", "enumerate", "zip", "next"):
+        return _iterate(scope, name, nodes, arguments)
+    if short in ("setattr", "object", "patch") and arguments:
+        _patch(scope, site, must_exist=name != "setattr")
+    elif short == "import_module" and is_stock(text_of(first)):
+        return import_stock(scope, site.node, text_of(first) or "")
+    elif short == "import_module" and nodes and "transformers" in ast.unparse(nodes[0]):
+        scope.doubt(site.node, "a module of transformers is imported by a name that is not known here")
+    elif found := _AUTO_MODEL.fullmatch(name):
+        hint = next((stock.family_in(text) for text in [text_of(first)] if text), "")
+        return Instance(stock.part(hint or scope.model, "lm" if found[1] else "body"), Sure.NAMED)
+    elif name in ("kvcompat.dynamic_cache", "kvcompat.static_cache", "kvcompat.quantized_cache", "kvcompat.find_cache"):
+        return Instance(CACHE)
+    elif name.startswith("kvcompat.view") or (short[:1].isupper() and "." in name and not is_stock(name)):
+        return Plain.OTHER
+    elif name.startswith("torch.") and short not in ("load", "compile"):
+        return Plain.OTHER
+    return call_unknown(scope, site)
+
+
+def _iterate(scope: Scope, name: str, nodes: list[ast.expr], arguments: list[Value]) -> Value:
+    if not arguments:
+        return Plain.SEQUENCE
+    if name in ("list", "tuple") and (isinstance(arguments[0], Items) or arguments[0] is Plain.PAIRS):
+        return arguments[0]
+    items = [element(scope, node, value) for node, value in zip(nodes, arguments, strict=True)]
+    if name == "next":
+        return items[0]
+    if name in ("list", "tuple"):
+        return Items((items[0],)) if items[0] is Plain.LAYER_ENTRY else sequence_of(items[0])
+    return Items((Items((None, items[0]) if name == "enumerate" else tuple(items), is_record=True),))
+
+
+def _patch(scope: Scope, site: Site, *, must_exist: bool) -> None:
+    target, *rest = site.arguments
+    must_exist &= not {"create", "raising"} & site.keywords.keys()
+    if is_stock(dotted := text_of(target)) and dotted:
+        holder, _, name = dotted.rpartition(".")
+        write_attribute(
+            scope,
+            site.node,
+            import_stock(scope, site.node, holder, "AttributeError"),
+            name,
+            next(iter(rest), Plain.OTHER),
+            must_exist=must_exist,
+        )
+    elif rest and (attribute := text_of(rest[0])):
+        write_attribute(scope, site.node, target, attribute, [*rest, Plain.OTHER][1], must_exist=must_exist)

@@ -1,0 +1,218 @@
+"""Judges a subclass, an override or a replaced method against the way each release calls it."""
+
+import ast
+import re
+
+from ..history import union
+from ..signatures import Signature
+from . import stock
+from .containers import RENAMED_TO_CACHE
+from .roles import Definition, is_called_by_transformers
+from .scope import Scope
+from .stock import ALL, CACHE_KEYWORDS, CHANGES, GENERATION, HISTORY, PRETRAINED
+from .values import Class, Items, Method, Plain, Stock, Value
+
+_PREPARE = "prepare_inputs_for_generation"
+_KEEPS_LAST_TOKEN = re.compile(r"input_ids *= *input_ids\[:, *-1[:\]]")
+
+
+def _own(owner: Stock | Class) -> set[str]:
+    return {name for found in stock.lineage(owner) if isinstance(found, Class) for name in found.methods}
+
+
+def _generates(owner: Stock | Class) -> int:
+    mask = 0
+    for base in stock.stock_bases(owner):
+        mask |= stock.derives(base, GENERATION)
+    return mask
+
+
+def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
+    bases, defined = stock.stock_bases(own), _own(own)
+    if not bases or None in own.bases:
+        return
+    base = bases[0]
+    declared = {
+        name.partition(".")[2]
+        for found in HISTORY.lineage(base.module, base.name)
+        for name in _abstract(found.module, found.name)
+    }
+    lacking = {
+        name: union(form for form in stock.member(base, name) if form.kind == "abstract") for name in declared - defined
+    }
+    if ALL & stock.exists(base) & ~_any(lacking.values()):  # Otherwise it is meant to be abstract.
+        for name, mask in sorted(lacking.items()):
+            scope.report(
+                node,
+                f"{base.name}.{name}",
+                crashes=mask,
+                judged=stock.exists(base),
+                change=CHANGES["layer-methods"] if name == "get_max_length" else None,
+            )
+    if _PREPARE in own.methods and stock.derives(base, PRETRAINED) and "generate" not in defined:
+        scope.report(
+            node,
+            "PreTrainedModel.generate",
+            crashes=~_generates(own),
+            judged=stock.exists(base),
+            change=CHANGES["generation-mixin"],
+        )
+
+
+def _any(masks: "object") -> int:
+    total = 0
+    for mask in masks:  # type: ignore[attr-defined]
+        total |= mask
+    return total
+
+
+def _abstract(module: str, name: str) -> list[str]:
+    facts = HISTORY.modules[module] if module == "cache_utils" else {}
+    return [
+        key
+        for key, forms in facts.items()
+        if key.startswith(f"{name}.") and any(form.startswith("abstract") for form in forms)
+    ]
+
+
+def check_function(scope: Scope, node: Definition, signature: Signature, role: Method) -> None:
+    """Call this once the body has been walked, so that its returns are known."""
+    base, name = stock.stock_bases(role.owner.of)[0], role.name
+    kind = stock.kind_of(base)
+    if scope.owner and kind != "cache" and base.module != "cache_utils":
+        _check_still_called(scope, node, scope.owner, base)
+    if not is_called_by_transformers(scope, role):
+        return
+    if name == _PREPARE:
+        _check_prepare(scope, node, signature, role, base)
+    elif name == "forward" and kind in ("attention", "layer", "body"):
+        _check_signature(scope, node, signature, role, base)
+        _check_returns(scope, base)
+    elif (
+        name == "forward"
+        and _generates(role.owner.of)
+        and (kind == "lm" or GENERATION in stock.stock_bases(role.owner.of))
+    ):
+        _check_generating_forward(scope, node, signature, role, base)
+    elif (kind, name) == ("cache", "update"):
+        calls = stock.calls_of(stock.part("llama", "attention"), "<cache>.update")
+        crashes = _any(mask for mask, call in calls if signature.refuses(call))
+        scope.report(node, f"{base.name}.update", crashes=crashes, change=CHANGES["update-arguments"])
+    elif scope.owner is None or name not in scope.owner.used_on_self:
+        for mask, call in stock.calls_of(base, name) if name != "forward" or kind == "rotary" else ():
+            for problem, _ in signature.refuses(call)[:1]:
+                scope.report(
+                    node, f"{base.name}.{name}({problem})", crashes=mask, judged=stock.exists(base), about=role.owner
+                )
+
+
+def _check_still_called(scope: Scope, node: Definition, own: Class, base: Stock) -> None:
+    forms = [form for other in stock.stock_bases(own) for form in stock.member(other, node.name)]
+    is_used = any(isinstance(found, Class) and node.name in found.used_on_self for found in stock.lineage(own))
+    if any(form.kind == "def" for form in forms) and node.name[0] == "_" and node.name[1] != "_" and not is_used:
+        called = union(stock.member(base, f"{node.name}()")) | union(stock.member(GENERATION, f"{node.name}()"))
+        if called:  # Those that serve loading and saving are not the scan's business.
+            scope.report(node, f"{base.name}.{node.name}", silent=~union(forms) & ~called, judged=stock.exists(base))
+
+
+def _check_signature(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
+    calls, judged = stock.calls_of(base, "forward"), stock.exists(base)
+    ever_passed = {keyword for _, call in calls for keyword in call.keywords}
+    own_name = next((name for name in CACHE_KEYWORDS if name in signature.names and name in ever_passed), None)
+
+    def report(keyword: str, crashes: int = 0, silent: int = 0) -> None:
+        # The function is written for one name of the cache, and that name says which change it has missed.
+        name = own_name if keyword in CACHE_KEYWORDS and own_name else keyword
+        change = None if name in (*CACHE_KEYWORDS, *signature.names) else CHANGES["fixed-forward"]
+        scope.report(
+            node,
+            f"{base.name}.forward({name})",
+            crashes=crashes,
+            silent=silent,
+            judged=judged,
+            change=change,
+            about=role.owner,
+        )
+
+    for mask, call in calls:
+        received = {*call.keywords, *signature.positional[: call.positional]}
+        for keyword in sorted(set(call.keywords) - set(signature.names)) if not signature.takes_more_keywords else ():
+            report(keyword, crashes=mask)
+        for name in sorted(signature.required & ever_passed - received):
+            report(name, crashes=mask)
+        renamed = next((name for name in CACHE_KEYWORDS if name in call.keywords), None)
+        if own_name and renamed and renamed not in signature.names and not _looks_for(scope, renamed):
+            report(own_name, silent=mask)
+
+
+def _looks_for(scope: Scope, keyword: str) -> bool:
+    is_decorated = any("deprecate_kwarg" in ast.unparse(found) for found in getattr(scope.node, "decorator_list", ()))
+    return (
+        "find_cache" in scope.text
+        or bool(re.search(f"""["']{keyword}["']""", scope.text))
+        or (is_decorated and keyword != "cache")
+    )
+
+
+def _shape(value: Value) -> str:
+    if isinstance(value, Items) and value.is_record:
+        return str(len(value.items))
+    return "tuple" if value in (Plain.SEQUENCE, Plain.PAIRS) else ""
+
+
+def _check_returns(scope: Scope, base: Stock) -> None:
+    kind, reach = stock.kind_of(base), scope.reach
+    for node, mask, value in scope.returns if kind != "body" else ():
+        shape = _shape(value)
+        # Returns of different shapes, chosen in a way that the scan cannot follow, are code that knows of the change.
+        rivals = [_shape(other) for _, where, other in scope.returns if where & mask]
+        scope.reach, scope.statement = mask, node
+        if kind == "layer" and all(rivals):
+            crashes, change = stock.result_used_as(base, "whole"), CHANGES["layer-result"]
+        elif kind == "attention" and shape in ("2", "3") and set(rivals) <= {shape, ""}:
+            crashes, change = stock.result_used_as(base, *{"2", "3"} - {shape}), CHANGES["attention-result"]
+        else:
+            continue
+        scope.report(node, f"{base.name}.forward()", crashes=crashes, judged=stock.exists(base), change=change)
+    scope.reach = reach
+
+
+def _check_generating_forward(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
+    if signature.takes_more_keywords or _PREPARE in _own(role.owner.of) or "past_key_values" not in signature.names:
+        return
+    if not scope.owner and scope.recall(("supplied", False, _PREPARE)):
+        return
+    crashes = RENAMED_TO_CACHE * ("cache" not in signature.names)
+    crashes |= CHANGES["cache-position"].works * ("cache_position" not in signature.names)
+    scope.report(
+        node,
+        f"{base.name}.forward",
+        crashes=crashes,
+        judged=stock.exists(base),
+        change=CHANGES["fixed-forward"],
+        about=role.owner,
+    )
+
+
+def _check_prepare(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
+    if "past_key_values" not in signature.names or "cache" in signature.names or _looks_for(scope, "cache"):
+        return
+    symbol = f"{base.name}.{_PREPARE}"
+    if not re.search(rf"\.{_PREPARE}\(", scope.text):  # Otherwise `cache` goes on among the other keywords.
+        scope.report(node, f"{symbol}(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner)
+    change = CHANGES["empty-cache"]
+    opts_in = stock.kind_of(base) == "lm" or "_supports_cache_class" in scope.file.text
+    for branch in (found for found in ast.walk(node) if isinstance(found, ast.If)):
+        test = ast.unparse(branch.test)
+        cuts = any(isinstance(line, ast.Assign) and _KEEPS_LAST_TOKEN.match(ast.unparse(line)) for line in branch.body)
+        if cuts and test in ("past_key_values is not None", "past_key_values"):
+            # An empty cache is false until it is made with its layers. Other models get one only with the layers.
+            since = (
+                ~CHANGES["key-cache"].works
+                if test == "past_key_values"
+                else ALL
+                if opts_in
+                else CHANGES["layers"].works
+            )
+            scope.statement = branch
+            scope.report(branch, symbol, silent=change.silent & since, change=change, about=role.owner)

@@ -1,0 +1,109 @@
+"""Judges assigning to an attribute: monkeypatches, and writes to a cache."""
+
+import ast
+
+from ..changes import change_of
+from ..history import union
+from . import stock
+from .attributes import LISTS, lookup, of_module
+from .scope import Node, Scope
+from .stock import ALL, CACHE, CHANGES, HISTORY
+from .values import Class, Function, Instance, Method, Stock, StockModule, Sure, Value
+
+_HELPERS = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generation", "_reorder_cache")
+
+
+def write_attribute(
+    scope: Scope, node: Node, receiver: Value, name: str, value: Value, *, must_exist: bool = False
+) -> None:
+    """`must_exist` is for `mock.patch` and its kin, which raise where a plain assignment would go unnoticed."""
+    if isinstance(receiver, StockModule):
+        _patch_module(scope, node, receiver, name, must_exist)
+        return
+    is_class = isinstance(receiver, (Stock, Class)) or (isinstance(receiver, Method) and receiver.name == "__class__")
+    owner = (
+        Instance(receiver)
+        if isinstance(receiver, (Stock, Class))
+        else receiver.owner
+        if isinstance(receiver, Method)
+        else receiver
+    )
+    if receiver is None and name in _HELPERS:
+        owner = Instance(stock.part(scope.model, "lm"), Sure.NAMED)
+    if not isinstance(owner, Instance):
+        scope.learn(("supplied", False, name))
+        if name == "forward" and isinstance(value, Function) and receiver is None:
+            scope.learn((value.place, "is a forward"))
+        return
+    if isinstance(owner.of, Class) and isinstance(value, Instance) and not is_class:
+        scope.learn((owner.of.place, name), value)
+    if stock.is_cache(owner) and not is_class:
+        _write_to_cache(scope, node, owner, name)
+    elif bases := stock.stock_bases(owner.of):
+        _patch(scope, node, owner, bases[0], name, value, must_exist)
+
+
+def _patch_module(scope: Scope, node: Node, module: StockModule, name: str, must_exist: bool) -> None:
+    mask = of_module(module, name)[0]
+    if mask & scope.reach:
+        crashes, silent = (~mask, 0) if must_exist else (0, ~mask)
+        symbol, judged = stock.dotted(module.name, name), HISTORY.exists(module.name) or ALL
+        scope.report(node, symbol, crashes=crashes, silent=silent, error="AttributeError", judged=judged)
+    else:
+        scope.learn(("supplied", module.name, name))
+
+
+def _patch(scope: Scope, node: Node, owner: Instance, base: Stock, name: str, value: Value, must_exist: bool) -> None:
+    is_cache = stock.kind_of(base) == "cache"
+    forms = stock.member(base, name)
+    if isinstance(value, Function) and (forms or not isinstance(owner.of, Class)):
+        scope.learn((value.place, "role"), Method(Instance(owner.of, owner.sure), name))
+    if name == "forward" and not isinstance(value, Method):
+        if isinstance(value, Function):
+            scope.learn(("replaces", stock.kind_of(base)))
+        elif value is None and stock.kind_of(base) in ("attention", "layer"):
+            scope.doubt(node, f"the function that replaces {base.name}.forward could not be found")
+    mask, is_method = union(forms), any(form.kind == "def" for form in forms)
+    symbol, judged = f"{base.name}.{name}", stock.exists(base)
+    if must_exist and mask:
+        scope.report(node, symbol, crashes=~mask, error="AttributeError", judged=judged)
+        return
+    scope.learn(("supplied", is_cache, name))
+    # Giving a cache its old methods back is a polyfill. Replacing a model's is a patch that nothing will call.
+    if is_method and not is_cache and mask & scope.reach:
+        unused = ~mask & ~union(stock.member(base, f"{name}()"))
+        scope.report(node, symbol, silent=unused, judged=judged, about=owner, unless=("called on self", name))
+
+
+def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> None:
+    base = stock.stock_bases(owner.of)[0]
+    if isinstance(owner.of, Class) and name in LISTS and getattr(scope.node, "name", "") == "__init__":
+        # A class that derives from Cache itself inherits nothing that reads the lists.
+        if base != CACHE and not _defines_all(owner.of, "get_seq_length", "get_mask_sizes", "reorder_cache"):
+            scope.report_change(node, f"{base.name}.{name}", CHANGES["own-key-cache"], "AttributeError")
+    elif found := lookup(scope, owner, name):
+        symbol = f"{'Cache' if owner.of == CACHE and found[0] == stock.DYNAMIC else found[0].name}.{name}"
+        if name in LISTS and not scope.recall(("supplied", True, name)):
+            scope.report_change(node, symbol, CHANGES["key-cache-assignment"], "AttributeError", owner)
+        elif name not in LISTS and change_of(symbol) and union(found[1]) & scope.reach:
+            scope.report(
+                node,
+                symbol,
+                silent=~union(found[1]),
+                judged=stock.exists(found[0]),
+                about=owner,
+                unless=("supplied", True, name),
+            )
+
+
+def _defines_all(owner: Class, *methods: str) -> bool:
+    defined = {name for own in stock.lineage(owner) if isinstance(own, Class) for name in own.methods}
+    return defined.issuperset(methods)
+
+
+def register_hook(
+    scope: Scope, node: ast.Call, module: Value, hook: Value, *, is_after: bool, has_kwargs: bool
+) -> None:
+    if isinstance(hook, Function):
+        bases = stock.stock_bases(module.of) if isinstance(module, Instance) else []
+        scope.learn((hook.place, "hook"), (next(iter(bases), None), has_kwargs, is_after))

@@ -1,0 +1,155 @@
+"""Works out which of transformers' methods or hooks a function stands for, and so what its parameters hold."""
+
+import ast
+import re
+from typing import cast
+
+from . import stock
+from .scope import Scope
+from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
+from .values import Class, Function, Instance, Keywords, Method, Output, Passed, Stock, Sure, Value
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+_GIVEN_A_CACHE = re.compile("forward|prepare_inputs_for_generation|_reorder_cache")
+_BY_USE = {
+    "self_attn": "layer",
+    "q_proj": "attention",
+    "qkv_proj": "attention",
+    "embed_tokens": "body",
+    "lm_head": "lm",
+}
+_MODULE_NAMES = ("module", "mod", "attn", "attn_module", "attention", "layer", "_")
+
+
+def find_role(scope: Scope, node: Definition, function: Function) -> Method | None:
+    if scope.owner:
+        return Method(Instance(scope.owner), node.name) if stock.stock_bases(scope.owner) else None
+    if isinstance(patched := scope.recall((function.place, "role")), Method):
+        return patched
+    names = set(function.signature.names)
+    is_forward = function.parameters[:1] == ("self",) or (names and scope.recall((function.place, "is a forward")))
+    if not is_forward or not function.parameters:
+        return None
+    if "prepare_inputs_for_generation" in node.name:
+        return Method(Instance(stock.part(scope.model, "lm"), Sure.LIKELY), "prepare_inputs_for_generation")
+    if (
+        names & {"hidden_states", "input_ids"}
+        and "attention_mask" in names
+        and names & {*CACHE_KEYWORDS, "position_embeddings"}
+    ):
+        for attribute, which in _BY_USE.items():
+            if f"{function.parameters[0]}.{attribute}" in scope.text:
+                scope.learn(("replaces", which))
+                return Method(Instance(stock.part(scope.model, which), Sure.LIKELY), "forward")
+    return None
+
+
+def is_called_by_transformers(scope: Scope, role: Method) -> bool:
+    """A file that brings its own decoder layer calls its attention in its own way, and so on upwards."""
+    own_caller = {"attention": r"self\.self_attn\(", "layer": r"for .* in .*self\.layers", "body": r"self\.model\("}
+    pattern = own_caller.get(stock.kind(role.owner))
+    if stock.is_cache(role.owner):
+        return not scope.recall("passes cache_kwargs")
+    return not (scope.owner and pattern and re.search(pattern, scope.file.text))
+
+
+def bind_parameters(
+    scope: Scope, node: Definition, function: Function, role: Method | None, annotated: dict[str, Value]
+) -> None:
+    given = node.args
+    named = [*given.posonlyargs, *given.args, *given.kwonlyargs]
+    base = stock.stock_bases(role.owner.of)[0] if role and is_called_by_transformers(scope, role) else None
+    for parameter in named:
+        name = parameter.arg
+        value = _from_transformers(base, scope.role, name) if base else None
+        scope.names[name] = (
+            value
+            or annotated.get(name)
+            or scope.recall((function.place, name))
+            or _by_name(scope, node, parameter, role)
+        )
+    if given.vararg:
+        scope.names[given.vararg.arg] = None
+    if given.kwarg:
+        scope.names[given.kwarg.arg] = _rest_of_keywords(scope, given.kwarg.arg, base)
+    decorators = {getattr(decorator, "id", "") for decorator in node.decorator_list}
+    if function.parameters and "staticmethod" not in decorators and (scope.owner or role):
+        myself = role.owner if role else Instance(cast(Class, scope.owner))
+        scope.names[function.parameters[0]] = myself.of if "classmethod" in decorators else myself
+    _bind_hook(scope, function)
+
+
+def _from_transformers(base: Stock, method: str, name: str) -> Value:
+    kind = stock.kind_of(base)
+    if method == "forward" and kind in ("attention", "layer"):
+        mask = stock.passed_to(base, name)
+        if name in CACHE_KEYWORDS and mask:
+            return Instance(CACHE, Sure.LIKELY)
+        return Passed(name, mask) if name in ("cache_position", "position_embeddings") and mask else None
+    if (kind, method, name) == ("cache", "update", "cache_kwargs"):
+        attention = stock.part("llama", "attention")
+        return Passed(
+            name, sum(mask for mask, call in stock.calls_of(attention, "<cache>.update") if call.positional > 3)
+        )
+    if (kind, method, name) == ("cache", "get_mask_sizes", "cache_position"):
+        return Passed("get_mask_sizes(cache_position)", ALL & ~(-1 << CHANGES["mask-sizes"].works.bit_length()))
+    if (method, name) == ("prepare_inputs_for_generation", "cache_position"):
+        return Passed(name, CHANGES["cache-position"].works)
+    return None
+
+
+def _by_name(scope: Scope, node: Definition, parameter: ast.arg, role: Method | None) -> Value:
+    name = parameter.arg
+    if name in ("model_kwargs", "model_inputs", "kwargs"):
+        return Keywords(None, is_guess=name != "model_kwargs")
+    if name != "past_key_values":
+        return None
+    is_models = bool(role or (scope.owner and None in scope.owner.bases and re.search("Model|LM", scope.owner.name)))
+    if _GIVEN_A_CACHE.search(node.name):
+        return Instance(CACHE, Sure.LIKELY if is_models or not scope.owner else Sure.NAMED)
+    is_declared_plain = parameter.annotation and re.search(r"(?i)tuple|list|tensor", ast.unparse(parameter.annotation))
+    return Instance(CACHE, Sure.NAMED if is_declared_plain else Sure.LIKELY)
+
+
+def _rest_of_keywords(scope: Scope, name: str, base: Stock | None) -> Value:
+    if base and scope.role == "forward" and stock.kind_of(base) in ("attention", "layer"):
+        return Keywords(base, is_hooks=True)
+    is_from_generate = base and (scope.role == "prepare_inputs_for_generation" or stock.kind_of(base) == "body")
+    return Keywords(None, is_guess=not is_from_generate and name != "model_kwargs")
+
+
+def _bind_hook(scope: Scope, function: Function) -> None:
+    names = function.parameters[function.parameters[:1] == ("self",) :]
+    registered = (
+        cast("tuple[Stock | None, bool, bool] | None", scope.recall((function.place, "hook")))
+        if len(names) > 1
+        else None
+    )
+    module, has_kwargs, is_after = registered or (None, False, False)
+    keywords = (
+        names[2]
+        if has_kwargs and len(names) > 2
+        else "kwargs"
+        if "kwargs" in names[1:] and names[0] in _MODULE_NAMES
+        else None
+    )
+    if keywords:
+        is_attention = module is None and re.search(r"layer_idx|hidden_states", scope.text)
+        to = stock.part(scope.model, "attention") if is_attention else module
+        scope.names[keywords] = Keywords(
+            to if to and stock.kind_of(to) in ("attention", "layer") else None, is_hooks=True
+        )
+    if module and stock.kind_of(module) in ("attention", "layer"):
+        scope.names[names[0]] = Instance(module, Sure.LIKELY)
+        if is_after and len(names) > 2 + has_kwargs and not scope.recall(("replaces", stock.kind_of(module))):
+            scope.names[names[2 + has_kwargs]] = Output(module)
+
+
+def annotated_value(names: list[Value]) -> Value:
+    """What a parameter holds whose annotation names these things."""
+    classes = [name for name in names if isinstance(name, Class) or (isinstance(name, Stock) and stock.is_class(name))]
+    caches = [found for found in classes if stock.is_cache(Instance(found))]
+    if len(set(caches)) > 1:
+        return Instance(CACHE)
+    return Instance((caches or classes)[0]) if caches or len(classes) == 1 else None

@@ -1,0 +1,159 @@
+"""Scans files and folders, and joins what was found into one record for each line and cause."""
+
+import gc
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...matrix.errors import InputError
+from ...matrix.listing import user_files
+from ..advice import advice_for, advice_from
+from ..timeline import after_first
+from .findings import Doubt, Finding, Scan
+from .project import Project
+from .scope import Break, File, Scope
+from .sources import read_source
+from .statements import walk, walk_deferred
+from .stock import ALL, HISTORY
+from .values import OwnModule, Value
+
+SUFFIXES = (".py", ".ipynb")
+MAX_IMPORT_DEPTH = 20
+
+_ROUNDS = 3
+_CONCERNS_US = re.compile(r"(?i)transformers|cache|past_k|self_attn|rotary|forward|import \*|seen_tokens|model")
+
+
+def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
+    """With no `targets`, report each line that fails on a release after one on which it works."""
+    scan = Scan(ALL if targets is None else targets)
+    shown: dict[Path, Path] = {}
+    for path in paths:
+        if not os.path.lexists(path):
+            raise InputError(f"{path}: there is no such file or folder")
+        inside = user_files(path, lambda error: scan.unread.append((Path(error.filename), str(error.strerror))))
+        for file in (found for found in inside if found.suffix.lower() in SUFFIXES) if path.is_dir() else [path]:
+            shown.setdefault(Path(os.path.abspath(file)), file)  # noqa: PTH100
+    if not shown and not scan.unread:
+        raise InputError(f"there is no Python file or notebook in {', '.join(map(str, paths))}")
+    was_collecting = gc.isenabled()
+    gc.disable()  # Syntax trees are millions of objects, which the collector would visit again and again.
+    try:
+        reader = _Reader(list(shown))
+        reader.read_all()
+    finally:
+        if was_collecting:
+            gc.enable()
+    for path, name in shown.items():
+        _gather(scan, reader.files[path], name, only_regressions=targets is None)
+    scan.files = len(shown)
+    return scan
+
+
+class _Reader:
+    def __init__(self, paths: list[Path]) -> None:
+        self.files: dict[Path, File] = {}
+        self._paths, self._project = paths, Project(paths, self._export)
+        self._unfinished: list[Scope] = []
+        self._asking: list[tuple[Path, str]] = []
+
+    def read_all(self) -> None:
+        pending = self._paths
+        for round_number in range(_ROUNDS):
+            for path in pending:
+                if round_number or path not in self.files:
+                    self._read_top_level(path)
+                while self._unfinished:
+                    self._finish(self._unfinished.pop())
+            pending = [path for path in self._paths if path in self._project.outdated]
+
+    def _read_top_level(self, path: Path) -> None:
+        self._project.outdated.discard(path)
+        self.files[path] = file = File(read_source(path), self._project)
+        scope = Scope(file, ALL, file.names)
+        self._unfinished.append(scope)
+        try:
+            walk(scope, file.source.body)
+        except RecursionError:
+            file.source.problems.append("it nests too deeply to be scanned")
+        file.reach, file.source.body = scope.reach or ALL, []
+
+    def _finish(self, scope: Scope) -> None:
+        file = scope.file
+        while file.deferred and _CONCERNS_US.search(file.text):
+            try:
+                walk_deferred(scope)
+            except RecursionError:
+                file.source.problems.append("a function nests too deeply to be scanned")
+        file.forget_code()
+        scope.statement = None
+
+    def _export(self, module: Path, name: str) -> Value:
+        project = self._project
+        path = module if module in project.files else module / "__init__.py"
+        found = None
+        if path in project.files and (path, name) not in self._asking and len(self._asking) < MAX_IMPORT_DEPTH:
+            self._asking.append((path, name))
+            try:
+                if path not in self.files:
+                    self._read_top_level(path)
+                found = Scope(self.files[path], ALL, {}).resolved(self.files[path].export(name))
+            finally:
+                self._asking.pop()
+        inner = project.inside(module, name) if found is None else None
+        return OwnModule(inner) if inner else found
+
+
+def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> None:
+    source = file.source
+    scan.unread += [(path, problem) for problem in dict.fromkeys(source.problems)]
+    groups: dict[tuple[int, str], list[Break]] = defaultdict(list)
+    for found in file.breaks:
+        if not file.project.knows(found.unless):
+            groups[found.line, _cause(found.symbol)].append(found)
+    for (line, _), breaks in sorted(groups.items()):
+        finding = _joined(breaks, scan.targets, path, *source.place(line))
+        failing = finding.crashes | finding.silent
+        if not failing & (after_first(finding.works) or ALL if only_regressions else scan.targets):
+            continue
+        labels = {finding.advice.change, finding.symbol.lower(), finding.symbol.lower().rpartition(".")[2]}
+        comments = [source.ignores[at] for at in (0, *breaks[0].span) if at in source.ignores]
+        if any(not names or names & labels for names in comments):
+            scan.ignored += 1
+        else:
+            scan.findings.append(finding)
+    for line, reason in sorted(file.doubts):
+        if not {0, line} & source.ignores.keys():
+            scan.doubts.append(Doubt(path, *source.place(line), reason))
+
+
+def _cause(symbol: str) -> str:
+    """One call may fail over another parameter on each release. Only those with a change of their own stand apart."""
+    return re.sub(
+        r"^\w*Cache\.",
+        "Cache.",
+        re.sub(r"\((?!past_key_value|cache\)|cache_position|position_emb).+\)", "(...)", symbol),
+    )
+
+
+def _joined(breaks: list[Break], targets: int, path: Path, line: int, cell: int | None) -> Finding:
+    crashes = silent = judged = 0
+    for found in breaks:
+        crashes, silent, judged = crashes | found.crashes, silent | found.silent, judged | found.judged
+    failing = crashes | silent
+    newest = max(breaks, key=lambda found: ((found.crashes | found.silent) & targets, bool(found.change)))
+    advice = advice_from(newest.change) if newest.change else advice_for(newest.symbol, HISTORY, failing & targets)
+    return Finding(
+        path,
+        line,
+        cell,
+        newest.column,
+        newest.symbol,
+        judged & ~failing,
+        crashes,
+        silent & ~crashes,
+        advice,
+        newest.assumption,
+    )

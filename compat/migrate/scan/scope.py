@@ -1,0 +1,178 @@
+"""The state of the walk through one function: its names, the releases that reach it, and what it has found."""
+
+import ast
+import re
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
+
+from ..changes import Change
+from .project import Project
+from .sources import Source
+from .stock import ALL, HISTORY, canonical
+from .values import Class, Foreign, Function, Instance, OwnModule, OwnName, Split, StockModule, Value, cases, split
+
+Node = ast.stmt | ast.expr | ast.alias
+
+
+@dataclass(frozen=True)
+class Break:
+    line: int
+    column: int
+    span: range  # An ignore comment on any of these lines counts.
+    symbol: str
+    crashes: int
+    silent: int
+    judged: int  # The releases that have the class or the module at all.
+    change: Change | None
+    assumption: str
+    unless: Hashable  # A fact about the project that would excuse it.
+
+
+@dataclass
+class File:
+    source: Source
+    project: Project
+    names: dict[str, Value] = field(default_factory=dict)
+    stars: list[StockModule | OwnModule] = field(default_factory=list)
+    families: list[str] = field(default_factory=list)  # The models that it imports from.
+    reach: int = ALL  # What is left after the module's own checks of the version.
+    deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
+    breaks: list[Break] = field(default_factory=list)
+    doubts: dict[tuple[int, str], None] = field(default_factory=dict)
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.source.lines)
+
+    def forget_code(self) -> None:
+        """Only the names are needed from here on, so memory grows with them and not with the code."""
+        self.deferred.clear()
+        self.source.lines = []
+        vars(self).pop("text", None)
+
+    def export(self, name: str) -> Value:
+        if name in self.names:
+            return self.names[name]
+        for star in reversed(self.stars):
+            if isinstance(star, OwnModule) and (found := self.project.exports(star.path, name)):
+                return found
+            if isinstance(star, StockModule) and HISTORY.exists(star.name, name):
+                return canonical(star.name, name)
+        return None
+
+
+@dataclass
+class Handler:
+    """The `except` clauses around the code that is being walked."""
+
+    catches: set[str]
+    is_idle: bool  # It does nothing in place of what failed.
+    failed: int = 0
+
+
+@dataclass
+class Scope:
+    file: File
+    reach: int
+    names: dict[str, Value]  # Also holds paths such as `self.cache`.
+    parent: "Scope | None" = None
+    node: ast.stmt | None = None  # The function.
+    owner: Class | None = None
+    family: str = ""
+    role: str = ""  # The stock method that the function stands for.
+    handlers: list[Handler] = field(default_factory=list)
+    returns: list[tuple[ast.Return, int, Value]] = field(default_factory=list)
+    statement: ast.stmt | None = None
+    is_class: bool = False
+    paths: set[str] = field(default_factory=set)  # Those among `names`.
+
+    @cached_property
+    def text(self) -> str:
+        return re.sub(r"#.*", "", self.file.source.text_of(self.node) if self.node else self.file.text)
+
+    @property
+    def model(self) -> str:
+        """The family that a model of unknown class is taken to belong to."""
+        families = self.file.families
+        return self.family or ("llama" if not families or "llama" in families else families[0])
+
+    def lookup(self, name: str) -> Value:
+        scope: Scope | None = self
+        while scope and name not in scope.names:
+            scope = scope.parent
+        if scope is None:
+            return (self.file.export(name) if self.file.stars else None) or Foreign(name)
+        return self.resolved(scope.names[name])
+
+    def resolved(self, value: Value) -> Value:
+        if isinstance(value, OwnName):
+            return self.resolved(self.file.project.exports(value.module, value.name))
+        if isinstance(value, Split):
+            return split(*((mask, self.resolved(case)) for mask, case in cases(value, self.reach)))
+        return value
+
+    def learn(self, key: Hashable, fact: object = True) -> None:
+        self.file.project.learn(key, fact)
+
+    def recall(self, key: Hashable) -> Value:
+        return cast(Value, self.file.project.recall(key, self.file.source.path))
+
+    def doubt(self, node: Node, reason: str) -> None:
+        self.file.doubts[node.lineno, reason] = None
+
+    def report(
+        self,
+        node: Node,
+        symbol: str,
+        *,
+        crashes: int = 0,
+        silent: int = 0,
+        error: str = "",
+        judged: int = ALL,
+        change: Change | None = None,
+        about: Value = None,
+        unless: Hashable = None,
+    ) -> None:
+        """`error` is the exception of a crash, which a `try` around it may be there to catch."""
+        crashes, silent = crashes & self.reach & judged, silent & self.reach & judged
+        for handler in reversed(self.handlers) if crashes else ():
+            if error in handler.catches:
+                handler.failed |= crashes
+                self.reach &= ~crashes
+                silent, crashes = silent | crashes * (handler.is_idle and error != "ImportError"), 0
+                break
+        if crashes or silent:
+            line = (node.end_lineno if isinstance(node, ast.Attribute) else None) or node.lineno
+            found = Break(
+                line,
+                node.col_offset + 1,
+                self._span(node),
+                symbol,
+                crashes,
+                silent & ~crashes,
+                judged,
+                change,
+                _assumption(about),
+                unless,
+            )
+            self.file.breaks.append(found)
+
+    def report_change(self, node: Node, symbol: str, change: Change, error: str = "", about: Value = None) -> None:
+        crashes = ALL & ~change.works & ~change.silent
+        self.report(node, symbol, crashes=crashes, silent=change.silent, error=error, change=change, about=about)
+
+    def _span(self, node: Node) -> range:
+        whole = node if isinstance(node, ast.stmt) else self.statement or node
+        body = getattr(whole, "body", None)
+        last = max(body[0].lineno - 1, whole.lineno) if isinstance(body, list) else whole.end_lineno or whole.lineno
+        if isinstance(node, ast.alias):
+            return range(whole.lineno, node.lineno + 1, max(node.lineno - whole.lineno, 1))
+        return range(min(whole.lineno, node.lineno), max(last, node.lineno) + 1)
+
+
+def _assumption(value: Value) -> str:
+    is_guess = isinstance(value, Instance) and value.sure < value.sure.KNOWN
+    return f"if this is a {value.of.name}" if is_guess and isinstance(value, Instance) else ""

@@ -1,0 +1,127 @@
+"""Reads Python files and notebooks into syntax trees."""
+
+import ast
+import bisect
+import io
+import json
+import re
+import tokenize
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...matrix.files import decode_leniently, has_utf16_mark
+
+MAX_CODE_BYTES = 5_000_000
+MAX_NOTEBOOK_BYTES = 100_000_000
+
+_IGNORE = re.compile(
+    r"#.*?\bkvcompat\s*:\s*ignore(?P<file>-file)?(?![\w-])\s*(?:\[(?P<names>[^\]]*)\])?", re.IGNORECASE
+)
+_MAGIC = re.compile(r"(\s*)(?:(?:[\w, ]+=\s*)?[%!][^=]|\?|[\w.]+\?+\s*$)")
+_TIMED = re.compile(r"(\s*)%time(?:it)? +(?!-)")
+_PYTHON_CELLS = ("%%time", "%%capture", "%%prun", "%%writefile", "%%python")
+
+
+@dataclass
+class Source:
+    path: Path
+    lines: list[str] = field(default_factory=list)
+    body: list[ast.stmt] = field(default_factory=list)
+    cells: list[tuple[int, int]] = field(default_factory=list)  # Lines before each cell of code, and its number.
+    problems: list[str] = field(default_factory=list)
+    ignores: dict[int, set[str]] = field(default_factory=dict)  # By line, with 0 for the file. Empty means all.
+
+    def place(self, line: int) -> tuple[int, int | None]:
+        """Turn a line of the joined cells into a line of its cell, and the cell."""
+        if not self.cells:
+            return line, None
+        before, cell = self.cells[bisect.bisect_left(self.cells, (line,)) - 1]
+        return line - before, cell
+
+    def text_of(self, node: ast.stmt) -> str:
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+
+def read_source(path: Path) -> Source:
+    source = Source(path)
+    limit = MAX_NOTEBOOK_BYTES if path.suffix.lower() == ".ipynb" else MAX_CODE_BYTES
+    try:
+        if not path.is_file():
+            raise ValueError("it is not a regular file")
+        if path.stat().st_size > limit:
+            raise ValueError(f"it is larger than the limit of {limit:,} bytes")
+        (_add_notebook if limit == MAX_NOTEBOOK_BYTES else _add_module)(source, path.read_bytes())
+    except OSError as error:
+        source.problems.append(str(error.strerror))
+    except (ValueError, SyntaxError, RecursionError) as error:
+        source.problems.append(str(error))
+    return source
+
+
+def _add_module(source: Source, data: bytes) -> None:
+    text = decode_leniently(data)
+    if not has_utf16_mark(data):
+        # A stray byte in a comment must not hide the rest of the file.
+        with suppress(SyntaxError):
+            text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], errors="replace")
+    _add(source, _split(text), lambda line: f"line {line}")
+
+
+def _split(text: str) -> list[str]:
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def _add_notebook(source: Source, data: bytes) -> None:
+    try:
+        cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(decode_leniently(data))["cells"]]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError("it is not a Jupyter notebook of format 4") from None
+    if sum(len(text) for _, text in cells) > MAX_CODE_BYTES:
+        raise ValueError(f"its cells are larger than the limit of {MAX_CODE_BYTES:,} bytes")
+    for number, (kind, text) in enumerate(cells, 1):
+        if kind == "code" and (not text.lstrip().startswith("%%") or text.lstrip().startswith(_PYTHON_CELLS)):
+            source.cells.append((len(source.lines), number))
+            _add(source, _without_magics(_split(text)), f"cell {number}, line {{}}".format)
+
+
+def _without_magics(lines: list[str]) -> list[str]:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        _parse(lines)
+        return lines
+    cleaned, is_continued = [], False
+    for whole in lines:
+        line = _TIMED.sub(r"\1", whole) if _TIMED.match(whole) else whole
+        # A line of Python may start with `% value` or `!= value`, but a magic has no space there.
+        magic = None if re.match(r"\s*% ", line) else _MAGIC.match(line)
+        cleaned.append("" if is_continued else f"{magic[1]}pass" if magic else line)
+        is_continued = (is_continued or bool(magic)) and line.endswith("\\")
+    return cleaned
+
+
+def _parse(lines: list[str]) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse("\n".join(lines))
+
+
+def _add(source: Source, lines: list[str], name_line: Callable[[int], str]) -> None:
+    before = len(source.lines)
+    source.lines += lines
+    try:
+        tree = _parse(lines)
+    except SyntaxError as error:
+        source.problems.append(f"{name_line(error.lineno or 1)}: {error.msg}")
+        return
+    except (RecursionError, MemoryError):
+        source.problems.append("it nests too deeply for Python's parser")
+        return
+    source.body += (ast.increment_lineno(tree, before) if before else tree).body
+    text = "\n".join(lines)
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(text).readline) if _IGNORE.search(text) else ():
+            if token.type == tokenize.COMMENT and (found := _IGNORE.search(token.string)):
+                names = set((found["names"] or "").replace(",", " ").lower().split())
+                source.ignores[0 if found["file"] else before + token.start[0]] = names

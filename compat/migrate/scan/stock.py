@@ -1,0 +1,147 @@
+"""The questions that the scan asks of the history."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from ..changes import load_changes
+from ..history import ROOT, Form, load_history, union
+from ..signatures import Call, Signature, parse_call, parse_signature
+from .values import Class, Instance, Stock, Sure, Value
+
+HISTORY = load_history()
+ALL = HISTORY.timeline.all
+CHANGES = load_changes()
+
+CACHE, DYNAMIC, STATIC = (Stock("cache_utils", name) for name in ("Cache", "DynamicCache", "StaticCache"))
+PRETRAINED = Stock("modeling_utils", "PreTrainedModel")
+GENERATION = Stock("generation.utils", "GenerationMixin")
+CACHE_KEYWORDS = ("past_key_value", "past_key_values", "cache")
+
+_PARTS = {"attention": "Attention", "layer": "DecoderLayer", "body": "Model", "lm": "ForCausalLM"}
+_PARTS["rotary"] = "RotaryEmbedding"
+_KINDS = {
+    "attention": "Attention2?$",
+    "layer": "(DecoderLayer|Block)$",
+    "rotary": "RotaryEmbedding$",
+    "lm": "(ForCausalLM|LMHeadModel|ForConditionalGeneration)$",
+    "body": "(?<!PreTrained)Model$",
+}
+_FAMILIES = sorted((name.split(".")[1] for name in HISTORY.modules if name.count(".") == 2), key=len, reverse=True)
+_FAMILY = re.compile(rf"(?<![a-z])({'|'.join(_FAMILIES)})(?![a-z0-9])")
+
+
+def dotted(*parts: str) -> str:
+    return ".".join(filter(None, (ROOT, *parts)))
+
+
+@cache
+def canonical(module: str, name: str) -> Stock:
+    """Name a class or a function by the module that has defined it for longest."""
+    forms = [form for form in HISTORY.definitions(module, name) if form.kind != "value"]
+    best = max(forms, key=lambda form: (form.name == name, form.mask.bit_count()), default=None)
+    return Stock(best.module, best.name) if best else Stock(module, name)
+
+
+@cache
+def exists(stock: Stock) -> int:
+    return HISTORY.exists(stock.module, stock.name)
+
+
+@cache
+def is_class(stock: Stock) -> bool:
+    return any(form.kind in ("class", "opaque") for form in HISTORY.definitions(stock.module, stock.name))
+
+
+@cache
+def derives(stock: Stock, base: Stock) -> int:
+    return union(form for form in HISTORY.lineage(stock.module, stock.name) if form.name == base.name)
+
+
+@cache
+def kind_of(stock: Stock) -> str:
+    if derives(stock, CACHE):
+        return "cache"
+    is_a_models = stock.module.startswith("models.")
+    return next((kind for kind, end in _KINDS.items() if is_a_models and re.search(end, stock.name)), "")
+
+
+def lineage(owner: Stock | Class, depth: int = 0) -> Iterator[Stock | Class]:
+    yield owner
+    for base in owner.bases if isinstance(owner, Class) and depth < 32 else ():
+        if isinstance(base, (Stock, Class)):
+            yield from lineage(base, depth + 1)
+
+
+def stock_bases(owner: Stock | Class) -> list[Stock]:
+    return [base for base in lineage(owner) if isinstance(base, Stock)]
+
+
+def kind(value: Value) -> str:
+    bases = stock_bases(value.of) if isinstance(value, Instance) else []
+    return kind_of(bases[0]) if bases else ""
+
+
+def is_cache(value: Value, at_least: Sure = Sure.NAMED) -> bool:
+    return isinstance(value, Instance) and value.sure >= at_least and kind(value) == "cache"
+
+
+def family_of(stock: Stock) -> str:
+    return stock.module.split(".")[1] if stock.module.startswith("models.") else ""
+
+
+def family_in(name: str) -> str:
+    found = _FAMILY.search(name.lower())
+    return found[1] if found else ""
+
+
+@cache
+def part(family: str, which: str) -> Stock:
+    """Find a model's attention, layer, body, lm or rotary class, or else Llama's."""
+    module = f"models.{family}.modeling_{family}"
+    wanted = family.replace("_", "") + _PARTS[which].lower()
+    name = next((name for name in HISTORY.modules.get(module, ()) if name.replace("_", "").lower() == wanted), None)
+    return Stock(module, name) if name else part("llama", which)
+
+
+@cache
+def member(stock: Stock, name: str) -> tuple[Form, ...]:
+    return HISTORY.member(stock.module, stock.name, name)
+
+
+@cache
+def cache_class_with(name: str) -> Stock | None:
+    """For a cache of unknown class, choose the class that an attribute is to be judged by."""
+    others = (Stock("cache_utils", other) for other in ("QuantizedCache", "EncoderDecoderCache", "HybridCache"))
+    return next((stock for stock in (DYNAMIC, STATIC, *others) if member(stock, name)), None)
+
+
+def signatures(forms: tuple[Form, ...]) -> list[tuple[int, Signature]]:
+    return [(form.mask, parse_signature(form.detail)) for form in forms if form.kind in ("def", "abstract")]
+
+
+@cache
+def calls_of(stock: Stock, method: str) -> list[tuple[int, Call]]:
+    """List the ways in which transformers calls a method."""
+    forms = member(stock, f"{method}()")
+    return [(form.mask, parse_call(text)) for form in forms for text in form.detail.split(" | ")]
+
+
+@cache
+def passed_to(stock: Stock, keyword: str) -> int:
+    """The releases on which a module's `forward` is given an argument, by name or by position."""
+    mask = 0
+    for called, call in calls_of(stock, "forward"):
+        by_position = [
+            m for m, found in signatures(member(stock, "forward")) if keyword in found.positional[: call.positional]
+        ]
+        mask |= called if keyword in call.keywords else called & sum(by_position)
+    return mask
+
+
+@cache
+def result_used_as(stock: Stock, *uses: str) -> int:
+    mask = 0
+    for called, call in calls_of(stock, "forward"):
+        mask |= called * (call.result in uses)
+    return mask

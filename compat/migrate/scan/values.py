@@ -1,0 +1,189 @@
+"""What the scan knows of a value. None stands for nothing known."""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from pathlib import Path
+from typing import Union
+
+from ..signatures import Signature
+
+
+@dataclass(frozen=True)
+class Const:
+    value: object
+
+
+@dataclass(frozen=True)
+class StockModule:
+    name: str  # Within transformers.
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A class or a function of transformers."""
+
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A name in another library, or a builtin."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class OwnModule:
+    path: Path  # A file, or the folder of a package.
+
+
+@dataclass(frozen=True)
+class OwnName:
+    """A name from another of the project's files, which is read only if the name is used."""
+
+    module: Path
+    name: str
+
+
+Place = tuple[Path, int]
+
+
+@dataclass(frozen=True)
+class Function:
+    place: Place
+    parameters: tuple[str, ...]  # The positional ones, `self` included.
+    signature: Signature = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Class:
+    place: Place
+    name: str
+    bases: tuple["Value", ...] = field(compare=False)
+    methods: dict[str, Function | None] = field(compare=False)  # And whatever else its body defines.
+    attributes: frozenset[str] = field(compare=False)
+    used_on_self: frozenset[str] = field(compare=False)
+
+
+class Sure(IntEnum):
+    """Why a value is taken for an instance of its class."""
+
+    NAMED = auto()  # Only its name, or the name of an attribute, suggests it.
+    LIKELY = auto()  # It stands where transformers would put one.
+    KNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Instance:
+    of: Stock | Class
+    sure: Sure = Sure.KNOWN
+    is_super: bool = False
+
+
+@dataclass(frozen=True)
+class Method:
+    owner: Instance
+    name: str
+    is_bound: bool = True
+
+
+class Plain(Enum):
+    OTHER = auto()  # Not one of transformers' objects.
+    SEQUENCE = auto()  # A tuple or a list, of anything but pairs.
+    PAIRS = auto()  # Of (keys, values), built by the code itself.
+    LAYER_ENTRY = auto()  # What iterating over a cache gives.
+    KEY_LIST = auto()
+
+
+@dataclass(frozen=True)
+class Items:
+    """A container of one kind of thing, or with `is_record`, a tuple of just these."""
+
+    items: tuple["Value", ...]
+    is_record: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the `forward` of a stock attention module or decoder layer returns."""
+
+    of: Stock
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """The keywords that transformers passes to a module, or with no module, to `generate`'s helpers."""
+
+    to: Stock | None
+    is_hooks: bool = False
+    is_guess: bool = False  # The project itself may have passed them.
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An argument that transformers passes on some releases. On the others it is None."""
+
+    name: str
+    mask: int
+
+
+@dataclass(frozen=True)
+class Names:
+    """The attributes of an object, or the parameters of a function."""
+
+    of: "Value"
+    are_parameters: bool = False
+
+
+@dataclass(frozen=True)
+class Split:
+    """Another value on each set of releases."""
+
+    cases: tuple[tuple[int, "Value"], ...]
+
+
+Value = Union[  # noqa: UP007 (the classes above refer to it)
+    Const, StockModule, Stock, Foreign, OwnModule, OwnName, Function, Class, Instance, Method, Plain, Items, Output,
+    Keywords, Passed, Names, Split, None,
+]  # fmt: skip
+
+NONE = Const(None)
+
+
+def cases(value: Value, reach: int) -> list[tuple[int, Value]]:
+    if isinstance(value, Split):
+        return [(mask & reach, case) for mask, case in value.cases if mask & reach]
+    return [(reach, value)]
+
+
+def split(*parts: tuple[int, Value]) -> Value:
+    masks: dict[Value, int] = {}
+    for reach, value in parts:
+        for mask, case in cases(value, reach) if reach else ():
+            masks[case] = masks.get(case, 0) | mask
+    return Split(tuple((mask, case) for case, mask in masks.items())) if len(masks) > 1 else next(iter(masks), None)
+
+
+def settled(value: Value, reach: int) -> Value:
+    """The one thing that a value is on these releases, apart from a placeholder of None."""
+    if not isinstance(value, Split):
+        return value
+    found = [case for _, case in cases(value, reach) if case != NONE]
+    return found[0] if len(found) == 1 else None
+
+
+def either(one: Value, other: Value) -> Value:
+    """Join two branches that the release does not decide."""
+    if one == other:
+        return one
+    if isinstance(one, Instance) and isinstance(other, Instance):
+        return one if isinstance(one.of, Stock) and one.sure <= other.sure else other
+    for empty, full in ((one, other), (other, one)):
+        if empty == NONE and not isinstance(full, (Const, Split, Passed)):
+            return full
+    return None
+
+
+def text_of(value: Value) -> str | None:
+    return value.value if isinstance(value, Const) and isinstance(value.value, str) else None
