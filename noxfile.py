@@ -129,6 +129,25 @@ def downstream(session: nox.Session) -> None:
         pytest_in_releases(session, *arguments, packages=("pip", *row["needs"]), default=tuple(row["releases"]))
 
 
+@nox.session
+def migration(session: nox.Session) -> None:
+    """Hold the API history and its advice against the boundary releases, or those after --."""
+    install(session, "tests")
+    session.run("pytest", "-q", "tests/migration/on_releases.py", env={"MIGRATION_RELEASES": " ".join(session.posargs)})
+
+
+@nox.session(default=False)
+def history(session: nox.Session) -> None:
+    """Make the API history from every release's source, and the migration guide from that."""
+    install(session)
+    if session.posargs != ["guide"]:
+        session.run("python", "-m", "kvcompat.migrate.survey")
+    guide = session.run(
+        "python", "-c", "from kvcompat.migrate import guide; print(end=guide.guide_text())", silent=True
+    )
+    (ROOT / "docs" / "migration.md").write_text(str(guide), encoding="utf-8")
+
+
 @nox.session(name="legacy-suite", python=False)
 def legacy_suite(session: nox.Session) -> None:
     """Run the suite with legacy mode on, on the releases after --, or else on two layouts."""

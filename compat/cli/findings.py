@@ -40,14 +40,9 @@ def _targets(versions: Sequence[str]) -> int:
 
 
 def _summary(scan: Scan) -> str:
-    counts = {
-        "findings": scan.findings,
-        "unresolved": scan.doubts,
-        "not read": scan.unread,
-        "ignored": range(scan.ignored),
-    }
-    listed = "; ".join(f"{name}: {len(items)}" for name, items in counts.items() if items or name == "findings")
-    return f"Files: {scan.files}; {listed}. {_NO_PROOF}"
+    others = {"unresolved": len(scan.doubts), "not read": len(scan.unread), "ignored": scan.ignored}
+    listed = "".join(f"; {name}: {count}" for name, count in others.items() if count)
+    return f"Files: {scan.files}; findings: {len(scan.findings)}{listed}. {_NO_PROOF}"
 
 
 def _place(found: Finding | Doubt) -> str:
@@ -154,8 +149,9 @@ def _print_sarif(scan: Scan) -> None:
     notes = [("note", doubt.reason, doubt.path, _file_line(doubt)) for doubt in scan.doubts]
     notes += [("error", problem, path, 1) for path, problem in scan.unread]
     notifications = [
-        {"level": level, "message": {"text": text}, "locations": _location(*at)} for level, text, *at in notes
-    ]  # type: ignore[arg-type]
+        {"level": level, "message": {"text": text}, "locations": _location(path, line)}
+        for level, text, path, line in notes
+    ]
     run = {
         "tool": {"driver": {"name": "kvcompat", "version": metadata.version("kvcompat"), "rules": described}},
         "invocations": [{"executionSuccessful": not scan.unread, "toolExecutionNotifications": notifications}],

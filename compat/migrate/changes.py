@@ -73,5 +73,5 @@ def load_changes() -> dict[str, Change]:
 
 @cache
 def change_of(symbol: str) -> Change | None:
-    """Find the entry that says more about a name, or a parameter in brackets, that the history shows to have changed."""
+    """Find the entry that says more about a name, or a parameter in brackets, that has changed."""
     return next((change for change in load_changes().values() if any(p.search(symbol) for p in change.symbols)), None)

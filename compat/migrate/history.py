@@ -1,8 +1,8 @@
 """Answers from history.json on which releases a name of transformers exists, and as what.
 
 For each name of each module the file maps its forms to their releases. A form is `module`, `value`, `property`,
-`import MODULE:NAME`, `alias NAME`, `def SIGNATURE`, `abstract SIGNATURE`, `class BASES`, `opaque` (a class whose members
-are not recorded), `attribute CLASS`, or, under `name()`, `called CALL | CALL`.
+`import MODULE:NAME`, `alias NAME`, `def SIGNATURE`, `abstract SIGNATURE`, `class BASES`, `opaque` (a class whose
+members are not recorded), `attribute CLASS`, or, under `name()`, `called CALL | CALL`.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from .timeline import Timeline
+from .timeline import Timeline, any_of
 
 FORMAT = 1
 PATH = Path(__file__).with_name("history.json")
@@ -94,10 +94,7 @@ class History:
 
 
 def union(forms: Iterable[Form]) -> int:
-    mask = 0
-    for form in forms:
-        mask |= form.mask
-    return mask
+    return any_of(form.mask for form in forms)
 
 
 def _within(forms: Iterable[Form], mask: int) -> list[Form]:

@@ -122,7 +122,7 @@ def with_declared_patches(releases: Sequence[Release], catalog: Catalog, declare
 
 def plan_search(question: Question, catalog: Catalog) -> Search:
     releases, declared = question.releases, question.declared
-    order = {version: index for index, version in enumerate(catalog.last_patches)}
+    order: dict[Release | None, int] = {version: index for index, version in enumerate(catalog.last_patches)}
     # Patches and main differ from their neighbours in ways that no list of changes knows.
     starts = [
         index
@@ -131,18 +131,14 @@ def plan_search(question: Question, catalog: Catalog) -> Search:
     ]
     stretches = [range(start, stop) for start, stop in itertools.pairwise([*starts, len(releases)])]
     timeline = load_history().timeline
-    bits = [timeline.where(release.__eq__) for release in releases]
+    bits = [timeline.only(release) for release in releases]
     spans = [mask for change in load_changes().values() for mask in (change.works, change.silent)]
     changes = {
         index
         for index in range(1, len(releases))
         if not bits[index] or any(bool(mask & bits[index]) != bool(mask & bits[index - 1]) for mask in spans)
     }
-    admitted = [
-        i
-        for i, release in enumerate(releases)
-        if declared and _final([release]) and declared.admits(*_final([release]))
-    ]
+    admitted = [i for i, release in enumerate(releases) if declared and any(map(declared.admits, _final([release])))]
     wanted = range(len(releases)) if question.exhaustive else [*admitted[:1], *admitted[-1:]] if question.check else []
     return Search(stretches, changes, confirm_holes=question.write, wanted=wanted)
 
@@ -175,10 +171,6 @@ def measure_range(matrix: Matrix, settings: Settings, question: Question, listen
 
 def _neighbours(releases: Sequence[Release], catalog: Catalog) -> list[list[Release]]:
     """Split the releases wherever a minor was left out, so that no segment seems to cover it."""
-    groups: list[list[Release]] = []
-    for before, release in itertools.pairwise([None, *releases]):
-        are_versions = isinstance(before, Version) and isinstance(release, Version)
-        if not are_versions or any(before < version < release for version in catalog.last_patches):  # type: ignore[operator]
-            groups.append([])
-        groups[-1].append(release)
-    return groups
+    everything = in_order([*releases, *catalog.last_patches])
+    groups = itertools.groupby(everything, lambda release: (release in releases, isinstance(release, Version)))
+    return [list(group) for (is_asked, _), group in groups if is_asked]

@@ -76,7 +76,7 @@ def _shown(path: str) -> str:
 
 
 def _mask(release: Release) -> int:
-    return load_history().timeline.where(lambda known: known == release)
+    return load_history().timeline.only(release)
 
 
 def join_segments(stretches: Sequence[Sequence[Release]], readings: Mapping[Release, Reading]) -> list[Segment]:

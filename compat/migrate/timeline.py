@@ -1,12 +1,13 @@
 """Sets of releases as the bits of an integer, so that guards and histories combine with `&` and `|`."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 from packaging.version import Version
 
 from ..matrix.pins import specifier_for
-from ..matrix.releases import Catalog, Span, compact, covers, minor_name, minor_of
+from ..matrix.releases import Catalog, Release, Span, compact, covers, minor_name, minor_of
 
 NO_RELEASE = "<0"
 
@@ -21,6 +22,10 @@ class Timeline:
 
     def where(self, holds: Callable[[Version], object]) -> int:
         return sum(1 << index for index, release in enumerate(self.releases) if holds(release))
+
+    def only(self, release: Release) -> int:
+        """0 for a release that is not known here."""
+        return self.where(lambda known: known == release)
 
     def spanning(self, spans: Iterable[Span]) -> int:
         chosen = list(spans)
@@ -47,6 +52,15 @@ class Timeline:
             else:
                 phrases.append(first if first == last else f"{first} to {last}")
         return ", ".join(phrases) or "no release"
+
+
+def any_of(masks: Iterable[int]) -> int:
+    return reduce(operator.or_, masks, 0)
+
+
+def after_last(mask: int) -> int:
+    """Every release that is newer than all of `mask`."""
+    return -1 << mask.bit_length()
 
 
 def after_first(mask: int) -> int:

@@ -1,4 +1,4 @@
-"""Finds the exceptions in text as people paste it: from Python, IPython, pytest or Rich, with colours and log prefixes."""
+"""Finds the exceptions in text as people paste it: from Python, IPython, pytest or Rich, coloured or logged."""
 
 import re
 from dataclasses import dataclass, replace

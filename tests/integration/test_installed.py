@@ -16,9 +16,8 @@ def uv(*arguments):
     return subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
-    source, venv, empty = tmp_path / "source", tmp_path / "venv", tmp_path / "empty"
+def install(tmp_path, origin, *others):
+    source, venv = tmp_path / "source", tmp_path / "venv"
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "*.egg-info")
     shutil.copytree(CHECKOUT, source, ignore=unwanted)
     if origin == "wheel":
@@ -28,8 +27,14 @@ def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
         commit_all(source)
         package = f"git+{source.as_uri()}"
     uv("venv", "--python", sys.executable, venv)
-    uv("pip", "install", "--python", venv, package)
+    uv("pip", "install", "--python", venv, package, *others)
     shutil.rmtree(source)
+    return venv
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
+    venv, empty = install(tmp_path, origin), tmp_path / "empty"
     installed = {entry["name"] for entry in json.loads(uv("pip", "list", "--python", venv, "--format=json"))}
     assert not installed & {"torch", "transformers"}
 
@@ -42,6 +47,62 @@ def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
     assert (result["release"], result["features"]) == ("4.54.1", {"prefill": "pass"})
     assert kvcompat("report", "--json")["measured"][0]["releases"]["4.54.1"]["prefill"] == "pass"
     assert list(empty.iterdir()) == []
+
+
+PYPROJECT = """\
+[build-system]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "press"
+version = "1"
+dependencies = ["transformers>=4.37"]  # a guess
+"""
+PRESS = "def first_keys(cache):\n    return cache.key_cache[0]\n"
+TEST = """\
+import press, torch, transformers
+
+def test_it():
+    cache, keys = transformers.DynamicCache(), torch.ones(1, 1, 2, 4)
+    cache.update(keys, keys, 0)
+    assert torch.equal(press.first_keys(cache), keys)
+"""
+
+
+def test_a_downstream_project_from_init_to_a_checked_range(tmp_path, shared_cache):
+    venv, project = install(tmp_path, "wheel", "nox"), tmp_path / "press"
+    files = {"pyproject.toml": PYPROJECT, "src/press/__init__.py": PRESS, "tests/test_press.py": TEST}
+    for name, text in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+
+    def run(line):
+        program, *arguments = line.split()
+        env = {**os.environ, "KVCOMPAT_CACHE_DIR": str(shared_cache)}
+        return subprocess.run(
+            [venv / "bin" / program, *arguments], cwd=project, env=env, capture_output=True, text=True
+        )
+
+    assert run("kvcompat init 4.54 4.56").returncode == 0
+    assert [run(f"nox -s compat-{minor}").returncode for minor in ("4.54", "4.56")] == [0, 1]
+    (finding,) = json.loads(run("kvcompat scan . --json").stdout)["findings"]
+    assert (finding["path"], finding["line"]) == ("src/press/__init__.py", 2)
+
+    checked = run("kvcompat range --check -- pytest")
+    assert (checked.returncode, "at src/press/__init__.py:2" in checked.stdout) == (1, True)
+    assert run("kvcompat range --write -- pytest").returncode == 0
+    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.1,<4.55")
+    assert run("kvcompat range --check").returncode == 0
+
+    assert run("kvcompat run --write").returncode == 1
+    cells = json.loads(run("kvcompat report --json").stdout)["measured"][0]["releases"]
+    assert cells == {"4.54.1": {"tests": "pass"}, "4.56.2": {"tests": "fail"}}
+    assert [run(f"kvcompat pin {flag}").returncode for flag in ("--check", "--write", "--check")] == [1, 0, 0]
+    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.0,<4.55")
+    (project / "src/press/__init__.py").write_text(PRESS.replace("[0]", "[0] + 1"))
+    assert "stale" in run("kvcompat pin --check").stderr
+    assert run("kvcompat range 4.54 --check").returncode == 1
 
 
 def test_progress_is_live_on_a_terminal_and_plain_elsewhere(sandbox):

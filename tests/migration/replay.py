@@ -1,4 +1,4 @@
-"""Runs inside a release: executes the examples of each change, and prints how each ended, as JSON."""
+"""Runs inside a release: executes the cases and each change's examples, and writes how each ended, as JSON."""
 
 import contextlib
 import copyreg
@@ -63,7 +63,7 @@ def run(code, path, legacy=False):
         exec(compile(code, path, "exec"), names())
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        is_own_check = type(error) is AssertionError and frames[-1].filename in (str(path), __file__)
+        is_own_check = type(error) is AssertionError and "-packages/" not in frames[-1].filename
         outcome = "refused" if isinstance(error, kvcompat.legacy.LegacyError) else "wrong" if is_own_check else "raises"
         return {"outcome": outcome, "traceback": traceback.format_exc()}
     finally:
@@ -76,13 +76,16 @@ def main(examples, results):
     warnings.simplefilter("ignore")
     found = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        for name, example in json.loads(Path(examples).read_text()).items():
+        given = json.loads(Path(examples).read_text())
+        program = "from kvcompat.suite.legacy_cases.{} import main\nmain()"
+        cases = {case: run(program.format(case), Path(folder, f"{case}.py")) for case in given["cases"]}
+        for name, example in given["changes"].items():
             found[name] = {
                 "before": run(example["before"], Path(folder, f"{name}-before.py")),
                 "after": run(example["after"], Path(folder, f"{name}-after.py")),
                 "legacy": run(example["before"], Path(folder, f"{name}-legacy.py"), legacy=True),
             }
-    Path(results, f"{transformers.__version__}.json").write_text(json.dumps(found))
+    Path(results, f"{transformers.__version__}.json").write_text(json.dumps({"changes": found, "cases": cases}))
 
 
 if __name__ == "__main__":

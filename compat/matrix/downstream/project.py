@@ -12,10 +12,12 @@ BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|requirements.*\.txt|Makefile")
 _CLAUSE = r"[<>=!~^]*[ \t]*[\d*][\w.*]*"
+_IN_A_REQUIREMENT = rf"[ \t]*\(?(?:{_CLAUSE}[ \t]*,[ \t]*)*{_CLAUSE}\)?"
+_IN_POETRY = r"""["']?[ \t]*=[ \t]*(?:\{[^}\n]*?version[ \t]*=[ \t]*)?["'][^"'\n]*["']"""
+_IN_A_POETRY_LIST = r"""["']?[ \t]*=[ \t]*\[(?:\s*\{[^}]*\},?)+\s*\]"""
 # `--write` changes the declared range, and that is no change of the code that was measured.
 _RANGE = re.compile(
-    rf"""(?i)(\btransformers(?:[ \t]*\[[\w, -]*\])?)(?:["']?[ \t]*=[ \t]*(?:\{{[^}}\n]*?version[ \t]*=[ \t]*)?["'][^"'\n]*["']"""
-    rf"|[ \t]*\(?(?:{_CLAUSE}[ \t]*,[ \t]*)*{_CLAUSE}\)?)"
+    rf"(?i)(\btransformers(?:[ \t]*\[[\w, -]*\])?)(?:{_IN_POETRY}|{_IN_A_POETRY_LIST}|{_IN_A_REQUIREMENT})"
 )
 
 

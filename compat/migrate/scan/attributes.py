@@ -35,6 +35,8 @@ _ONLY_A_CACHE = re.compile(
     r"(key|value)_cache|_?seen_tokens|get_(usable_length|max_cache_shape)|(to|from)_legacy_cache|cache_processor"
     r"|_quantized_(key|value)_cache|from_batch_splits"
 )
+# transformers overrides these on some releases only, and torch has them on all.
+_OF_EVERY_MODULE = ("__call__", "__setattr__", "to", "cuda", "half", "float", "train", "eval", "load_state_dict")
 _NOT_TRANSFORMERS = re.compile(r"(?m)^\s*(from|import) +(vllm|sglang|mlx|tensorrt_llm|torchtune)")
 _PASSED_CHANGES = {"cache_position": "cache-position", "cache_kwargs": "update-arguments"}
 _PASSED_CHANGES |= {"position_embeddings": "position-embeddings", "get_mask_sizes(cache_position)": "mask-sizes"}
@@ -70,8 +72,8 @@ def read_from_module(scope: Scope, node: Node, module: StockModule, name: str, e
             unless=("supplied", module.name, name),
         )
     elif module.name.startswith("models.") and ".modeling_" in module.name and module.name not in HISTORY.modules:
-        scope.doubt(node, f"the history does not cover the names in {stock.dotted(module.name)}")
-    family = stock.family_of(value) if isinstance(value, Stock) else module.name == "models" and name
+        scope.doubt(scope.statement or node, f"the history does not cover the names in {stock.dotted(module.name)}")
+    family = name if module.name == "models" else stock.family_of(value) if isinstance(value, Stock) else ""
     if family and family not in scope.file.families:
         scope.file.families.append(family)
     return value
@@ -93,11 +95,15 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
     is_named = (
         CACHE_NAME.search(own_name)
         and (name == "layers" or change_of(f"Cache.{name}"))
-        and "transformers" in scope.file.text
+        and scope.recall("uses transformers")
     )
     if not is_telling and not is_named:
         return None
-    if own_name == "self" or scope.recall(("defined by a plain class", name)) or _is_another_engine(scope, own_name):
+    if (
+        (own_name == "self" and scope.owner)
+        or scope.recall(("defined by a plain class", name))
+        or _is_another_engine(scope, own_name)
+    ):
         if is_telling:
             scope.doubt(node, f"`{name}` may be that of a transformers cache, or of another class")
         return None
@@ -125,6 +131,8 @@ def lookup(scope: Scope, owner: Instance, name: str) -> tuple[Stock, tuple[Form,
 
 def is_judged(owner: Instance, base: Stock, name: str) -> bool:
     """A model of unknown class may well have what Llama lost, unless all of its kind lost it."""
+    if (name in _OF_EVERY_MODULE or stock.has_unknown_base(owner.of)) and stock.kind_of(base) != "cache":
+        return False
     if owner.sure is Sure.KNOWN or stock.kind_of(base) == "cache":
         return True
     return name[0] == "_" or change_of(f"{base.name}.{name}") is not None
@@ -157,7 +165,7 @@ def read_attribute(scope: Scope, node: ast.expr, receiver: Value, name: str) -> 
         case Names(are_parameters=True):
             return receiver
         case Stock() | Class():
-            found = _of_instance(scope, node, Instance(receiver), name)
+            found = _of_instance(scope, node, Instance(receiver), name, is_class=True)
             return replace(found, is_bound=False) if isinstance(found, Method) else found
         case Instance():
             return _of_instance(scope, node, receiver, name)
@@ -189,7 +197,7 @@ def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
     return Instance(stock.part(scope.model, "attention" if name == "self_attn" else "rotary"), Sure.NAMED)
 
 
-def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str) -> Value:
+def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is_class: bool = False) -> Value:
     if name in ("__class__", "__dict__"):
         return Names(owner) if name == "__dict__" else owner.of if owner.sure is Sure.KNOWN else Method(owner, name)
     for own in list(stock.lineage(owner.of))[owner.is_super :]:
@@ -203,14 +211,16 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str) -> Va
         if is_inherited and name in ("__init__", "from_pretrained", "to", "eval", "cuda", "half", "float", "reset"):
             return Method(owner, name)
         is_guess = isinstance(owner.of, Stock) and owner.sure < Sure.KNOWN
-        if isinstance(owner.of, Class) and None in owner.of.bases and _ONLY_A_CACHE.fullmatch(name):
-            if name not in owner.of.attributes:
-                scope.doubt(node, f"`{name}` may be inherited from transformers through a base that was not scanned")
+        is_own = isinstance(owner.of, Class) and name in owner.of.attributes
+        if stock.has_unknown_base(owner.of) and _ONLY_A_CACHE.fullmatch(name) and not is_own:
+            scope.doubt(node, f"`{name}` may be inherited from transformers through a base that was not scanned")
         return _by_name(scope, node, name) if is_guess else None
     base, forms = found
-    if is_judged(owner, base, name) and name != "__init__":
+    if is_judged(owner, base, name) and name != "__init__" and not _is_taken_care_of(scope, node, owner, name):
         is_cache = stock.kind_of(base) == "cache"
-        unless = ("defined", name) if owner.sure is Sure.NAMED and not is_cache else ("supplied", is_cache, name)
+        is_loose = (owner.of == CACHE and not change_of(f"Cache.{name}")) if is_cache else owner.sure is Sure.NAMED
+        unless = ("defined", name) if is_loose else ("supplied", is_cache, name)
+        unless = ("supplied", True, name) if is_class else unless
         symbol = f"{'Cache' if owner.of == CACHE and base == DYNAMIC else base.name}.{name}"
         scope.report(
             node,
@@ -222,6 +232,14 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str) -> Va
             unless=unless,
         )
     return _held(owner, base, forms, name)
+
+
+def _is_taken_care_of(scope: Scope, node: ast.expr, owner: Instance, name: str) -> bool:
+    """The function sets the attribute itself, or is a wrapper's method that only old callers reach."""
+    is_own = getattr(getattr(node, "value", None), "id", "") == "self" or owner.is_super
+    if stock.is_cache(owner):
+        return not is_own and bool(scope.role) and scope.role == name
+    return is_own and bool(re.search(rf"\bself\.{name} *=[^=]", scope.text))
 
 
 def _held(owner: Instance, base: Stock, forms: tuple[Form, ...], name: str) -> Value:

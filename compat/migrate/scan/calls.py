@@ -51,7 +51,11 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
     owner, name = method.owner, method.name
     if name == "__class__":
         return owner
-    if not method.is_bound and name not in _GIVES_ITSELF and name != "from_batch_splits":
+    first = next(iter(site.node.args), None)
+    is_given_self = getattr(first, "id", "") in ("self", "model", "module") or (
+        first and isinstance(site.arguments[0], Instance)
+    )
+    if not method.is_bound and is_given_self and name not in _GIVES_ITSELF:
         site = site.without_self()
     if found := lookup(scope, owner, name):
         base, forms = found
@@ -89,7 +93,7 @@ def call_unknown(scope: Scope, site: Site) -> Value:
     if "past_key_values" in site.keywords and _MODEL_NAME.search(ast.unparse(function)):
         pass_pairs(scope, site)
     is_own = getattr(getattr(function, "value", None), "id", "") == "self"
-    if "seq_len" in site.keywords and "rotary" in name and not is_own and "transformers" in scope.file.text:
+    if "seq_len" in site.keywords and "rotary" in name and not is_own and scope.recall("uses transformers"):
         return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
     return None
 
@@ -166,9 +170,7 @@ def _are_pairs(node: ast.expr, value: Value) -> bool:
 
 def _gives_batch_size(site: Site) -> bool:
     count, names = site.shape.positional, ast.unparse(ast.Tuple(site.node.args[1:3]))
-    is_new_form = count > 2 and (
-        site.arguments[2] in (Const(True), Const(False)) and "e" in names or "offload" in names
-    )
+    is_new_form = re.search(r"True|False|offload", names)
     return (count > 2 and not is_new_form) or (count == 2 and "max_cache_len" in site.keywords)
 
 
@@ -198,8 +200,9 @@ def _bind(scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner:
         return
     shape, judged = site.shape, union(forms)
     refusals = [(mask, signature.refuses(shape)) for mask, signature in signatures]
-    if owner and owner.sure < Sure.KNOWN and all(problems for _, problems in refusals):
-        return  # No release takes this call, so the guess was wrong.
+    if all(problems for _, problems in refusals):
+        scope.doubt(site.node, f"no release takes these arguments for `{symbol}`, so it may be something else")
+        return
     for mask, problems in refusals:
         for name, _ in problems[:1]:
             scope.report(site.node, f"{symbol}({name})", crashes=mask, error="TypeError", judged=judged, about=owner)

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass, field
 
 from ..changes import change_of
+from ..timeline import after_first
 from . import stock
 from .attributes import availability
 from .containers import given
 from .scope import Scope
-from .stock import ALL, CACHE, DYNAMIC, STATIC
+from .stock import CACHE, DYNAMIC, STATIC
 from .values import (
     NONE,
     Class,
@@ -137,7 +138,7 @@ def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> No
     found = availability(scope, receiver, name)
     if not bases or not found or not (change := change_of(f"{bases[0].name}.{name}")):
         return
-    lost = ALL & ~found[0] & -1 << found[0].bit_length() - 1 if not found[0] >> ALL.bit_length() - 1 else 0
+    lost = after_first(found[0]) & ~found[0]
     is_mended = re.search(_SUCCESSORS.get(change.name, _NEW_STORAGE.pattern), scope.text) or "kvcompat" in scope.text
     if not is_mended:
         scope.report(

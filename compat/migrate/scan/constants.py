@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "SpecifierSet": SpecifierSet,
     "int": int,
     "float": float,
-    "str": lambda value: str(value) if isinstance(value, (str, Version)) else 1 / 0,
+    "str": str,
     "tuple": tuple,
     "list": tuple,
     "bool": bool,

@@ -3,14 +3,14 @@
 import ast
 import re
 
+from ..timeline import after_last, any_of
 from . import stock
-from .attributes import CACHE_NAME, use_passed
+from .attributes import use_passed
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
 from .values import Class, Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, either
 
-_OLD_KEY = ~CHANGES["keyword-past-key-values"].works & -1 << CHANGES["keyword-past-key-values"].works.bit_length()
-RENAMED_TO_CACHE = ALL & _OLD_KEY
+RENAMED_TO_CACHE = ALL & after_last(CHANGES["keyword-past-key-values"].works)
 _TO_HELPERS = {
     "past_key_values": ALL & ~RENAMED_TO_CACHE,
     "cache": RENAMED_TO_CACHE,
@@ -29,7 +29,9 @@ def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) ->
     if stock.is_cache(value, Sure.LIKELY):
         return not _defines(value, method)
     name = getattr(node, "id", None) or getattr(node, "attr", "")
-    if (value is None or stock.is_cache(value)) and name.startswith("past_key_value"):
+    if (value is None or stock.is_cache(value)) and name in ("past_key_values", "past_key_value")[
+        : 2 - bool(scope.owner)
+    ]:
         scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
     return False
 
@@ -58,7 +60,7 @@ def get_keyword(scope: Scope, node: ast.expr, keywords: Keywords, key: str, *, i
         return Instance(CACHE, Sure.LIKELY) if key == "past_key_values" else None
     if key in CACHE_KEYWORDS and not is_fallback and not _tries_a_newer_name(scope, key):
         others = [given(scope, keywords, other) or 0 for other in CACHE_KEYWORDS if _is_quoted(scope, other)]
-        scope.report(node, _symbol(keywords, key), silent=~mask & ~sum(set(others)))
+        scope.report(node, _symbol(keywords, key), silent=~mask & ~any_of(others))
     elif key == "cache_position" and keywords.is_hooks and not _is_quoted(scope, "position_ids"):
         scope.report(node, _symbol(keywords, key), silent=~mask)
     return _keyword_value(key, mask)
@@ -78,8 +80,8 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
     is_slice = isinstance(node.slice, ast.Slice)
     match container:
         case Keywords() if isinstance(key, str) and (mask := given(scope, container, key)):
-            unless = ("stored", key) if container.to is None else None
-            scope.report(node, _symbol(container, key), crashes=~mask, error="KeyError", unless=unless)
+            if key not in scope.stored_keys:
+                scope.report(node, _symbol(container, key), crashes=~mask, error="KeyError")
             return _keyword_value(key, ALL)
         case Passed():
             use_passed(scope, node, container, "TypeError")
@@ -152,7 +154,3 @@ def sequence_of(item: Value) -> Value:
     if is_pair or item in (Plain.SEQUENCE, Plain.LAYER_ENTRY):
         return Plain.PAIRS
     return Items((item,)) if isinstance(item, Instance) else Plain.SEQUENCE
-
-
-def is_cache_name(name: str) -> bool:
-    return bool(CACHE_NAME.search(name))

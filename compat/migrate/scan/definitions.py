@@ -13,16 +13,18 @@ from .expressions import evaluate
 from .overrides import check_class, check_function
 from .roles import Definition, annotated_value, bind_parameters, find_role
 from .scope import Scope
-from .values import Class, Foreign, Function, Instance, Split, Sure, Value, settled, split
+from .values import Class, Foreign, Function, Instance, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
 
+_MAY_BE_STOCK = re.compile(r"^transformers\.models\.|^(?!kvcompat).*(Cache|PreTrainedModel|GenerationMixin)$")
 _CONTAINERS = re.compile(r"(?i)list|tuple|dict|type|callable|sequence|iter\w+|mapping|set")
 
 
 def _function(scope: Scope, node: Definition) -> Function:
     parameters = tuple(name.arg for name in (*node.args.posonlyargs, *node.args.args))
-    return Function((scope.file.source.path, node.lineno), parameters, Signature.of(node, is_method=True))
+    is_static = any(getattr(decorator, "id", "") == "staticmethod" for decorator in node.decorator_list)
+    return Function((scope.file.source.path, node.lineno), parameters, Signature.of(node, is_method=not is_static))
 
 
 def define_function(scope: Scope, node: Definition) -> None:
@@ -52,19 +54,14 @@ def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
 def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
     bases = tuple(settled(evaluate(scope, base), scope.reach) for base in node.bases)
     # A base from a package that was not scanned may itself derive from transformers.
-    bases = tuple(
-        None
-        if isinstance(b, Foreign) and re.search("Cache$|PreTrainedModel$", b.name) and not b.name.startswith("kvcompat")
-        else b
-        for b in bases
-    )
+    bases = tuple(None if isinstance(base, Foreign) and _MAY_BE_STOCK.search(base.name) else base for base in bases)
     text, members = scope.file.source.text_of(node), list(statements(node.body))
     attributes = set(re.findall(r"""self\.register_buffer\(\s*["'](\w+)""", text))
     for member in members:
         if isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
             # Rebinding an inherited list, as a `crop` does, does not make it the class's own.
             inherited = () if member.name == "__init__" or not any(bases) else (*LISTS, "_seen_tokens", "seen_tokens")
-            is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (stock.Stock, Class)))
+            is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (Stock, Class)))
             attributes |= {name for name in _assigned_on_self(member.body) if is_plain or name not in inherited}
         elif isinstance(member, ast.AnnAssign) and isinstance(member.target, ast.Name):
             attributes.add(member.target.id)

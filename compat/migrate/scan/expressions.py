@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from . import constants, stock
@@ -19,9 +20,9 @@ from .conditions import (
     report_stale,
     truth,
 )
-from .containers import element, get_keyword, read_item, sequence_of, unpack
-from .helpers import call_helper
-from .patches import register_hook, write_attribute
+from .containers import element, read_item, sequence_of, unpack
+from .helpers import call_helper, call_on
+from .patches import write_attribute
 from .scope import Scope
 from .stock import CHANGES
 from .values import (
@@ -161,10 +162,7 @@ def _boolean(scope: Scope, node: ast.BoolOp) -> Value:
 def _boolean_branches(scope: Scope, node: ast.BoolOp, values: list[Value]) -> tuple[Branch, Branch]:
     going, stopped, is_and = Branch(scope.reach), 0, isinstance(node.op, ast.And)
     for operand in node.values:
-        true, false = within(scope, going, lambda operand=operand: branches(scope, operand, values)) or (
-            Branch(0),
-            Branch(0),
-        )  # type: ignore[misc]
+        true, false = within(scope, going, partial(branches, scope, operand, values)) or (Branch(0), Branch(0))
         on, off = (true, false) if is_and else (false, true)
         going, stopped = Branch(on.reach, going.names | on.names), stopped | off.reach
     return (going, Branch(stopped)) if is_and else (Branch(stopped), going)
@@ -180,7 +178,7 @@ def branches(scope: Scope, node: ast.expr, values: list[Value] | None = None) ->
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance" and len(node.args) == 2:
         tested = node.args[1]
         if isinstance(tested, ast.BinOp):
-            tested = ast.Tuple([part for part in (tested.left, tested.right)])  # noqa: C416
+            tested = ast.Tuple([tested.left, tested.right])
         kinds = narrowed_by_class(evaluate(scope, node.args[0]), settled(evaluate(scope, tested), scope.reach))
         path = path_of(node.args[0])
         return Branch(scope.reach, {path: kinds[0]} if path else {}), Branch(
@@ -285,10 +283,10 @@ def _call(scope: Scope, node: ast.Call) -> Value:
         callee = evaluate(scope, function)
     if isinstance(callee, Foreign) and callee.name in ("getattr", "hasattr") and len(node.args) > 1:
         return _by_string(scope, node, callee.name)
-    arguments = [settled_or_concrete(scope, argument) for argument in node.args]
-    keywords = {keyword.arg or "": settled_or_concrete(scope, keyword.value) for keyword in node.keywords}
+    arguments = [_argument(scope, argument) for argument in node.args]
+    keywords = {keyword.arg or "": _argument(scope, keyword.value) for keyword in node.keywords}
     site = Site(node, arguments, keywords)
-    if isinstance(function, ast.Attribute) and (result := _call_on(scope, site, function, receiver)):
+    if isinstance(function, ast.Attribute) and (result := call_on(scope, site, function, receiver)):
         return result
     callee = settled(callee, scope.reach)
     if isinstance(callee, Function):
@@ -300,41 +298,9 @@ def _call(scope: Scope, node: ast.Call) -> Value:
     return call_unknown(scope, site)
 
 
-def settled_or_concrete(scope: Scope, node: ast.expr) -> Value:
+def _argument(scope: Scope, node: ast.expr) -> Value:
     value = evaluate(scope, node)
     return settled(value, scope.reach) if isinstance(value, Split) and not constants.is_concrete(value) else value
-
-
-def _call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) -> Value:
-    """Follow the methods of Python's own objects, and of torch's modules."""
-    name, first = function.attr, next(iter(site.arguments), None)
-    if isinstance(receiver, (Const, Split)):
-        return constants.method(receiver, name, site.arguments, scope.reach)
-    if name in ("get", "pop") and (key := text_of(first)) and isinstance(receiver, Keywords):
-        is_fallback = (
-            bool(scope.statement)
-            and f"{function.attr}(" in scope.file.source.lines[site.node.lineno - 1][: site.node.col_offset]
-        )
-        return get_keyword(
-            scope, site.node, receiver, key, is_fallback=is_fallback or (name == "pop" and receiver.to is None)
-        )
-    if name == "get" and first == Const("past_key_values") and receiver is None:
-        return read_attribute(scope, site.node, None, "past_key_values")
-    if name == "__get__" and isinstance(receiver, Function):
-        return call_helper(scope, Site(site.node, [receiver, first], {}), "MethodType")
-    if name == "append" and receiver is Plain.SEQUENCE and sequence_of(first) is Plain.PAIRS:
-        scope.names[path_of(function.value) or ""] = Plain.PAIRS
-    if name in ("register_forward_hook", "register_forward_pre_hook"):
-        has_kwargs = site.keywords.get("with_kwargs") == Const(True)
-        register_hook(
-            scope,
-            site.node,
-            receiver,
-            first or site.keywords.get("hook"),
-            is_after="pre" not in name,
-            has_kwargs=has_kwargs,
-        )
-    return None
 
 
 def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
@@ -382,7 +348,7 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Subscript):
         container, key = evaluate(scope, target.value), text_of(evaluate(scope, target.slice))
         if isinstance(container, Keywords) and key:
-            scope.learn(("stored", key)) if key not in ast.unparse(getattr(scope.statement, "value", target)) else None
+            scope.stored_keys.add(key)
 
 
 _EVALUATORS: dict[type, Callable[[Scope, Any], Value]] = {

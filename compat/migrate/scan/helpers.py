@@ -3,16 +3,34 @@
 import ast
 import re
 
-from . import stock
+from ..history import ROOT
+from . import constants, stock
 from .attributes import read_attribute, read_from_module
 from .calls import Site, call_unknown
-from .containers import element, sequence_of
-from .patches import write_attribute
+from .conditions import path_of
+from .containers import element, get_keyword, sequence_of
+from .patches import register_hook, write_attribute
 from .scope import Node, Scope
 from .stock import CACHE
-from .values import Function, Instance, Items, Method, Names, Plain, Stock, StockModule, Sure, Value, text_of
+from .values import (
+    Const,
+    Function,
+    Instance,
+    Items,
+    Keywords,
+    Method,
+    Names,
+    Plain,
+    Split,
+    Stock,
+    StockModule,
+    Sure,
+    Value,
+    text_of,
+)
 
 _GIVE_THEIR_ARGUMENT = ("partial", "partialmethod", "deepcopy", "copy", "reversed", "iter", "tqdm", "staticmethod")
+_MAKES_SOMETHING_ELSE = re.compile(r"kvcompat\.view|torch\.(?!load|compile).*|(?!transformers\.).+\.[A-Z]\w*")
 _AUTO_MODEL = re.compile(r"transformers\.AutoModel(ForCausalLM)?\.from_(pretrained|config)")
 
 
@@ -28,7 +46,7 @@ def import_stock(scope: Scope, node: Node, dotted: str, error: str = "ImportErro
 
 
 def is_stock(dotted: str | None) -> bool:
-    return (dotted or "").partition(".")[0] == stock.ROOT
+    return (dotted or "").partition(".")[0] == ROOT
 
 
 def call_helper(scope: Scope, site: Site, name: str) -> Value:
@@ -63,15 +81,45 @@ def call_helper(scope: Scope, site: Site, name: str) -> Value:
     elif short == "import_module" and nodes and "transformers" in ast.unparse(nodes[0]):
         scope.doubt(site.node, "a module of transformers is imported by a name that is not known here")
     elif found := _AUTO_MODEL.fullmatch(name):
-        hint = next((stock.family_in(text) for text in [text_of(first)] if text), "")
+        hint = stock.family_in(text_of(first) or "")
         return Instance(stock.part(hint or scope.model, "lm" if found[1] else "body"), Sure.NAMED)
     elif name in ("kvcompat.dynamic_cache", "kvcompat.static_cache", "kvcompat.quantized_cache", "kvcompat.find_cache"):
         return Instance(CACHE)
-    elif name.startswith("kvcompat.view") or (short[:1].isupper() and "." in name and not is_stock(name)):
-        return Plain.OTHER
-    elif name.startswith("torch.") and short not in ("load", "compile"):
+    elif _MAKES_SOMETHING_ELSE.fullmatch(name):
         return Plain.OTHER
     return call_unknown(scope, site)
+
+
+def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) -> Value:
+    """Follow the methods of Python's own objects, and of torch's modules."""
+    name, first = function.attr, next(iter(site.arguments), None)
+    if isinstance(receiver, (Const, Split)):
+        return constants.method(receiver, name, site.arguments, scope.reach)
+    if name in ("get", "pop") and (key := text_of(first)) and isinstance(receiver, Keywords):
+        is_fallback = (
+            bool(scope.statement)
+            and f"{function.attr}(" in scope.file.source.lines[site.node.lineno - 1][: site.node.col_offset]
+        )
+        return get_keyword(
+            scope, site.node, receiver, key, is_fallback=is_fallback or (name == "pop" and receiver.to is None)
+        )
+    if name == "get" and first == Const("past_key_values") and receiver is None:
+        return read_attribute(scope, site.node, None, "past_key_values")
+    if name == "__get__" and isinstance(receiver, Function):
+        return call_helper(scope, Site(site.node, [receiver, first], {}), "MethodType")
+    if name == "append" and receiver is Plain.SEQUENCE and sequence_of(first) is Plain.PAIRS:
+        scope.names[path_of(function.value) or ""] = Plain.PAIRS
+    if name in ("register_forward_hook", "register_forward_pre_hook"):
+        has_kwargs = site.keywords.get("with_kwargs") == Const(True)
+        register_hook(
+            scope,
+            site.node,
+            receiver,
+            first or site.keywords.get("hook"),
+            is_after="pre" not in name,
+            has_kwargs=has_kwargs,
+        )
+    return None
 
 
 def _iterate(scope: Scope, name: str, nodes: list[ast.expr], arguments: list[Value]) -> Value:

@@ -5,6 +5,7 @@ import re
 
 from ..history import union
 from ..signatures import Signature
+from ..timeline import any_of
 from . import stock
 from .containers import RENAMED_TO_CACHE
 from .roles import Definition, is_called_by_transformers
@@ -21,15 +22,12 @@ def _own(owner: Stock | Class) -> set[str]:
 
 
 def _generates(owner: Stock | Class) -> int:
-    mask = 0
-    for base in stock.stock_bases(owner):
-        mask |= stock.derives(base, GENERATION)
-    return mask
+    return any_of(stock.derives(base, GENERATION) for base in stock.stock_bases(owner))
 
 
 def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
     bases, defined = stock.stock_bases(own), _own(own)
-    if not bases or None in own.bases:
+    if not bases or stock.has_unknown_base(own):
         return
     base = bases[0]
     declared = {
@@ -40,7 +38,7 @@ def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
     lacking = {
         name: union(form for form in stock.member(base, name) if form.kind == "abstract") for name in declared - defined
     }
-    if ALL & stock.exists(base) & ~_any(lacking.values()):  # Otherwise it is meant to be abstract.
+    if ALL & stock.exists(base) & ~any_of(lacking.values()):  # Otherwise it is meant to be abstract.
         for name, mask in sorted(lacking.items()):
             scope.report(
                 node,
@@ -49,7 +47,12 @@ def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
                 judged=stock.exists(base),
                 change=CHANGES["layer-methods"] if name == "get_max_length" else None,
             )
-    if _PREPARE in own.methods and stock.derives(base, PRETRAINED) and "generate" not in defined:
+    if (
+        _PREPARE in own.methods
+        and stock.derives(base, PRETRAINED)
+        and "generate" not in defined
+        and "MaskedLM" not in own.name
+    ):
         scope.report(
             node,
             "PreTrainedModel.generate",
@@ -57,13 +60,6 @@ def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
             judged=stock.exists(base),
             change=CHANGES["generation-mixin"],
         )
-
-
-def _any(masks: "object") -> int:
-    total = 0
-    for mask in masks:  # type: ignore[attr-defined]
-        total |= mask
-    return total
 
 
 def _abstract(module: str, name: str) -> list[str]:
@@ -96,7 +92,7 @@ def check_function(scope: Scope, node: Definition, signature: Signature, role: M
         _check_generating_forward(scope, node, signature, role, base)
     elif (kind, name) == ("cache", "update"):
         calls = stock.calls_of(stock.part("llama", "attention"), "<cache>.update")
-        crashes = _any(mask for mask, call in calls if signature.refuses(call))
+        crashes = any_of(mask for mask, call in calls if signature.refuses(call))
         scope.report(node, f"{base.name}.update", crashes=crashes, change=CHANGES["update-arguments"])
     elif scope.owner is None or name not in scope.owner.used_on_self:
         for mask, call in stock.calls_of(base, name) if name != "forward" or kind == "rotary" else ():

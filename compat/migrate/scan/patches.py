@@ -40,7 +40,7 @@ def write_attribute(
     if stock.is_cache(owner) and not is_class:
         _write_to_cache(scope, node, owner, name)
     elif bases := stock.stock_bases(owner.of):
-        _patch(scope, node, owner, bases[0], name, value, must_exist)
+        _patch(scope, node, owner, bases[0], name, value, must_exist, is_class)
 
 
 def _patch_module(scope: Scope, node: Node, module: StockModule, name: str, must_exist: bool) -> None:
@@ -53,7 +53,9 @@ def _patch_module(scope: Scope, node: Node, module: StockModule, name: str, must
         scope.learn(("supplied", module.name, name))
 
 
-def _patch(scope: Scope, node: Node, owner: Instance, base: Stock, name: str, value: Value, must_exist: bool) -> None:
+def _patch(
+    scope: Scope, node: Node, owner: Instance, base: Stock, name: str, value: Value, must_exist: bool, is_class: bool
+) -> None:
     is_cache = stock.kind_of(base) == "cache"
     forms = stock.member(base, name)
     if isinstance(value, Function) and (forms or not isinstance(owner.of, Class)):
@@ -68,7 +70,11 @@ def _patch(scope: Scope, node: Node, owner: Instance, base: Stock, name: str, va
     if must_exist and mask:
         scope.report(node, symbol, crashes=~mask, error="AttributeError", judged=judged)
         return
-    scope.learn(("supplied", is_cache, name))
+    is_local = scope.role and getattr(getattr(node, "value", None), "id", "") == "self"
+    if not is_local:
+        scope.learn(("supplied", is_cache, name))
+    if is_class:
+        scope.learn(("supplied", True, name))
     # Giving a cache its old methods back is a polyfill. Replacing a model's is a patch that nothing will call.
     if is_method and not is_cache and mask & scope.reach:
         unused = ~mask & ~union(stock.member(base, f"{name}()"))

@@ -4,9 +4,10 @@ import ast
 import re
 from typing import cast
 
+from ..timeline import after_last
 from . import stock
 from .scope import Scope
-from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
+from .stock import CACHE, CACHE_KEYWORDS, CHANGES
 from .values import Class, Function, Instance, Keywords, Method, Output, Passed, Stock, Sure, Value
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -38,6 +39,9 @@ def find_role(scope: Scope, node: Definition, function: Function) -> Method | No
         and "attention_mask" in names
         and names & {*CACHE_KEYWORDS, "position_embeddings"}
     ):
+        if "past_key_value[" in scope.text and "past_key_value." not in scope.text and not stock.family_in(node.name):
+            scope.doubt(node, "this forward takes a tuple for each layer, which fails if it replaces a stock one")
+            return None
         for attribute, which in _BY_USE.items():
             if f"{function.parameters[0]}.{attribute}" in scope.text:
                 scope.learn(("replaces", which))
@@ -93,7 +97,7 @@ def _from_transformers(base: Stock, method: str, name: str) -> Value:
             name, sum(mask for mask, call in stock.calls_of(attention, "<cache>.update") if call.positional > 3)
         )
     if (kind, method, name) == ("cache", "get_mask_sizes", "cache_position"):
-        return Passed("get_mask_sizes(cache_position)", ALL & ~(-1 << CHANGES["mask-sizes"].works.bit_length()))
+        return Passed("get_mask_sizes(cache_position)", ~after_last(CHANGES["mask-sizes"].works))
     if (method, name) == ("prepare_inputs_for_generation", "cache_position"):
         return Passed(name, CHANGES["cache-position"].works)
     return None
@@ -108,7 +112,8 @@ def _by_name(scope: Scope, node: Definition, parameter: ast.arg, role: Method | 
     is_models = bool(role or (scope.owner and None in scope.owner.bases and re.search("Model|LM", scope.owner.name)))
     if _GIVEN_A_CACHE.search(node.name):
         return Instance(CACHE, Sure.LIKELY if is_models or not scope.owner else Sure.NAMED)
-    is_declared_plain = parameter.annotation and re.search(r"(?i)tuple|list|tensor", ast.unparse(parameter.annotation))
+    written = ast.unparse(parameter.annotation) if parameter.annotation else ""
+    is_declared_plain = re.search(r"(?i)tuple|list|tensor", written) or "legacy" in node.name
     return Instance(CACHE, Sure.NAMED if is_declared_plain else Sure.LIKELY)
 
 

@@ -11,8 +11,21 @@ from typing import cast
 from ..changes import Change
 from .project import Project
 from .sources import Source
-from .stock import ALL, HISTORY, canonical
-from .values import Class, Foreign, Function, Instance, OwnModule, OwnName, Split, StockModule, Value, cases, split
+from .stock import ALL, HISTORY, canonical, family_in
+from .values import (
+    Class,
+    Foreign,
+    Function,
+    Instance,
+    OwnModule,
+    OwnName,
+    Split,
+    StockModule,
+    Sure,
+    Value,
+    cases,
+    split,
+)
 
 Node = ast.stmt | ast.expr | ast.alias
 
@@ -87,6 +100,7 @@ class Scope:
     returns: list[tuple[ast.Return, int, Value]] = field(default_factory=list)
     statement: ast.stmt | None = None
     is_class: bool = False
+    stored_keys: set[str] = field(default_factory=set)  # Keywords that the function has put in itself.
     paths: set[str] = field(default_factory=set)  # Those among `names`.
 
     @cached_property
@@ -97,7 +111,8 @@ class Scope:
     def model(self) -> str:
         """The family that a model of unknown class is taken to belong to."""
         families = self.file.families
-        return self.family or ("llama" if not families or "llama" in families else families[0])
+        named = self.family or family_in(self.file.source.path.stem)
+        return named or ("llama" if not families or "llama" in families else families[0])
 
     def lookup(self, name: str) -> Value:
         scope: Scope | None = self
@@ -174,5 +189,4 @@ class Scope:
 
 
 def _assumption(value: Value) -> str:
-    is_guess = isinstance(value, Instance) and value.sure < value.sure.KNOWN
-    return f"if this is a {value.of.name}" if is_guess and isinstance(value, Instance) else ""
+    return f"if this is a {value.of.name}" if isinstance(value, Instance) and value.sure < Sure.KNOWN else ""

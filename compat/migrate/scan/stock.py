@@ -7,6 +7,7 @@ from functools import cache
 from ..changes import load_changes
 from ..history import ROOT, Form, load_history, union
 from ..signatures import Call, Signature, parse_call, parse_signature
+from ..timeline import any_of
 from .values import Class, Instance, Stock, Sure, Value
 
 HISTORY = load_history()
@@ -18,8 +19,13 @@ PRETRAINED = Stock("modeling_utils", "PreTrainedModel")
 GENERATION = Stock("generation.utils", "GenerationMixin")
 CACHE_KEYWORDS = ("past_key_value", "past_key_values", "cache")
 
-_PARTS = {"attention": "Attention", "layer": "DecoderLayer", "body": "Model", "lm": "ForCausalLM"}
-_PARTS["rotary"] = "RotaryEmbedding"
+_PARTS = {
+    "attention": "Attention",
+    "layer": "DecoderLayer",
+    "rotary": "RotaryEmbedding",
+    "lm": "ForCausalLM",
+    "body": "Model",
+}
 _KINDS = {
     "attention": "Attention2?$",
     "layer": "(DecoderLayer|Block)$",
@@ -75,6 +81,10 @@ def lineage(owner: Stock | Class, depth: int = 0) -> Iterator[Stock | Class]:
 
 def stock_bases(owner: Stock | Class) -> list[Stock]:
     return [base for base in lineage(owner) if isinstance(base, Stock)]
+
+
+def has_unknown_base(owner: Stock | Class) -> bool:
+    return any(isinstance(own, Class) and None in own.bases for own in lineage(owner))
 
 
 def kind(value: Value) -> str:
@@ -141,7 +151,4 @@ def passed_to(stock: Stock, keyword: str) -> int:
 
 @cache
 def result_used_as(stock: Stock, *uses: str) -> int:
-    mask = 0
-    for called, call in calls_of(stock, "forward"):
-        mask |= called * (call.result in uses)
-    return mask
+    return any_of(called for called, call in calls_of(stock, "forward") if call.result in uses)

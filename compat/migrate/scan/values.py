@@ -179,6 +179,11 @@ def either(one: Value, other: Value) -> Value:
         return one
     if isinstance(one, Instance) and isinstance(other, Instance):
         return one if isinstance(one.of, Stock) and one.sure <= other.sure else other
+    if all(isinstance(side, Items) or side in (Plain.SEQUENCE, Plain.PAIRS) for side in (one, other)):
+        return Plain.PAIRS if Plain.PAIRS in (one, other) else Plain.SEQUENCE
+    for placeholder, cache in ((one, other), (other, one)):
+        if placeholder is Plain.SEQUENCE and isinstance(cache, Instance):  # As `[None] * layers` is.
+            return cache
     for empty, full in ((one, other), (other, one)):
         if empty == NONE and not isinstance(full, (Const, Split, Passed)):
             return full

@@ -44,6 +44,8 @@ def describe(tree: ast.Module, package: str, is_detailed: Callable[[str], bool])
             home = absolute_module(node, package)
             for alias in node.names:
                 facts[alias.asname or alias.name] = "value" if home is None else f"import {home}:{alias.name}"
+        elif isinstance(node, ast.FunctionDef) and node.name == "__getattr__":
+            facts |= dict.fromkeys(re.findall(r"name == '(\w+)'", ast.unparse(node)), "value")
         elif isinstance(node, ast.FunctionDef):
             facts[node.name] = _function(node, is_method=False)
         elif isinstance(node, ast.ClassDef) and is_detailed(node.name):
@@ -86,9 +88,8 @@ def _members(owner: ast.ClassDef, tree: ast.Module) -> Facts:
             for name in filter(None, map(_on_self, _targets(node))):
                 if members.get(name, "attribute") == "attribute":
                     members[name] = f"attribute {_class_made(node.value, tree)}".strip()
-        elif isinstance(node, ast.Call) and _on_self(node.func) == "register_buffer" and node.args:
-            if isinstance(node.args[0], ast.Constant):
-                members[str(node.args[0].value)] = "attribute"
+        elif isinstance(node, ast.Call) and _on_self(node.func) == "register_buffer":
+            members |= {str(name.value): "attribute" for name in node.args[:1] if isinstance(name, ast.Constant)}
     for node in owner.body:
         if isinstance(node, ast.FunctionDef):
             members[node.name] = _function(node, is_method=True)

@@ -1,0 +1,35 @@
+"""Surveys every release of matrix.toml, installing those that are missing, and rewrites history.json."""
+
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from ...matrix.config import load_matrix
+from ...matrix.environments import Environments
+from ...matrix.files import write_atomically
+from ...matrix.processes import Children
+from ...matrix.settings import read_settings
+from ...matrix.store import Store
+from ..history import PATH
+from .writing import history_text
+
+
+def installed(store: Store) -> Iterator[tuple[Version, Path]]:
+    matrix = load_matrix()
+    environments = Environments(matrix, read_settings(), store, Children(), print)
+    for release in matrix.catalog.versions:
+        print(f"transformers {release}")
+        yield release, environments.prepare(release).site_packages / "transformers"
+
+
+def main() -> None:
+    gc.disable()  # Syntax trees are millions of objects and no garbage.
+    store = Store(read_settings().cache_dir)
+    with store.in_use():
+        write_atomically(PATH, history_text(installed(store)).encode())
+
+
+if __name__ == "__main__":
+    main()

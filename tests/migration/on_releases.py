@@ -1,0 +1,82 @@
+"""The history and its changes, held against real releases. `nox -s migration` runs this."""
+
+import pytest
+from cases import CASES, passes_on
+
+from kvcompat.migrate.changes import load_changes
+from kvcompat.migrate.explanation import explain_text
+from kvcompat.migrate.history import load_history, union
+from kvcompat.migrate.signatures import parse_signature
+from kvcompat.migrate.timeline import after_first
+
+HISTORY, CHANGES = load_history(), load_changes()
+bit = HISTORY.timeline.only
+MODULES = [
+    *("cache_utils", "masking_utils", "modeling_attn_mask_utils", "generation.utils", "generation"),
+    *(f"models.{model}.modeling_{model}" for model in ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2")),
+]
+# A static cache that was asked to offload by mistake fails as one that was asked on purpose does.
+UNEXPLAINED = "Torch not compiled with CUDA enabled"
+
+
+def named_changes(traceback):
+    return [found.advice.change for found in explain_text(traceback)[0]]
+
+
+@pytest.fixture(scope="module")
+def replayed(inside_each_release):
+    examples = {name: {"before": change.before, "after": change.after} for name, change in CHANGES.items()}
+    return inside_each_release("replay.py", lambda releases: {"changes": examples, "cases": list(CASES)})
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_is_as_recorded(replayed, release, change):
+    found, here = replayed[release]["changes"][change.name], bit(release)
+    expected = "right" if change.works & here else "wrong" if change.silent & here else "raises"
+    assert found["before"]["outcome"] == expected, found["before"]
+    if change.fixes & here:
+        assert found["after"] == {"outcome": "right"}
+    if here & after_first(change.works) & ~change.works:
+        allowed = {"covers": ["right"], "none": [expected], "refuses": ["refused", "raises"]}[change.legacy]
+        assert found["legacy"]["outcome"] in allowed, found["legacy"]
+        if expected == "raises" and UNEXPLAINED not in found["before"]["traceback"]:
+            assert named_changes(found["before"]["traceback"]) == [change.name]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_case_that_raises_on_a_later_release_is_explained(replayed, release, case):
+    found, works = replayed[release]["cases"][case], passes_on(case)
+    assert (found["outcome"] == "right") == bool(works & bit(release))
+    is_later = bit(release) & after_first(works)
+    if found["outcome"] == "raises" and is_later and UNEXPLAINED not in found["traceback"]:
+        (named,) = named_changes(found["traceback"])
+        assert named in CASES[case][1].split()
+
+
+def claims(release):
+    here = bit(release)
+    for module in MODULES:
+        yield module, "", bool(HISTORY.exists(module) & here), None
+        for name in HISTORY.modules[module] if HISTORY.exists(module) & here else ():
+            owner, _, member = name.partition(".")
+            forms = HISTORY.member(module, owner, member) if member else HISTORY.definitions(module, name)
+            kinds = {form.kind for form in forms}
+            # Attributes need an instance, torch has the special methods, and other libraries' names come and go.
+            is_checkable = kinds & {"def", "abstract", "property", "class", "opaque"} and "attribute" not in kinds
+            if is_checkable and not member.startswith("__") and (not member or HISTORY.exists(module, owner) & here):
+                functions = [form.detail for form in forms if form.mask & here and form.kind == "def"]
+                parameters = list(parse_signature(functions[0]).positional) if functions else None
+                yield module, name, bool(union(forms) & here), parameters
+    for name, forms in HISTORY.modules[""].items():
+        if any(f"import {module}:" in form for form in forms for module in MODULES):
+            yield "", name, bool(HISTORY.exists("", name) & here), None
+
+
+@pytest.fixture(scope="module")
+def live(inside_each_release):
+    return inside_each_release("live_names.py", lambda releases: {str(r): list(claims(r)) for r in releases})
+
+
+def test_the_history_agrees_with_what_can_be_imported(live, release):
+    assert live[release]["wrong"] == []
+    assert live[release]["checked"] > 500

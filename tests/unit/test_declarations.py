@@ -1,0 +1,88 @@
+"""Finding the range that a project declares, and changing it alone."""
+
+import codecs
+
+import pytest
+from packaging.version import Version
+
+from kvcompat.matrix.downstream.declarations import find_declared, require_declared
+from kvcompat.matrix.downstream.project import code_digest
+from kvcompat.matrix.errors import InputError
+
+NEW = ">=4.46.3,!=4.54.*,<5.1"
+# Each admits 4.50.3 and not 5.0.0. The range stands between the bars.
+FILES = [
+    (
+        "pyproject.toml",
+        '[project]\ndependencies = [\n  "six",\n  "Transformers[torch]|>=4,<5|; os_name != \'\'",  # é\n]\n',
+    ),
+    ("pyproject.toml", "[project]\ndependencies = ['transformers|<5|']\noptional-dependencies.x = ['transformers']\n"),
+    ("pyproject.toml", '[project]\ndependencies = ["transformers<4; python_version<\'3\'", "transformers|~=4.0|"]\n'),
+    ("pyproject.toml", '[project.optional-dependencies]\nhf = ["transformers-stream", "transformers|==4.*|"]\n'),
+    ("pyproject.toml", '[tool.poetry.dependencies]\npython = "^3.10"\ntransformers = "|^4.40|"  # why\n'),
+    ("pyproject.toml", '[tool.poetry.dependencies]\ntransformers = { version = "|~4.50|", extras = ["torch"] }\n'),
+    (
+        "pyproject.toml",
+        '[tool.poetry.dependencies]\ntransformers = [\n {version = "3", python = "<3"},\n'
+        ' {version = "|>=4.40 <5|", python = ">=3"},\n]\n',
+    ),
+    ("requirements.txt", "# transformers<3\n-i https://example.invalid\ntransformers[a]| >= 4, <5|  # é\nsix\n"),
+    ("requirements.txt", "six \\\n  >=1\ntransformers|==4.50.3| ; os_name != ''\nsentence-transformers<9"),
+]
+
+
+@pytest.mark.parametrize(("name", "text"), FILES)
+@pytest.mark.parametrize(("mark", "newline"), [(b"", "\n"), (codecs.BOM_UTF8, "\r\n")], ids=["plain", "windows"])
+def test_only_the_range_changes(tmp_path, name, text, mark, newline):
+    before, old, after = text.replace("\n", newline).split("|")
+    (tmp_path / name).write_bytes(mark + (before + old + after).encode())
+    declared, code = require_declared(tmp_path), code_digest(tmp_path)
+    assert [declared.admits(Version(release)) for release in ("4.50.3", "5.0.0")] == [True, False]
+    declared.write(NEW)
+    assert (tmp_path / name).read_bytes() == mark + (before + NEW + after).encode()
+    assert require_declared(tmp_path).equals(NEW)
+    assert code_digest(tmp_path) == code, "writing the range must not make its own evidence stale"
+
+
+def test_an_included_file_and_a_dynamic_one(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.setuptools.dynamic]\ndependencies = { file = ["a.txt"] }')
+    (tmp_path / "a.txt").write_text("-r b.txt\n")
+    (tmp_path / "b.txt").write_text("transformers\n")
+    require_declared(tmp_path).write(NEW)
+    assert (tmp_path / "b.txt").read_text() == f"transformers{NEW}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("setup.py", 'R = ["transformers[a]>=4.37"]\nsetup(keywords=["transformers"], install_requires=R)'),
+        ("setup.cfg", "[options]\ninstall_requires =\n    six\n    transformers[a]>=4.37  # why\n"),
+    ],
+)
+def test_what_is_not_edited_gets_a_line_to_copy(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    declared = require_declared(tmp_path)
+    assert (declared.text, declared.is_editable, declared.line_for(NEW)) == (">=4.37", False, f"transformers[a]{NEW}")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("requirements.txt", "transformers @ git+https://example.invalid/t", "with a URL"),
+        ("requirements.txt", "transformers==4.50.3 \\\n  --hash=sha256:00", "with hashes"),
+        ("requirements.txt", "transformers 4.50", "cannot read its dependencies"),
+        ("requirements.txt", "-r requirements.txt", "include each other"),
+        ("requirements.txt", "six", "declares no range"),
+        ("pyproject.toml", "project = 3", "cannot read its dependencies"),
+        ("pyproject.toml", "[tool.poetry.dependencies]\ntransformers = 'new!'", "cannot read its dependencies"),
+    ],
+)
+def test_a_bad_file_is_left_alone(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        require_declared(tmp_path).write(NEW)
+    assert (tmp_path / name).read_text() == text
+
+
+def test_no_project_declares_nothing():
+    assert find_declared(None) is None

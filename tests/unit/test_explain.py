@@ -1,0 +1,126 @@
+"""The forms in which tracebacks are pasted. tests/migration explains real ones from each release."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+MESSAGE = "AttributeError: 'DynamicCacheWithRepeat' object has no attribute 'key_cache'"
+PLAIN = f"""\
+Traceback (most recent call last):
+  File "/env/lib/python3.11/site-packages/transformers/generation/utils.py", line 2539, in generate
+    result = self._sample(
+  File "/my lib/press.py", line 439, in get_seq_length
+    if len(self.key_cache) <= layer_idx:
+           ^^^^^^^^^^^^^^
+  File "/usr/lib/python3.11/contextlib.py", line 81, in inner
+    return func(*args, **kwds)
+{MESSAGE}
+"""
+IPYTHON = f"""\
+---------------------------------------------------------------------------
+AttributeError                            Traceback (most recent call last)
+Cell In[3], line 1
+----> 1 model.generate(ids)
+
+File /my lib/press.py:439, in Press.get_seq_length(self, layer_idx)
+    438 def get_seq_length(self, layer_idx=0):
+--> 439     if len(self.key_cache) <= layer_idx:
+    440         raise ValueError
+
+{MESSAGE}
+"""
+PYTEST = f"""\
+    def get_seq_length(self, layer_idx=0):
+>       if len(self.key_cache) <= layer_idx:
+E       {MESSAGE}
+
+/my lib/press.py:439: AttributeError
+=========================== short test summary info ============================
+FAILED tests/test_it.py::test_it - AttributeError: 'DynamicCacheWithR...
+"""
+RICH = f"""\
+╭──────────── Traceback (most recent call last) ────────────╮
+│ /my lib/press.py:439 in get_seq_length                    │
+│                                                           │
+│ ❱ 439 │   if len(self.key_cache) <= layer_idx:            │
+╰───────────────────────────────────────────────────────────╯
+{MESSAGE}
+"""
+
+
+def prefixed(prefix):
+    return "".join(prefix + line for line in PLAIN.splitlines(keepends=True))
+
+
+@pytest.fixture
+def explain(project):
+    def run(text, *options):
+        Path("it.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return project("explain", "it.txt", *options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(PLAIN, IPYTHON, PYTEST, RICH),
+        PLAIN.replace("\n", "\r\n").encode("utf-16"),
+        PLAIN.replace("AttributeError", "\x1b[1;35mAttributeError\x1b[0m").replace("439", "\x1b[35m439\x1b[0m"),
+        PLAIN.replace("'key_cache'", "\u2018key_cache\u2019"),
+        PLAIN.replace("no attribute", "no\nattribute"),
+        PLAIN.replace("no attribute", "no attri\nbute"),
+        *map(prefixed, ["[rank0]: ", "> ", "2026-01-02T03:04:05.678Z ", "(Worker pid=12) ERROR 01-02 [core.py:708] "]),
+        json.dumps({"exc_info": PLAIN}),
+        f"{PLAIN}\nThe above exception was the direct cause of the following exception:\n\nRuntimeError: worker died",
+    ],
+)
+def test_each_form_gives_the_change_and_the_users_line(explain, text):
+    (found,) = json.loads(explain(text, "--json").out)["changes"]
+    assert (found["change"], found["path"], found["line"]) == ("key-cache", "/my lib/press.py", 439)
+    assert (found["works_on"], found["legacy"]) == (">=4.37.0,<4.56", True)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (MESSAGE.partition(": ")[2], ["works on: 4.37 to 4.55", "kvcompat.view(cache)", "Legacy mode covers it"]),
+        ("ModuleNotFoundError: No module named 'transformers.models.glm'", ["works on: 4.46 and later"]),
+        (
+            "ImportError: cannot import name 'LlamaFlashAttention2' from 'transformers.models.llama.modeling_llama'",
+            ["works on: 4.37 to 4.47", "Legacy mode cannot"],
+        ),
+        ("TypeError: MixtralRotaryEmbedding.forward() got an unexpected keyword argument 'seq_len'", ["4.37 to 4.47"]),
+        (
+            "ImportError: cannot import name 'StaticCache' from 'transformers.models.llama.modeling_llama'",
+            ["Import it from `transformers.cache_utils`"],
+        ),
+    ],
+)
+def test_a_message_alone(explain, message, expected):
+    output = explain(message)
+    assert (output.status, [text for text in expected if text not in output.out]) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ZeroDivisionError: division by zero",
+        "AttributeError: 'NoneType' object has no attribute 'key_cache'",
+        'File "it.py", line 1\n  a, b = text.split()\nValueError: too many values to unpack (expected 2)',
+        "AttributeError: 'Image' object has no attribute 'crop'",
+        "hello",
+    ],
+)
+def test_what_it_does_not_know(explain, text):
+    output = explain(text)
+    assert (output.status, output.out[:22]) == (1, "kvcompat does not know")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(" \n", "no text"), ("x" * 5_000_001, "limit of")], ids=["empty", "huge"]
+)
+def test_bad_input(explain, text, message):
+    output = explain(text)
+    assert (output.status, message in output.err) == (2, True)
