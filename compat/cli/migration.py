@@ -77,6 +77,8 @@ def range_(
     named = [(text, Path.cwd()) for text in packages or []]
     job = Job(context.obj or own.command, root, [*(own.packages if root else ()), *named], folder)
     declared = (require_declared if check or write or declared_in else find_declared)(root, declared_in)
+    if write and declared:
+        declared.require_writable()
     releases = matrix.catalog.select(versions or [], all_patches=all_patches)
     if check:
         releases = with_declared_patches(releases, matrix.catalog, declared)
@@ -91,11 +93,10 @@ def init(context: typer.Context, versions: Versions = None) -> None:
     """Give this project a matrix.toml, a noxfile and a workflow. A command after -- replaces pytest."""
     from ..migrate.scaffold import NOXFILE, scaffold
 
-    for path, is_new in scaffold(
-        find_root(Path.cwd()) or Path.cwd(), bundled_matrix(), versions or [], context.obj
-    ).items():
+    root = find_root(Path.cwd()) or Path.cwd()
+    for path, is_new in scaffold(root, bundled_matrix(), versions or [], context.obj).items():
         say(f"{'Wrote' if is_new else 'Kept the existing'} {path}")
-        if path.name == "noxfile.py" and not is_new and b"add_sessions" not in path.read_bytes():
+        if path.name == "noxfile.py" and path.is_file() and b"add_sessions" not in path.read_bytes():
             say("Add this to it:\n" + "".join(f"    {line}\n" for line in NOXFILE.splitlines()[2:] if line))
     say("Next: `nox -s compat-4.54` runs one release, and `kvcompat run --write` records all for `report` and `pin`.")
 

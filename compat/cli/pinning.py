@@ -18,12 +18,11 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
         matrix.require_own_file("--check" if check else "--write")
     evidence = current_evidence(matrix)
     pins = derive_pins(matrix, evidence.code, evidence.expectations.features)
-    path, comparisons = matrix.path.with_name("pyproject.toml"), []
+    path, comparisons, is_written = matrix.path.with_name("pyproject.toml"), [], write
     if (check or write) and pins[0].extra == DEPENDENCIES:
         declared = require_declared(find_root(matrix.path.absolute().parent))
         path, comparisons = declared.path, [Comparison(pins[0], declared.text, declared.equals(pins[0].specifier))]
-        if write and not write_or_print(declared, pins[0].specifier):
-            return HOLDS
+        is_written = write and write_or_print(declared, pins[0].specifier)
     elif check or write:
         comparisons = write_pins(path, pins) if write else compare_pins(path, pins)
     differences = [comparison for comparison in comparisons if not comparison.agrees]
@@ -33,8 +32,9 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
     else:
         for pin in pins:
             say(f"{pin.extra}: transformers{pin.specifier}\n  {describe_pin(pin)}")
-    if write:
+    if is_written:
         notice(f"Updated {path}" if differences else f"{path} is up to date")
+    if write:
         return HOLDS
     for wrong in differences:
         text = "no transformers" if wrong.declared is None else f"transformers{wrong.declared}"
@@ -43,9 +43,9 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
 
 
 def write_or_print(declared: Declared, specifier: str) -> bool:
-    """Tell whether the file could be edited."""
-    if declared.is_editable:
+    """Tell whether the file now declares the range."""
+    if declared.is_editable or declared.equals(specifier):
         declared.write(specifier)
-    else:
-        notice(f'kvcompat does not edit {declared.path}. Put this in it:\n    "{declared.line_for(specifier)}",')
-    return declared.is_editable
+        return True
+    notice(f"kvcompat does not edit {declared.path}. Put this in it:\n    {declared.line_for(specifier)}")
+    return False

@@ -10,9 +10,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from ..matrix.config import FILE_NAME, FORMAT, Matrix
+from ..matrix.downstream import poetry
 from ..matrix.downstream.declarations import find_declared, table_at
 from ..matrix.errors import InputError
-from ..matrix.files import read_text_file
+from ..matrix.files import read_text_file, write_atomically
 from ..matrix.releases import Catalog, minor_name, minor_of
 from ..matrix.support import format_versions, toml_string
 from ..matrix.tables import parse_toml
@@ -71,10 +72,11 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/uv
-          key: kvcompat-${{{{ runner.os }}}}-${{{{ hashFiles('matrix.toml') }}}}
+          key: kvcompat-${{{{ runner.os }}}}-${{{{ hashFiles('**/matrix.toml') }}}}
       - run: {install}
       - name: Check that the tests pass on the declared range of transformers
         run: kvcompat range --check
+        working-directory: {folder}
 """
 
 
@@ -84,8 +86,11 @@ def scaffold(root: Path, known: Matrix, versions: Sequence[str], command: Sequen
     if not chosen or any(release.is_prerelease for release in chosen):
         raise InputError("init lists final releases, such as 4.53..5.27")
     catalog = Catalog(tuple(chosen))
+    # GitHub reads workflows only at the top of a repository.
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    install = shlex.join(["pip", "install", _own_requirement()])
     texts = {
-        FILE_NAME: _MATRIX.format(
+        root / FILE_NAME: _MATRIX.format(
             format=FORMAT,
             command=_array(command or ["pytest"]),
             install=_array(_test_requirements(root)),
@@ -93,20 +98,18 @@ def scaffold(root: Path, known: Matrix, versions: Sequence[str], command: Sequen
             yanked=_array([v for v in sorted(known.catalog.yanked) if minor_of(v) in catalog.minors]),
             boundary=_array(_boundary(root, catalog, known)),
         ),
-        "noxfile.py": NOXFILE,
-        WORKFLOW: _WORKFLOW.format(install=json.dumps(shlex.join(["pip", "install", _own_requirement()]))),
+        root / "noxfile.py": NOXFILE,
+        top / WORKFLOW: _WORKFLOW.format(install=json.dumps(install), folder=json.dumps(str(root.relative_to(top)))),
     }
-    return {root / name: _create(root / name, text) for name, text in texts.items()}
+    return {path: _create(path, text) for path, text in texts.items()}
 
 
 def _create(path: Path, text: str) -> bool:
-    draft = path.with_name(f".{path.name}.new")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() or path.exists():
             return False
-        draft.write_text(text, encoding="utf-8")
-        draft.rename(path)
+        write_atomically(path, text.encode())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     return True
@@ -119,12 +122,16 @@ def _array(items: Sequence[object]) -> str:
 def _test_requirements(root: Path) -> list[str]:
     path = root / "pyproject.toml"
     values = parse_toml(read_text_file(path).text, path) if path.is_file() else {}
-    extras, groups = table_at(values, "project", "optional-dependencies"), table_at(values, "dependency-groups")
-    for name in ("test", "tests", "testing"):
-        if name in extras:
-            return [f".[{name}]"]
-        if name in groups:
-            return [entry for entry in groups[name] if isinstance(entry, str)]
+    try:
+        for name in ("test", "tests", "testing"):
+            if name in table_at(values, "project", "optional-dependencies"):
+                return [f".[{name}]"]
+            if group := table_at(values, "dependency-groups", name):
+                return [entry for entry in group if isinstance(entry, str)]
+            if group := table_at(values, "tool", "poetry", "group", name, "dependencies"):
+                return list(poetry.requirements(group))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: cannot read its dependencies: {error}") from error
     return [name for name in ("requirements-test.txt", "tests/requirements.txt") if (root / name).is_file()]
 
 

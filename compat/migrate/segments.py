@@ -18,7 +18,10 @@ from .search import Outcome
 from .tracebacks import clean_lines, parse_failures
 
 # What differs from one environment or run to the next without being another error.
-_INCIDENTAL = re.compile(r" \(/.*\)|/\S*-packages/|0x[0-9a-f]+|\d+\.\d+[\w.+-]*|\. Did you mean.*")
+_INCIDENTAL = re.compile(
+    r" \(/.*\)|/\S*-packages/|/envs/[^/]+/[^/]+/|/(tmp\w{8}|pytest-\d+)\b"
+    r"|0x[0-9a-f]+|\d+\.\d+[\w.+-]*|\. Did you mean.*"
+)
 
 
 @dataclass(frozen=True)

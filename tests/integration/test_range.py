@@ -1,12 +1,18 @@
 """`kvcompat range` on real releases. The sandbox lists 4.54.0, 4.54.1, 4.56.2 and 5.0.0."""
 
 import json
+import os
 import signal
 
 import pytest
-from sandbox import finish, make_wheel, wait_for
+from sandbox import commit_all, finish, git, make_wheel, wait_for
+
+from kvcompat.matrix.downstream.packages import copy_project
+from kvcompat.matrix.downstream.project import source_files
 
 READS_KEY_CACHE = "import transformers\n\ntransformers.DynamicCache().key_cache\n"
+# This counts as an import, without the seconds that one takes.
+REACHES = "import importlib.util; open(importlib.util.find_spec('transformers').origin).close()\n"
 
 
 def measure(sandbox, *arguments, **env):
@@ -42,8 +48,8 @@ def test_segments_name_the_line_and_the_change_and_a_cap_is_overridden(sandbox, 
     ],
 )
 def test_status_0_is_not_enough_for_a_pass(sandbox, test, state):
-    sandbox.write("test_it.py", f"import os, time, pytest, transformers\n{test}")
-    result = measure(sandbox, "4.54", "--timeout", "20" if state == "timeout" else "300", "--", "pytest")
+    sandbox.write("test_it.py", f"{REACHES}import os, time, pytest\n{test}")
+    result = measure(sandbox, "4.54", "--timeout", "3" if state == "timeout" else "300", "--", "pytest")
     assert (states(result), result["pin"], result["status"] != 0) == ([(["4.54.1"], state)], None, True)
 
 
@@ -93,6 +99,63 @@ def test_it_resumes_and_never_reuses_a_result_of_other_code(sandbox, tmp_path):
     assert measure(sandbox, *arguments)["passes"] == []
     outside.write_text("VALUE = 22")
     assert measure(sandbox, *arguments)["passes"] == ["4.54.1"]
+
+
+def test_a_new_test_a_new_data_file_and_a_restored_one_are_changes(sandbox):
+    sandbox.write(
+        "tests/test_a.py", f"{REACHES}import glob\ndef test_a(): [open(p).read() for p in glob.glob('data/*')]"
+    )
+    data = sandbox.write("data/one", "1")
+
+    def is_reused():
+        done = sandbox("range", "4.54", "--no-project", "--", "pytest", "--junitxml=out.xml", "tests")
+        assert done.returncode == 0, done.stdout
+        return "(reused)" in done.stderr
+
+    assert [is_reused(), is_reused()] == [False, True]
+    sandbox.write("tests/inner/test_b.py", "def test_b(): pass")
+    assert not is_reused()
+    sandbox.write("data/two", "2")
+    assert not is_reused()
+    before = data.stat()
+    data.write_text("2")
+    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not is_reused()
+
+
+def test_a_shell_script_without_a_suffix_is_code(sandbox):
+    for status, passes in ((0, ["4.54.1"]), (1, [])):
+        sandbox.write("check", f'python -c "{REACHES}"\nexit {status}')
+        assert measure(sandbox, "4.54", "--", "sh", "check")["passes"] == passes
+
+
+def test_an_installed_copy_of_the_project_does_not_stand_in_for_it(sandbox):
+    sandbox.write("requirements.txt", "transformers")
+    sandbox.write("src/tqdm.py", "IS_THE_USERS = True")  # transformers brings the published one.
+    program = f"{REACHES}from tqdm import IS_THE_USERS"
+    assert measure(sandbox, "4.54", "--", "python", "-c", program)["passes"] == ["4.54.1"]
+
+
+def test_unittest_that_skips_everything_shows_nothing(sandbox):
+    source = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): self.skipTest('no GPU')"
+    sandbox.write("test_it.py", REACHES + source)
+    assert states(measure(sandbox, "4.54", "--", "python", "-m", "unittest")) == [(["4.54.1"], "not run")]
+
+
+def test_a_mistyped_script_fails_everywhere(sandbox):
+    assert measure(sandbox, "4.54..4.56", "--", "python", "missing.py")["fails_everywhere"]
+
+
+def test_a_build_sees_the_tags_and_cannot_touch_the_repository(tmp_path):
+    source, copy = tmp_path / "source", tmp_path / "copy"
+    source.mkdir()
+    (source / "setup.py").touch()
+    commit_all(source)
+    git(source, "tag", "v1")
+    copy_project(source, source_files(source), copy)
+    assert (git(copy, "describe", "--tags", "--dirty"), git(copy, "ls-files")) == ("v1", "setup.py")
+    git(copy, "tag", "--delete", "v1")
+    assert git(source, "tag") == "v1"
 
 
 def test_a_fork_is_like_a_fresh_process_and_is_not_used_where_a_package_differs(sandbox):

@@ -10,6 +10,7 @@ from kvcompat.matrix.downstream.project import code_digest
 from kvcompat.matrix.errors import InputError
 
 NEW = ">=4.46.3,!=4.54.*,<5.1"
+TWO_EXTRAS = '[project.optional-dependencies]\nold = ["transformers<4.50"]\nnew = ["transformers>=5"]\n'
 # Each admits 4.50.3 and not 5.0.0. The range stands between the bars.
 FILES = [
     (
@@ -27,6 +28,13 @@ FILES = [
         ' {version = "|>=4.40 <5|", python = ">=3"},\n]\n',
     ),
     ("requirements.txt", "# transformers<3\n-i https://example.invalid\ntransformers[a]| >= 4, <5|  # é\nsix\n"),
+    ("pyproject.toml", '[tool.poetry.dependencies.transformers]\nextras = ["torch"]\nversion = "|^4.40|"\n'),
+    (
+        "pyproject.toml",
+        '[project.optional-dependencies]\nhf = ["transformers|<5|"]\ndev = ["transformers"]\n'
+        '[dependency-groups]\nold = ["transformers==4.40.0"]\n',
+    ),
+    ("requirements.txt", "transformers|<5| \\\n  --config-settings=a=b\n"),
     ("requirements.txt", "six \\\n  >=1\ntransformers|==4.50.3| ; os_name != ''\nsentence-transformers<9"),
 ]
 
@@ -56,13 +64,51 @@ def test_an_included_file_and_a_dynamic_one(tmp_path):
     ("name", "text"),
     [
         ("setup.py", 'R = ["transformers[a]>=4.37"]\nsetup(keywords=["transformers"], install_requires=R)'),
+        (
+            "setup.py",
+            'X = {"old": ["transformers<4"]}\nR = []\nR.append("transformers[a]>=4.37")\nsetup(install_requires=R)',
+        ),
+        ("setup.py", 'D = parse(["transformers[a]>=4.37"])\nsetup(**{"install_requires": [D["transformers"]]})'),
         ("setup.cfg", "[options]\ninstall_requires =\n    six\n    transformers[a]>=4.37  # why\n"),
     ],
 )
 def test_what_is_not_edited_gets_a_line_to_copy(tmp_path, name, text):
     (tmp_path / name).write_text(text)
+    declared, code = require_declared(tmp_path), code_digest(tmp_path)
+    line = f'"transformers[a]{NEW}",' if name == "setup.py" else f"transformers[a]{NEW}"
+    assert (declared.text, declared.is_editable, declared.line_for(NEW)) == (">=4.37", False, line)
+    (tmp_path / name).write_text(text.replace(">=4.37", NEW))
+    assert code_digest(tmp_path) == code, "copying the line must not make its own evidence stale"
+
+
+def test_a_setup_py_that_reads_its_requirements_declares_nothing_itself(tmp_path):
+    (tmp_path / "setup.py").write_text(
+        'K = ["transformers"]\nsetup(keywords=K, install_requires=read("requirements.txt"))'
+    )
+    (tmp_path / "requirements.txt").write_text("transformers<5")
+    assert require_declared(tmp_path).path.name == "requirements.txt"
+
+
+def test_what_any_extra_admits_is_admitted(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(TWO_EXTRAS)
     declared = require_declared(tmp_path)
-    assert (declared.text, declared.is_editable, declared.line_for(NEW)) == (">=4.37", False, f"transformers[a]{NEW}")
+    assert [declared.admits(Version(release)) for release in ("4.40", "4.57", "5.0")] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "sentence-transformers<3"),
+        ("requirements/base.txt", "six<3"),
+        ("check", "#!/bin/sh\nexit 3"),
+    ],
+)
+def test_other_requirements_and_scripts_are_code(tmp_path, name, text):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    code = code_digest(tmp_path)
+    (tmp_path / name).write_text(text.replace("3", "4"))
+    assert code_digest(tmp_path) != code
 
 
 @pytest.mark.parametrize(
@@ -73,6 +119,7 @@ def test_what_is_not_edited_gets_a_line_to_copy(tmp_path, name, text):
         ("requirements.txt", "transformers 4.50", "cannot read its dependencies"),
         ("requirements.txt", "-r requirements.txt", "include each other"),
         ("requirements.txt", "six", "declares no range"),
+        ("pyproject.toml", TWO_EXTRAS, "different ranges in `old`, `new`"),
         ("pyproject.toml", "project = 3", "cannot read its dependencies"),
         ("pyproject.toml", "[tool.poetry.dependencies]\ntransformers = 'new!'", "cannot read its dependencies"),
     ],

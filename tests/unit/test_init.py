@@ -34,3 +34,19 @@ def test_it_overwrites_nothing(project):
     assert (Path("noxfile.py").read_text(), Path(".github/workflows/elsewhere").exists()) == ("import nox", False)
     before = project.files()
     assert (project("init", "5.0").status, project.files()) == (0, before)
+
+
+def test_the_workflow_of_a_project_in_a_subfolder_is_where_github_reads_it(project, monkeypatch):
+    top = Path.cwd()
+    Path(".git").mkdir(exist_ok=True)
+    Path("a b").mkdir()
+    Path("a b/pyproject.toml").write_text('[tool.poetry.group.test.dependencies]\neinops = "^0.7"')
+    monkeypatch.chdir("a b")
+    assert project("init").status == 0
+    assert 'working-directory: "a b"' in (top / ".github/workflows/kvcompat.yml").read_text()
+    assert load_matrix().project.install == ("einops>=0.7,<0.8",)
+
+
+def test_a_malformed_pyproject_is_bad_input(project):
+    project.pyproject.write_text("project = 3")
+    assert (project("init").status, project.matrix.exists()) == (2, False)

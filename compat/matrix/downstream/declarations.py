@@ -1,13 +1,13 @@
 """The range of transformers that a project declares: where it stands, and how to change it alone."""
 
-import ast
 import configparser
 import functools
+import json
 import operator
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from ..errors import InputError
 from ..files import TextFile, read_text_file
 from ..pyproject import declared_range, edit_toml, replace_string, with_range
 from ..tables import parse_toml
-from . import poetry
+from . import poetry, setup_script
 from .requirement_files import Line, read_lines
 
 _Keys = tuple[str | int, ...]
+_OPTIONS = re.compile(r"(?s)[\s\\]+--\w.*")  # pip's, after a requirement.
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,15 @@ class _Entry:
     requirement: Requirement
     keys: _Keys = ()  # Where it is in a TOML file.
     line: Line | None = None
+    extra: str = ""  # Or the dependency group.
 
     @property
     def applies(self) -> bool:
         marker = self.requirement.marker
         return marker is None or marker.evaluate({"extra": ""})
+
+    def admits(self, version: Version) -> bool:
+        return any(version in SpecifierSet(found) for found in self.ranges)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,17 @@ class Declared:
 
     @property
     def text(self) -> str:
-        return " and ".join(dict.fromkeys(entry.written for entry in self.entries if entry.written))
+        joiner = " or " if len(self._by_extra) > 1 else " and "
+        return joiner.join(dict.fromkeys(entry.written for entry in self.entries if entry.written))
+
+    @property
+    def _by_extra(self) -> list[list[_Entry]]:
+        names = dict.fromkeys(entry.extra for entry in self.entries)
+        return [[entry for entry in self.entries if entry.extra == name] for name in names]
 
     def admits(self, version: Version) -> bool:
-        return all(any(version in SpecifierSet(found) for found in entry.ranges) for entry in self.entries)
+        """A user may install any one of the extras."""
+        return any(all(entry.admits(version) for entry in entries) for entries in self._by_extra)
 
     def equals(self, specifier: str) -> bool:
         return all(list(map(SpecifierSet, entry.ranges)) == [SpecifierSet(specifier)] for entry in self.entries)
@@ -69,15 +81,22 @@ class Declared:
         return require_declared(None, self.source)
 
     def line_for(self, specifier: str) -> str:
-        return with_range(str(self.entries[0].requirement), specifier)
+        line = with_range(str(self.entries[0].requirement), specifier)
+        return json.dumps(line) + "," if self.path.suffix == ".py" else line  # A marker has quotes of its own.
 
-    def write(self, specifier: str) -> None:
-        if self.equals(specifier):
-            return
+    def require_writable(self) -> None:
+        if len({frozenset(SpecifierSet(",".join(e.ranges)) for e in entries) for entries in self._by_extra}) > 1:
+            names = ", ".join(f"`{entries[0].extra}`" for entries in self._by_extra)
+            raise InputError(f"{self.path} has different ranges in {names}; copy the measured one into it by hand")
         for entry in self.entries:
             if entry.requirement.url or (entry.line and "--hash" in entry.line.text):
                 kind = "a URL" if entry.requirement.url else "hashes"
                 raise InputError(f"{entry.file.path} gives transformers with {kind}, which cannot have a range")
+
+    def write(self, specifier: str) -> None:
+        if self.equals(specifier):
+            return
+        self.require_writable()
         for file in dict.fromkeys(entry.file for entry in self.entries):
             entries = [entry for entry in self.entries if entry.file == file]
             if entries[0].keys:
@@ -96,7 +115,8 @@ def _set_in_toml(entries: Sequence[_Entry], specifier: str, values: Any) -> None
 
 def _set_in_lines(text: str, lines: Sequence[Line], specifier: str) -> str:
     for line in sorted(set(lines), key=lambda line: -line.start):
-        text = text[: line.start] + with_range(text[line.start : line.end], specifier) + text[line.end :]
+        old = _OPTIONS.sub("", text[line.start : line.end])
+        text = text[: line.start] + with_range(old, specifier) + text[line.start + len(old) :]
     return text
 
 
@@ -161,11 +181,24 @@ def _in_pyproject(path: Path) -> Iterator[_Entry]:
 def _optional_in_pyproject(path: Path) -> Iterator[_Entry]:
     file = read_text_file(path)
     values = parse_toml(file.text, path)
-    for keys in (("project", "optional-dependencies"), ("dependency-groups",)):
-        for name in table_at(values, *keys):
-            yield from _in_list(file, values, *keys, name)
-    for name in table_at(values, "tool", "poetry", "group"):
-        yield from _in_poetry(file, values, "tool", "poetry", "group", name, "dependencies")
+
+    def listed(*table: str) -> list[_Entry]:
+        return [
+            replace(e, extra=name) for name in table_at(values, *table) for e in _in_list(file, values, *table, name)
+        ]
+
+    in_poetry = [
+        replace(entry, extra=name)
+        for name in table_at(values, "tool", "poetry", "group")
+        for entry in _in_poetry(file, values, "tool", "poetry", "group", name, "dependencies")
+    ]
+    # Users install the extras, and only developers the groups.
+    yield from _with_a_range(listed("project", "optional-dependencies") or [*listed("dependency-groups"), *in_poetry])
+
+
+def _with_a_range(entries: list[_Entry]) -> list[_Entry]:
+    """Beside an entry with a range, a bare name is taken to leave the choice to that one."""
+    return [entry for entry in entries if entry.written] or entries
 
 
 def _in_poetry(file: TextFile, values: Any, *table: str) -> Iterator[_Entry]:
@@ -187,7 +220,7 @@ def _in_requirements(path: Path) -> Iterator[_Entry]:
         if found is None:
             yield from _entry(line.file, line.text)  # It raises if this is a mistyped transformers.
         elif canonicalize_name(found.name) == "transformers":
-            written = f" @ {found.url}" if found.url else declared_range(re.sub(r"\s+--\w.*", "", line.text))
+            written = f" @ {found.url}" if found.url else declared_range(_OPTIONS.sub("", line.text))
             yield _Entry(line.file, written, (str(found.specifier),), found, line=line)
 
 
@@ -200,20 +233,8 @@ def _in_setup_cfg(path: Path) -> Iterator[_Entry]:
 
 def _in_setup_py(path: Path) -> Iterator[_Entry]:
     file = read_text_file(path)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = list(ast.walk(ast.parse(file.text)))
-    except (SyntaxError, RecursionError) as error:
-        raise ValueError(error) from error
-    # The word is often among the keywords, and a range in the extras is not the project's.
-    arguments = [node for node in nodes if isinstance(node, ast.keyword) and node.arg]
-    elsewhere = {id(inner) for node in arguments if node.arg != "install_requires" for inner in ast.walk(node)}
     entries: list[_Entry] = []
-    for node in nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in elsewhere:
-            try:
-                entries += _entry(file, node.value)
-            except InvalidRequirement:
-                continue
-    yield from [entry for entry in entries if entry.written][:1] or entries[:1]
+    for text in setup_script.required_strings(file.text):
+        with suppress(InvalidRequirement):
+            entries += _entry(file, text)
+    yield from _with_a_range(entries)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from ..config import SHARED_PACKAGES
 from ..errors import InputError, SetupError
 from ..files import digest, file_hash, read_text_file, user_path
 from ..installer import Installer
+from ..processes import environment_without
 from ..shared_torch import SharedTorch
 from ..store import Store
 from ..tables import parse_toml
@@ -152,14 +154,7 @@ class Gatherer:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             # Building in place would write to the user's folder, and reuse its stale build/.
             copy = Path(scratch, "source")
-            for path in files:
-                (copy / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, copy / path.relative_to(source))
-            repository = next(
-                (place / ".git" for place in (source, *source.parents) if (place / ".git").is_dir()), None
-            )
-            if repository:  # The version may come from a tag.
-                (copy / ".git").symlink_to(repository)
+            copy_project(source, files, copy)
             arguments: list[str | Path] = ["--no-deps", "--no-sources", f"--target={site}", copy]
             try:
                 self.installer.install(self.torch.interpreter.executable, arguments, what=str(source), version=None)
@@ -177,6 +172,22 @@ class Gatherer:
         self.installer.install(python, tools, what="build tools", version=None)
         (next(folder.glob("lib/*/site-packages")) / "zz_shared_torch.pth").write_text(self.torch.link)
         return python
+
+
+def copy_project(source: Path, files: Sequence[Path], copy: Path) -> None:
+    """The version may come from a tag, and a setup.py may run git, so the copy gets a repository of its own."""
+
+    def git(*arguments: str | Path) -> bool:
+        command: list[str | Path] = ["git", *arguments]
+        return subprocess.run(command, env=environment_without("GIT_"), capture_output=True).returncode == 0
+
+    top = next((place for place in (source, *source.parents) if (place / ".git").exists()), None)
+    is_cloned = top and shutil.which("git") and git("clone", "--shared", "--no-checkout", top, copy)
+    for path in files:
+        (copy / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy / path.relative_to(source))
+    if is_cloned:  # setuptools-scm packs the files that git lists.
+        git("-C", copy, "add", "--all")
 
 
 def _check_extras(folder: Path, asked: set[str], known: Sequence[str]) -> None:

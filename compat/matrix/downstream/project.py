@@ -10,14 +10,16 @@ from ..listing import user_files
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
-_CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|requirements.*\.txt|Makefile")
+_CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|bash|mk|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|Makefile")
 _CLAUSE = r"[<>=!~^]*[ \t]*[\d*][\w.*]*"
 _IN_A_REQUIREMENT = rf"[ \t]*\(?(?:{_CLAUSE}[ \t]*,[ \t]*)*{_CLAUSE}\)?"
 _IN_POETRY = r"""["']?[ \t]*=[ \t]*(?:\{[^}\n]*?version[ \t]*=[ \t]*)?["'][^"'\n]*["']"""
 _IN_A_POETRY_LIST = r"""["']?[ \t]*=[ \t]*\[(?:\s*\{[^}]*\},?)+\s*\]"""
+_IN_A_POETRY_TABLE = r"""["']?\](?:(?!\n\[)[\s\S])*?\n[ \t]*version[ \t]*=[ \t]*"""
 # `--write` changes the declared range, and that is no change of the code that was measured.
 _RANGE = re.compile(
-    rf"(?i)(\btransformers(?:[ \t]*\[[\w, -]*\])?)(?:{_IN_POETRY}|{_IN_A_POETRY_LIST}|{_IN_A_REQUIREMENT})"
+    rf"""(?i)(dependencies\.["']?transformers{_IN_A_POETRY_TABLE})["'][^"'\n]*["']|"""
+    rf"((?<![\w-])transformers(?:[ \t]*\[[\w, -]*\])?)(?:{_IN_POETRY}|{_IN_A_POETRY_LIST}|{_IN_A_REQUIREMENT})"
 )
 
 
@@ -37,7 +39,8 @@ def find_root(start: Path) -> Path | None:
 
 def source_files(root: Path) -> list[Path]:
     outputs = root / "build", root / "dist"
-    return [path for path in user_files(root) if path.is_file() and not any(map(path.is_relative_to, outputs))]
+    files = (path for path in user_files(root) if path.is_file() and path.name != ".git")
+    return [path for path in files if not any(map(path.is_relative_to, outputs))]
 
 
 def code_files(root: Path) -> list[Path]:
@@ -47,16 +50,32 @@ def code_files(root: Path) -> list[Path]:
 def command_files(root: Path | None, command: Sequence[str], folder: Path) -> list[Path]:
     """List the code that a command may run: the project's, or else the working folder's, and what it names."""
     files = code_files(root) if root else _only_code(path for path in folder.iterdir() if path.is_file())
+    return sorted({*files, *_only_code(named_files(command, folder))})
+
+
+def named_files(command: Sequence[str], folder: Path) -> list[Path]:
+    files = []
     for argument in command:
-        with suppress(OSError, ValueError):
-            path = folder / argument.partition("::")[0]
-            if path.is_file():
-                files += _only_code([path])
-    return sorted(set(files))
+        path = folder / re.sub(r"^--[\w-]+=|::.*", "", argument)
+        with suppress(OSError):  # The program after `-c` may be too long for a name.
+            files += [path] if path.is_file() else []
+    return files
 
 
 def _only_code(paths: Iterable[Path]) -> list[Path]:
-    return [path for path in paths if _CODE.fullmatch(path.name) and path.name != "matrix.toml"]
+    code = (path for path in paths if _CODE.fullmatch(path.name) or _lists_requirements(path) or _is_script(path))
+    return [path for path in code if path.name != "matrix.toml"]
+
+
+def _lists_requirements(path: Path) -> bool:
+    return path.suffix == ".txt" and ("requirements" in path.name or path.parent.name == "requirements")
+
+
+def _is_script(path: Path) -> bool:
+    if not path.suffix:
+        with suppress(OSError), path.open("rb") as stream:
+            return stream.read(2) == b"#!"
+    return False
 
 
 def content(path: Path) -> str:
@@ -65,7 +84,7 @@ def content(path: Path) -> str:
         text = path.read_bytes().decode(errors="backslashreplace").replace("\r\n", "\n")
     except OSError:
         return ""
-    return digest(_RANGE.sub(r"\1", text) if path.name == "pyproject.toml" or path.suffix == ".txt" else text)
+    return digest(_RANGE.sub(r"\1\2", text) if path.name in BUILD_FILES or _lists_requirements(path) else text)
 
 
 def code_digest(root: Path) -> str:

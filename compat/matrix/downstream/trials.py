@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -21,11 +22,11 @@ from ..settings import Settings
 from ..snapshot import judging_code
 from ..states import State
 from ..store import Store
-from .observation import Observation
+from .observation import Input, Observation, is_unchanged
 from .packages import Gatherer, Packages
-from .project import command_files, content
+from .project import command_files, content, named_files
 
-FORMAT = 1
+FORMAT = 2
 
 _KEPT_OUTPUT_BYTES = 200_000
 _CANARY = "from kvcompat.suite.canary import examine; raise SystemExit(examine()['error'] or 0)"
@@ -82,12 +83,12 @@ class Trials:
             if stored := None if fresh else _load(path, release):
                 return stored
             on_stage("testing")
-            trial, reads = self._try(environment, packages)
+            trial, inputs = self._try(environment, packages)
         except (SetupError, OSError) as error:
             return Trial(release, State.ENVIRONMENT_ERROR, str(error))
         # A crash or a hang may come from the machine's load or memory, so it is always tried again.
         if trial.state in (State.PASS, State.FAIL):
-            stored_form = {**asdict(trial), "format": FORMAT, "release": str(release), "reads": reads}
+            stored_form = {**asdict(trial), "format": FORMAT, "release": str(release), "inputs": inputs}
             write_atomically(path, json.dumps(stored_form).encode())
         else:
             path.unlink(missing_ok=True)
@@ -113,12 +114,14 @@ class Trials:
         command = list(self._job.command), self._folder, variables
         return digest(environment.folder, tool, command, packages.content, list(self._code.items()))
 
-    def _try(self, environment: Environment, packages: Packages) -> tuple[Trial, dict[str, list[int] | None]]:
+    def _try(self, environment: Environment, packages: Packages) -> tuple[Trial, list[Input]]:
         folder = self._store.new_folder("runs", prefix=f"{environment.release}-")
         observation, log = Observation(folder / "witness.jsonl"), folder / "output.log"
         observation.path.touch()
         variables = self._variables(environment, packages, folder)
         program = find_program(self._job.command[0], environment, variables["PATH"], self._folder)
+        # A shell or C code may read these unseen. One that changes meanwhile is the command's output.
+        named = [("read", str(path), file_state(str(path))) for path in named_files(self._job.command, self._folder)]
         status = self._wait(environment, [program, *self._job.command[1:]], variables, log, observation)
         if changed := [path for path, before in self._code.items() if content(path) != before]:
             raise InputError(f"{changed[0]} changed during the run, so the results would be of different code")
@@ -127,20 +130,21 @@ class Trials:
         if status is None:
             state, reason = State.TIMEOUT, f"no result in {self._settings.timeout:g} s; --timeout allows more"
         else:
-            state, reason = observation.judge(status, environment.site_packages)
+            state, reason = observation.judge(status, _tail(log), environment.site_packages)
         if state in (State.FAIL, State.CRASH):
             self._check_environment(environment)
         failed = observation.with_outcome("failed")
         output = _as_users_paths(failed[0]["text"] if failed else _tail(log), packages)
         tests = tuple((test["test"], test["outcome"], _message(test["text"])) for test in observation.tests)
         trial = Trial(environment.release, state, reason, output, tests, environment.commit, str(log))
-        known = {*observation.writes, *map(str, self._code)}
-        return trial, {path: found for path, found in observation.reads.items() if path not in known}
+        observation.uses |= {(use, path): found for use, path, found in named if is_unchanged(use, path, found)}
+        return trial, observation.inputs(known=set(map(str, self._code)))
 
     def _variables(self, environment: Environment, packages: Packages, folder: Path) -> dict[str, str]:
         variables = environment.variables("KVCOMPAT_")
-        unwatched = [f"{place}/" for place in (self._store.root, *environment.torch.interpreter.search_path)]
-        unwatched = [place for place in unwatched if place.endswith("-packages/") or place == unwatched[0]]
+        shared = [place for place in environment.torch.interpreter.search_path if str(place).endswith("-packages")]
+        unwatched = [f"{place}/" for place in (self._store.root, *shared)]
+        homes = [f"{place}/" for place in (self._folder, self._job.root) if place]
         if self._settings.jobs > 1:
             variables.setdefault("OMP_NUM_THREADS", "1")  # Other releases need the cores.
         scripts = [str(site / "bin") for site, source in packages.folders.items() if site != source]
@@ -151,13 +155,13 @@ class Trials:
             "PYTHONUNBUFFERED": "1",
             "PYTEST_PLUGINS": "kvcompat.matrix.inside.pytest_witness",
             # Releases run side by side, and `--lf` must not choose the tests.
-            "PYTEST_ADDOPTS": f"-o 'cache_dir={folder / 'pytest'}'",
+            "PYTEST_ADDOPTS": shlex.join(["-o", f"cache_dir={folder / 'pytest'}"]),
             "KVCOMPAT_DEVICE": self._settings.device,
             "KVCOMPAT_WITNESS": str(folder / "witness.jsonl"),
             "KVCOMPAT_STARTUP": (
                 f"import site; site.addsitedir({str(environment.code)!a}); "
                 "from kvcompat.matrix.inside.witness import watch; "
-                f"watch({list(map(str, packages.folders))!a}, {unwatched!a})"
+                f"watch({list(map(str, packages.folders))!a}, {unwatched!a}, {homes!a})"
             ),
         }
 
@@ -201,7 +205,7 @@ class Trials:
 def _load(path: Path, release: Release) -> Trial | None:
     try:
         stored = json.loads(path.read_bytes())
-        if stored.pop("format") != FORMAT or any(file_state(p) != old for p, old in stored.pop("reads").items()):
+        if stored.pop("format") != FORMAT or not all(is_unchanged(*used) for used in stored.pop("inputs")):
             return None
         tests = tuple(map(tuple, stored["tests"]))
         return replace(Trial(**stored), release=release, state=State(stored["state"]), tests=tests, reused=True)

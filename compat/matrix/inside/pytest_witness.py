@@ -1,8 +1,10 @@
 """The pytest plugin for a user's own tests, whose exit status is no more evidence than the suite's."""
 
+from pathlib import Path
+
 import pytest
 
-from .witness import note
+from .witness import listing, note
 
 _MAX_TEXT = 20_000
 
@@ -10,6 +12,11 @@ _MAX_TEXT = 20_000
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):  # Under pytest-xdist the controller hears of every test.
         config.pluginmanager.register(_Reporter())
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)  # It came with pytest 8.
+def pytest_collect_directory(path: Path) -> None:
+    note("collected", path=str(path), state=listing(str(path), only_tests=True))
 
 
 class _Reporter:

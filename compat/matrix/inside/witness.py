@@ -4,45 +4,70 @@ import json
 import os
 import site
 import sys
+from contextlib import suppress
 from typing import Any
+
+# They list folders in search of modules, which are noted as they are read.
+_SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkgutil")
 
 _watching: list[bool] = []
 
 
 def note(event: str, **fields: object) -> None:
-    line = json.dumps({"event": event, "pid": os.getpid(), **fields})
+    line = json.dumps({"event": event, **fields})
     # Opened each time, because programs close descriptors that they do not know.
     log = os.open(os.environ.get("KVCOMPAT_WITNESS", os.devnull), os.O_WRONLY | os.O_APPEND)
     os.write(log, f"\n{line}\n".encode())
     os.close(log)
 
 
-def watch(project_folders: list[str], unwatched: list[str]) -> None:
+def watch(project_folders: list[str], unwatched: list[str], homes: list[str]) -> None:
+    """Within `homes`, the folders that the command lists are noted too."""
     if _watching:  # A virtual environment runs its .pth files twice.
         return
     _watching.append(True)
-    for folder in project_folders:
-        site.addsitedir(folder)
-    ignored, seen = (*unwatched, sys.base_prefix + "/lib/", "/dev/", "/proc/", "/sys/"), set()
+    _put_first(project_folders)
+    ignored = (*unwatched, sys.base_prefix + "/lib/", "/dev/", "/proc/", "/sys/")
+    seen: set[tuple[str, str]] = set()
+
+    def note_once(event: str, path: str) -> None:
+        if (event, path) not in seen and (path.endswith("/transformers/__init__.py") or not path.startswith(ignored)):
+            seen.add((event, path))
+            note(event, path=path, state=listing(path) if event == "listed" else state(path))
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or isinstance(arguments[0], int):
+        if event not in ("open", "import", "ctypes.dlopen", "os.listdir", "os.scandir"):
             return
-        try:
-            path, writes = os.path.abspath(os.fsdecode(arguments[0])), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            if "/__pycache__/" in path:
-                if writes:
-                    return
-                folder, _, name = path.rpartition("/__pycache__/")
-                path = f"{folder}/{name.partition('.')[0]}.py"
-            is_transformers = path.endswith("/transformers/__init__.py")
-            if (is_transformers or not path.startswith(ignored)) and (path, writes) not in seen:
-                seen.add((path, writes))
-                note("wrote" if writes else "read", path=path, state=state(path))
-        except (OSError, TypeError, ValueError):
-            pass  # The program's own call will fail in the same way.
+        given = arguments[1 if event == "import" else 0]  # Only an extension module is imported with a path.
+        if not isinstance(given, str | bytes | os.PathLike):
+            return
+        with suppress(OSError, TypeError, ValueError):  # The program's own call will fail in the same way.
+            path = os.path.abspath(os.fsdecode(given))
+            if event.startswith("os."):
+                caller = sys._getframe(1).f_globals.get("__name__", "")
+                if f"{path}/".startswith(tuple(homes)) and not caller.startswith(_SEARCHERS) and caller != __name__:
+                    note_once("listed", path)
+            elif not (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+                note_once("read", _source(path))
+            elif "/__pycache__/" not in path:
+                note_once("wrote", path)
 
     sys.addaudithook(on_event)
+
+
+def _put_first(folders: list[str]) -> None:
+    """A requirement may bring a published copy of the project, which must not stand in for the user's code."""
+    count = len(sys.path)
+    for folder in folders:
+        site.addsitedir(folder)
+    added, sys.path[count:] = sys.path[count:], []
+    first = next((index for index, entry in enumerate(sys.path) if entry.startswith(f"{sys.prefix}/")), count)
+    sys.path[first:first] = added
+
+
+def _source(path: str) -> str:
+    folder, is_bytecode, name = path.rpartition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py" if is_bytecode else path
 
 
 def state(path: str) -> list[int] | None:
@@ -50,4 +75,14 @@ def state(path: str) -> list[int] | None:
         status = os.stat(path)
     except OSError:
         return None
-    return [] if os.path.isdir(path) else [status.st_size, status.st_mtime_ns]
+    # Copying and unpacking keep a file's mtime, and nothing keeps its ctime.
+    return [] if os.path.isdir(path) else [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def listing(folder: str, *, only_tests: bool = False) -> list[str]:
+    """`only_tests` leaves out the files that pytest does not collect, such as a command's outputs."""
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__pycache__")))
+    except OSError:
+        return []
+    return [name for name in names if not only_tests or name.endswith(".py") or os.path.isdir(f"{folder}/{name}")]
