@@ -16,6 +16,12 @@ _NOT_THE_USERS = re.compile(
 )
 # `None.key_cache` means that the cache did not arrive, and not that the attribute is gone.
 _PLAIN_OBJECT = re.compile(r"'(NoneType|tuple|list|dict|int|str|Tensor)' object")
+_WHOLE = re.compile(r"(^|attribute |argument:? )'\w+'$|\?$")
+# Other libraries use the same names.
+_SOMEONE_ELSES = re.compile(
+    rf"(import name '\w+' from|AttributeError: module) '(?!{ROOT}\b)|^NameError"
+    r"|'(?!\w*Cache)\w*(Attention|Trainer|State|Config)' object has no attribute '((key|value)_cache|_?seen_tokens)'"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,10 @@ def explain_text(text: str) -> tuple[list[Explanation], list[Failure]]:
 
 def explain(failure: Failure) -> Explanation | None:
     history = load_history()
-    for message in (str(failure), f"{failure} {failure.continued.strip()}", f"{failure}{failure.continued}"):
+    if _SOMEONE_ELSES.search(str(failure)):
+        return None
+    rest = "" if _WHOLE.search(failure.message) else failure.continued  # After a whole message comes prose.
+    for message in (str(failure), f"{failure} {rest.strip()}", f"{failure}{rest}"):
         symbol, exists = _missing_name(message, history)
         is_known = exists not in (0, history.timeline.all)
         if change := _matching_change(message, failure):

@@ -110,6 +110,11 @@ def test_a_message_alone(explain, message, expected):
         "AttributeError: 'NoneType' object has no attribute 'key_cache'",
         'File "it.py", line 1\n  a, b = text.split()\nValueError: too many values to unpack (expected 2)',
         "AttributeError: 'Image' object has no attribute 'crop'",
+        "ImportError: cannot import name 'KVCacheConfig' from 'vllm.v1.kv_cache_interface'",
+        "AttributeError: module 'vllm.config' has no attribute 'CacheConfig'",
+        "AttributeError: 'PagedAttention' object has no attribute 'key_cache'",
+        "NameError: name 'SinkCache' is not defined",
+        "KeyError: 'x'\nThis started when I used SinkCache",
         "hello",
     ],
 )

@@ -195,6 +195,32 @@ PROGRAMS = {
         modeling_llama.repeat_kv = print
         mock.patch("transformers.models.llama.modeling_llama.LlamaSdpaAttention")  # crash
     """,
+    "a forward for a backend's class": """
+        def forward(self, hidden_states, *args, **kwargs):
+            return self.num_heads  # crash
+        transformers.models.llama.modeling_llama.LlamaFlashAttention2.forward = forward  # crash
+    """,
+    "helpers that only a guard reaches": """
+        def old(cache):
+            return cache.key_cache[0]
+        def both(cache):
+            return cache.key_cache[0]  # crash
+        if transformers.__version__.startswith("4."):
+            readers = old, both
+        else:
+            readers = both
+    """,
+    "a layer and its attention, replaced together": """
+        def attend(self, hidden_states, past_key_value=None):
+            return hidden_states, None, past_key_value
+        def decode(self, hidden_states, *args, **kwargs):
+            return hidden_states
+        LlamaAttention.forward, LlamaDecoderLayer.forward = attend, decode
+    """,
+    "a guard on a cache of any name": """
+        def keys(it):
+            return it.layers[0].keys if hasattr(it, "layers") else it.key_cache[0]
+    """,
     "a polyfill": """
         if not hasattr(DynamicCache, "get_usable_length"):
             DynamicCache.get_usable_length = lambda self, new, layer=0: self.get_seq_length(layer)

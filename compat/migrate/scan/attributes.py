@@ -24,6 +24,7 @@ from .values import (
     StockModule,
     Sure,
     Value,
+    lineage,
     split,
 )
 
@@ -37,7 +38,7 @@ _ONLY_A_CACHE = re.compile(
 )
 # transformers overrides these on some releases only, and torch has them on all.
 _OF_EVERY_MODULE = ("__call__", "__setattr__", "to", "cuda", "half", "float", "train", "eval", "load_state_dict")
-_NOT_TRANSFORMERS = re.compile(r"(?m)^\s*(from|import) +(vllm|sglang|mlx|tensorrt_llm|torchtune)")
+_NOT_TRANSFORMERS = r"(?m)^ *(from|import) +(vllm|sglang|mlx|tensorrt_llm|torchtune)"
 _PASSED_CHANGES = {"cache_position": "cache-position", "cache_kwargs": "update-arguments"}
 _PASSED_CHANGES |= {"position_embeddings": "position-embeddings", "get_mask_sizes(cache_position)": "mask-sizes"}
 
@@ -92,6 +93,9 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
     if own_name.startswith("past_key_value"):
         return Instance(CACHE, Sure.NAMED)
     is_telling = _ONLY_A_CACHE.fullmatch(name)
+    if name == "layers" and scope.node and own_name not in ("", "self"):
+        # What is asked for the old lists too is a cache, so that a test for `layers` guards them.
+        is_telling = re.search(rf"\b{own_name}\.(key|value)_cache\b", scope.text)
     is_named = (
         CACHE_NAME.search(own_name)
         and (name == "layers" or change_of(f"Cache.{name}"))
@@ -111,12 +115,12 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
 
 
 def _is_another_engine(scope: Scope, own_name: str) -> bool:
-    return not CACHE_NAME.search(own_name) and bool(_NOT_TRANSFORMERS.search(scope.file.text))
+    return not CACHE_NAME.search(own_name) and scope.file.has(_NOT_TRANSFORMERS)
 
 
 def lookup(scope: Scope, owner: Instance, name: str) -> tuple[Stock, tuple[Form, ...]] | None:
     """Find the stock class that an attribute is inherited from, unless the project defines it."""
-    classes = list(stock.lineage(owner.of))[owner.is_super :]
+    classes = lineage(owner.of)[owner.is_super :]
     for found in classes:
         if isinstance(found, Class) and (name in found.methods or (name in found.attributes and not owner.is_super)):
             return None
@@ -182,11 +186,7 @@ def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
     receiver = node.value if isinstance(node, ast.Attribute) else None
     if name == "past_key_values":
         return Instance(CACHE, Sure.NAMED if getattr(receiver, "id", "") == "self" else Sure.LIKELY)
-    if (
-        name not in ("self_attn", "layers", "rotary_emb")
-        or receiver is None
-        or _NOT_TRANSFORMERS.search(scope.file.text)
-    ):
+    if name not in ("self_attn", "layers", "rotary_emb") or receiver is None or scope.file.has(_NOT_TRANSFORMERS):
         return None
     holder = getattr(receiver, "attr", None) or getattr(receiver, "id", "")
     if name == "layers":
@@ -200,7 +200,7 @@ def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
 def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is_class: bool = False) -> Value:
     if name in ("__class__", "__dict__"):
         return Names(owner) if name == "__dict__" else owner.of if owner.sure is Sure.KNOWN else Method(owner, name)
-    for own in list(stock.lineage(owner.of))[owner.is_super :]:
+    for own in lineage(owner.of)[owner.is_super :]:
         if isinstance(own, Class) and name in own.methods:
             return own.methods[name]
         if isinstance(own, Class) and (known := scope.recall((own.place, name))):

@@ -8,7 +8,7 @@ from . import stock
 from .attributes import use_passed
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
-from .values import Class, Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, either
+from .values import Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, either
 
 RENAMED_TO_CACHE = ALL & after_last(CHANGES["keyword-past-key-values"].works)
 _TO_HELPERS = {
@@ -19,19 +19,14 @@ _TO_HELPERS = {
 _WATCHED = (*CACHE_KEYWORDS, "cache_position", "position_embeddings")
 
 
-def _defines(value: Value, method: str) -> bool:
-    classes = stock.lineage(value.of) if isinstance(value, Instance) else ()
-    return any(isinstance(own, Class) and method in own.methods for own in classes)
-
-
 def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) -> bool:
     """Tell whether code takes a stock cache for the tuple that it once was."""
-    if stock.is_cache(value, Sure.LIKELY):
-        return not _defines(value, method)
+    if isinstance(value, Instance) and stock.is_cache(value, Sure.LIKELY):
+        return method not in stock.own_methods(value.of)
     name = getattr(node, "id", None) or getattr(node, "attr", "")
-    if (value is None or stock.is_cache(value)) and name in ("past_key_values", "past_key_value")[
-        : 2 - bool(scope.owner)
-    ]:
+    # In a model's own class, the singular is one layer's pair.
+    is_named = name == "past_key_values" or (name == "past_key_value" and not scope.owner)
+    if is_named and (value is None or stock.is_cache(value)):
         scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
     return False
 

@@ -34,6 +34,7 @@ def define_function(scope: Scope, node: Definition) -> None:
     function = _function(scope, node)
     scope.names[node.name] = None if is_property else function
     inner = Scope(scope.file, scope.reach, {}, scope.parent if scope.is_class else scope, node)
+    inner.places = (*scope.places, function.place)
     inner.owner = scope.owner if scope.is_class else None
     inner.family = stock.family_in(node.name) or scope.family
     scope.file.deferred.append((inner, node, function))
@@ -47,7 +48,7 @@ def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
             for item in target.elts if isinstance(target, ast.Tuple) else [target]:
                 if isinstance(item, ast.Attribute) and getattr(item.value, "id", "") == "self":
                     yield item.attr
-        for field in ("body", "orelse", "handlers", "finalbody"):
+        for field in ("body", "orelse", "handlers", "finalbody") if hasattr(node, "body") else ():
             yield from _assigned_on_self(getattr(node, field, ()))
 
 
@@ -56,22 +57,22 @@ def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
     # A base from a package that was not scanned may itself derive from transformers.
     bases = tuple(None if isinstance(base, Foreign) and _MAY_BE_STOCK.search(base.name) else base for base in bases)
     text, members = scope.file.source.text_of(node), list(statements(node.body))
+    is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (Stock, Class)))
     attributes = set(re.findall(r"""self\.register_buffer\(\s*["'](\w+)""", text))
     for member in members:
         if isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
             # Rebinding an inherited list, as a `crop` does, does not make it the class's own.
-            inherited = () if member.name == "__init__" or not any(bases) else (*LISTS, "_seen_tokens", "seen_tokens")
-            is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (Stock, Class)))
-            attributes |= {name for name in _assigned_on_self(member.body) if is_plain or name not in inherited}
+            inherited = () if member.name == "__init__" or is_plain else (*LISTS, "_seen_tokens", "seen_tokens")
+            attributes |= {name for name in _assigned_on_self(member.body) if name not in inherited}
         elif isinstance(member, ast.AnnAssign) and isinstance(member.target, ast.Name):
             attributes.add(member.target.id)
-    used = frozenset(re.findall(r"\bself\.(\w+)", text))
+    used = frozenset(re.findall(r"self\.(\w+)", text))
     own = Class((scope.file.source.path, node.lineno), node.name, bases, {}, frozenset(attributes), used)
     inner = Scope(scope.file, scope.reach, {}, scope, owner=own, family=scope.family, is_class=True)
     inner.family = next(filter(None, map(stock.family_of, stock.stock_bases(own))), scope.family)
+    inner.places = (*scope.places, own.place)
     walk(inner, node.body)
     own.methods.update({name: value if isinstance(value, Function) else None for name, value in inner.names.items()})
-    is_plain = not stock.stock_bases(own)
     for name in (*own.methods, *own.attributes):
         scope.learn(("defined", name))
         if is_plain and stock.cache_class_with(name):
@@ -106,7 +107,7 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
     if role:
         base = stock.stock_bases(role.owner.of)[0]
         scope.role, scope.family = role.name, stock.family_of(base) or scope.family
-        for name in re.findall(r"\bself\.(_\w+)\(", scope.text):
+        for name in re.findall(r"self\.(_\w+)\(", scope.text):
             scope.learn(("called on self", name))
     given = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
     bind_parameters(

@@ -35,6 +35,7 @@ from .values import (
     Items,
     Keywords,
     Method,
+    OwnModule,
     Plain,
     Split,
     Stock,
@@ -80,7 +81,9 @@ def _attribute_of(scope: Scope, node: ast.Attribute, receiver: Value) -> Value:
         change = CHANGES["key-cache-list"]
         symbol, unless = f"Cache.{node.value.attr}", ("supplied", True, node.value.attr)
         scope.report(node.value, symbol, crashes=~change.works, error="AttributeError", change=change, unless=unless)
-    return read_attribute(scope, node, receiver, node.attr)
+    value = read_attribute(scope, node, receiver, node.attr)
+    # Anyone may call a public method, also on an object that the scan does not know.
+    return scope.note_use(value) if isinstance(receiver, OwnModule) or node.attr[0] == "_" else value
 
 
 def _subscript(scope: Scope, node: ast.Subscript) -> Value:
@@ -352,7 +355,7 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
 
 
 _EVALUATORS: dict[type, Callable[[Scope, Any], Value]] = {
-    ast.Name: lambda scope, node: scope.lookup(node.id),
+    ast.Name: lambda scope, node: scope.note_use(scope.lookup(node.id)),
     ast.Constant: lambda scope, node: Const(node.value),
     ast.Await: lambda scope, node: evaluate(scope, node.value),
     ast.Attribute: _attribute,

@@ -11,14 +11,10 @@ from .containers import RENAMED_TO_CACHE
 from .roles import Definition, is_called_by_transformers
 from .scope import Scope
 from .stock import ALL, CACHE_KEYWORDS, CHANGES, GENERATION, HISTORY, PRETRAINED
-from .values import Class, Items, Method, Plain, Stock, Value
+from .values import Class, Items, Method, Plain, Stock, Value, lineage
 
 _PREPARE = "prepare_inputs_for_generation"
 _KEEPS_LAST_TOKEN = re.compile(r"input_ids *= *input_ids\[:, *-1[:\]]")
-
-
-def _own(owner: Stock | Class) -> set[str]:
-    return {name for found in stock.lineage(owner) if isinstance(found, Class) for name in found.methods}
 
 
 def _generates(owner: Stock | Class) -> int:
@@ -26,7 +22,7 @@ def _generates(owner: Stock | Class) -> int:
 
 
 def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
-    bases, defined = stock.stock_bases(own), _own(own)
+    bases, defined = stock.stock_bases(own), stock.own_methods(own)
     if not bases or stock.has_unknown_base(own):
         return
     base = bases[0]
@@ -104,7 +100,7 @@ def check_function(scope: Scope, node: Definition, signature: Signature, role: M
 
 def _check_still_called(scope: Scope, node: Definition, own: Class, base: Stock) -> None:
     forms = [form for other in stock.stock_bases(own) for form in stock.member(other, node.name)]
-    is_used = any(isinstance(found, Class) and node.name in found.used_on_self for found in stock.lineage(own))
+    is_used = any(isinstance(found, Class) and node.name in found.used_on_self for found in lineage(own))
     if any(form.kind == "def" for form in forms) and node.name[0] == "_" and node.name[1] != "_" and not is_used:
         called = union(stock.member(base, f"{node.name}()")) | union(stock.member(GENERATION, f"{node.name}()"))
         if called:  # Those that serve loading and saving are not the scan's business.
@@ -174,7 +170,11 @@ def _check_returns(scope: Scope, base: Stock) -> None:
 
 
 def _check_generating_forward(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
-    if signature.takes_more_keywords or _PREPARE in _own(role.owner.of) or "past_key_values" not in signature.names:
+    if (
+        signature.takes_more_keywords
+        or _PREPARE in stock.own_methods(role.owner.of)
+        or "past_key_values" not in signature.names
+    ):
         return
     if not scope.owner and scope.recall(("supplied", False, _PREPARE)):
         return
@@ -197,7 +197,7 @@ def _check_prepare(scope: Scope, node: Definition, signature: Signature, role: M
     if not re.search(rf"\.{_PREPARE}\(", scope.text):  # Otherwise `cache` goes on among the other keywords.
         scope.report(node, f"{symbol}(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner)
     change = CHANGES["empty-cache"]
-    opts_in = stock.kind_of(base) == "lm" or "_supports_cache_class" in scope.file.text
+    opts_in = stock.kind_of(base) == "lm" or scope.file.has("_supports_cache_class")
     for branch in (found for found in ast.walk(node) if isinstance(found, ast.If)):
         test = ast.unparse(branch.test)
         cuts = any(isinstance(line, ast.Assign) and _KEEPS_LAST_TOKEN.match(ast.unparse(line)) for line in branch.body)

@@ -10,6 +10,7 @@ from .scope import Node, Scope
 from .stock import ALL, CACHE, CHANGES, HISTORY
 from .values import Class, Function, Instance, Method, Stock, StockModule, Sure, Value
 
+_READ_THE_LISTS = {"get_seq_length", "get_mask_sizes", "reorder_cache"}
 _HELPERS = ("prepare_inputs_for_generation", "_update_model_kwargs_for_generation", "_reorder_cache")
 
 
@@ -62,7 +63,10 @@ def _patch(
         scope.learn((value.place, "role"), Method(Instance(owner.of, owner.sure), name))
     if name == "forward" and not isinstance(value, Method):
         if isinstance(value, Function):
+            patcher = scope.file.source.path, scope.places
             scope.learn(("replaces", stock.kind_of(base)))
+            scope.learn((value.place, "patched in"), patcher)
+            scope.learn((patcher, "replaces", stock.kind_of(base)))
         elif value is None and stock.kind_of(base) in ("attention", "layer"):
             scope.doubt(node, f"the function that replaces {base.name}.forward could not be found")
     mask, is_method = union(forms), any(form.kind == "def" for form in forms)
@@ -85,7 +89,7 @@ def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> Non
     base = stock.stock_bases(owner.of)[0]
     if isinstance(owner.of, Class) and name in LISTS and getattr(scope.node, "name", "") == "__init__":
         # A class that derives from Cache itself inherits nothing that reads the lists.
-        if base != CACHE and not _defines_all(owner.of, "get_seq_length", "get_mask_sizes", "reorder_cache"):
+        if base != CACHE and not stock.own_methods(owner.of) >= _READ_THE_LISTS:
             scope.report_change(node, f"{base.name}.{name}", CHANGES["own-key-cache"], "AttributeError")
     elif found := lookup(scope, owner, name):
         symbol = f"{'Cache' if owner.of == CACHE and found[0] == stock.DYNAMIC else found[0].name}.{name}"
@@ -100,11 +104,6 @@ def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> Non
                 about=owner,
                 unless=("supplied", True, name),
             )
-
-
-def _defines_all(owner: Class, *methods: str) -> bool:
-    defined = {name for own in stock.lineage(owner) if isinstance(own, Class) for name in own.methods}
-    return defined.issuperset(methods)
 
 
 def register_hook(

@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
-from .values import Value
+from ..timeline import any_of
+from .stock import ALL
+from .values import Place, Value
+
+_LONGEST_CHAIN = 50
 
 
 class Project:
@@ -19,6 +23,8 @@ class Project:
         self.outdated: set[Path] = set()  # Files that were read before something that they asked for was known.
         self._facts: dict[Hashable, object] = {}
         self._asked: dict[Hashable, set[Path]] = defaultdict(set)
+        self._uses: dict[Place, dict[tuple[Place, ...], int]] = defaultdict(dict)
+        self._reach: dict[Place, int] = {}
 
     def learn(self, key: Hashable, fact: object = True) -> None:
         """The first answer stands, so that reading files again comes to an end."""
@@ -33,6 +39,21 @@ class Project:
 
     def knows(self, key: Hashable) -> bool:
         return key in self._facts
+
+    def note_use(self, used: Place, user: tuple[Place, ...], reach: int) -> None:
+        if used not in user:
+            self._uses[used][user] = self._uses[used].get(user, 0) | reach
+
+    def reach_of(self, places: tuple[Place, ...], depth: int = 0) -> int:
+        """A function or a class that the project names only behind guards runs only on their releases."""
+        reach = ALL
+        for place in places:
+            if place not in self._reach and place in self._uses and depth < _LONGEST_CHAIN:
+                self._reach[place] = ALL  # For functions that call each other.
+                uses = self._uses[place].items()
+                self._reach[place] = any_of(mask & self.reach_of(user, depth + 1) for user, mask in uses) or ALL
+            reach &= self._reach.get(place, ALL)
+        return reach
 
     def inside(self, package: Path, name: str) -> Path | None:
         """Find a module's file, or a package's folder."""

@@ -20,6 +20,11 @@ _BY_USE = {
     "embed_tokens": "body",
     "lm_head": "lm",
 }
+_CALLERS = {
+    "attention": ("layer", r"self\.self_attn\("),
+    "layer": ("body", r"for .* in .*self\.layers"),
+    "body": ("lm", r"self\.model\("),
+}
 _MODULE_NAMES = ("module", "mod", "attn", "attn_module", "attention", "layer", "_")
 
 
@@ -50,12 +55,17 @@ def find_role(scope: Scope, node: Definition, function: Function) -> Method | No
 
 
 def is_called_by_transformers(scope: Scope, role: Method) -> bool:
-    """A file that brings its own decoder layer calls its attention in its own way, and so on upwards."""
-    own_caller = {"attention": r"self\.self_attn\(", "layer": r"for .* in .*self\.layers", "body": r"self\.model\("}
-    pattern = own_caller.get(stock.kind(role.owner))
-    if stock.is_cache(role.owner):
+    """Code that brings its own decoder layer calls its attention in its own way, and so on upwards."""
+    kind = stock.kind(role.owner)
+    if kind == "cache":
         return not scope.recall("passes cache_kwargs")
-    return not (scope.owner and pattern and re.search(pattern, scope.file.text))
+    if kind not in _CALLERS:
+        return True
+    caller, its_code = _CALLERS[kind]
+    if scope.owner:
+        return not scope.file.has(its_code)
+    patcher = scope.recall((scope.places[-1], "patched in"))
+    return not (patcher and scope.recall((patcher, "replaces", caller)))
 
 
 def bind_parameters(
@@ -88,7 +98,7 @@ def _from_transformers(base: Stock, method: str, name: str) -> Value:
     kind = stock.kind_of(base)
     if method == "forward" and kind in ("attention", "layer"):
         mask = stock.passed_to(base, name)
-        if name in CACHE_KEYWORDS and mask:
+        if name in (*CACHE_KEYWORDS, "layer_past") and mask:
             return Instance(CACHE, Sure.LIKELY)
         return Passed(name, mask) if name in ("cache_position", "position_embeddings") and mask else None
     if (kind, method, name) == ("cache", "update", "cache_kwargs"):

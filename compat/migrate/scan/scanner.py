@@ -5,12 +5,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...matrix.errors import InputError
 from ...matrix.listing import user_files
 from ..advice import advice_for, advice_from
-from ..timeline import after_first
+from ..timeline import after_first, any_of
 from .findings import Doubt, Finding, Scan
 from .project import Project
 from .scope import Break, File, Scope
@@ -23,7 +24,7 @@ SUFFIXES = (".py", ".ipynb")
 MAX_IMPORT_DEPTH = 20
 
 _ROUNDS = 3
-_CONCERNS_US = re.compile(r"(?i)transformers|cache|past_k|self_attn|rotary|forward|import \*|seen_tokens|model")
+_CONCERNS_US = r"(?i)transformers|cache|past|self_attn|rotary|forward|import \*|seen_tokens|model"
 
 
 def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
@@ -82,7 +83,7 @@ class _Reader:
 
     def _finish(self, scope: Scope) -> None:
         file = scope.file
-        while file.deferred and _CONCERNS_US.search(file.text):
+        while file.deferred and file.has(_CONCERNS_US):
             try:
                 walk_deferred(scope)
             except RecursionError:
@@ -112,12 +113,15 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
     groups: dict[tuple[int, str], list[Break]] = defaultdict(list)
     for found in file.breaks:
         if not file.project.knows(found.unless):
-            groups[found.line, _cause(found.symbol)].append(found)
+            reach = file.project.reach_of(found.places)
+            reached = replace(found, crashes=found.crashes & reach, silent=found.silent & reach)
+            groups[found.line, _cause(found.symbol)].append(reached)
     for (line, _), breaks in sorted(groups.items()):
-        finding = _joined(breaks, scan.targets, path, *source.place(line))
-        failing = finding.crashes | finding.silent
-        if not failing & (after_first(finding.works) or ALL if only_regressions else scan.targets):
+        failing = any_of(found.crashes | found.silent for found in breaks)
+        works = any_of(found.judged for found in breaks) & ~failing
+        if not failing & (after_first(works) or ALL if only_regressions else scan.targets):
             continue
+        finding = _joined(breaks, works, scan.targets, path, *source.place(line))
         labels = {finding.advice.change, finding.symbol.lower(), finding.symbol.lower().rpartition(".")[2]}
         comments = [source.ignores[at] for at in (0, *breaks[0].span) if at in source.ignores]
         if any(not names or names & labels for names in comments):
@@ -138,10 +142,8 @@ def _cause(symbol: str) -> str:
     )
 
 
-def _joined(breaks: list[Break], targets: int, path: Path, line: int, cell: int | None) -> Finding:
-    crashes = silent = judged = 0
-    for found in breaks:
-        crashes, silent, judged = crashes | found.crashes, silent | found.silent, judged | found.judged
+def _joined(breaks: list[Break], works: int, targets: int, path: Path, line: int, cell: int | None) -> Finding:
+    crashes, silent = any_of(found.crashes for found in breaks), any_of(found.silent for found in breaks)
     failing = crashes | silent
     newest = max(breaks, key=lambda found: ((found.crashes | found.silent) & targets, bool(found.change)))
     advice = advice_from(newest.change) if newest.change else advice_for(newest.symbol, HISTORY, failing & targets)
@@ -151,7 +153,7 @@ def _joined(breaks: list[Break], targets: int, path: Path, line: int, cell: int 
         cell,
         newest.column,
         newest.symbol,
-        judged & ~failing,
+        works,
         crashes,
         silent & ~crashes,
         advice,

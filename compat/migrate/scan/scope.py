@@ -19,6 +19,7 @@ from .values import (
     Instance,
     OwnModule,
     OwnName,
+    Place,
     Split,
     StockModule,
     Sure,
@@ -42,6 +43,7 @@ class Break:
     change: Change | None
     assumption: str
     unless: Hashable  # A fact about the project that would excuse it.
+    places: tuple[Place, ...]  # The classes and functions around it.
 
 
 @dataclass
@@ -55,10 +57,16 @@ class File:
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
     breaks: list[Break] = field(default_factory=list)
     doubts: dict[tuple[int, str], None] = field(default_factory=dict)
+    _searches: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def text(self) -> str:
         return "\n".join(self.source.lines)
+
+    def has(self, pattern: str) -> bool:
+        if pattern not in self._searches:
+            self._searches[pattern] = bool(re.search(pattern, self.text))
+        return self._searches[pattern]
 
     def forget_code(self) -> None:
         """Only the names are needed from here on, so memory grows with them and not with the code."""
@@ -94,6 +102,7 @@ class Scope:
     parent: "Scope | None" = None
     node: ast.stmt | None = None  # The function.
     owner: Class | None = None
+    places: tuple[Place, ...] = ()  # Of the classes and functions that this is in, itself last.
     family: str = ""
     role: str = ""  # The stock method that the function stands for.
     handlers: list[Handler] = field(default_factory=list)
@@ -127,6 +136,15 @@ class Scope:
             return self.resolved(self.file.project.exports(value.module, value.name))
         if isinstance(value, Split):
             return split(*((mask, self.resolved(case)) for mask, case in cases(value, self.reach)))
+        return value
+
+    def note_use(self, value: Value) -> Value:
+        if isinstance(value, (Function, Class)):
+            self.file.project.note_use(value.place, self.places, self.reach)
+        elif isinstance(value, Split):
+            for mask, case in value.cases:
+                if isinstance(case, (Function, Class)):
+                    self.file.project.note_use(case.place, self.places, self.reach & mask)
         return value
 
     def learn(self, key: Hashable, fact: object = True) -> None:
@@ -172,6 +190,7 @@ class Scope:
                 change,
                 _assumption(about),
                 unless,
+                self.places,
             )
             self.file.breaks.append(found)
 

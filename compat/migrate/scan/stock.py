@@ -1,14 +1,13 @@
 """The questions that the scan asks of the history."""
 
 import re
-from collections.abc import Iterator
 from functools import cache
 
 from ..changes import load_changes
 from ..history import ROOT, Form, load_history, union
 from ..signatures import Call, Signature, parse_call, parse_signature
 from ..timeline import any_of
-from .values import Class, Instance, Stock, Sure, Value
+from .values import Class, Instance, Stock, Sure, Value, lineage
 
 HISTORY = load_history()
 ALL = HISTORY.timeline.all
@@ -34,6 +33,7 @@ _KINDS = {
     "body": "(?<!PreTrained)Model$",
 }
 _FAMILIES = sorted((name.split(".")[1] for name in HISTORY.modules if name.count(".") == 2), key=len, reverse=True)
+_CACHE_MEMBERS = {name.partition(".")[2] for name in HISTORY.modules["cache_utils"]}
 _FAMILY = re.compile(rf"(?<![a-z])({'|'.join(_FAMILIES)})(?![a-z0-9])")
 
 
@@ -49,9 +49,14 @@ def canonical(module: str, name: str) -> Stock:
     return Stock(best.module, best.name) if best else Stock(module, name)
 
 
+def _successor(stock: Stock) -> Stock:
+    """Code for a backend's attention class has to move to the plain one, where its other breaks are waiting."""
+    return Stock(stock.module, re.sub("(Flash|Sdpa|Flex)Attention2?$", "Attention", stock.name))
+
+
 @cache
 def exists(stock: Stock) -> int:
-    return HISTORY.exists(stock.module, stock.name)
+    return HISTORY.exists(stock.module, stock.name) | HISTORY.exists(stock.module, _successor(stock).name)
 
 
 @cache
@@ -72,11 +77,8 @@ def kind_of(stock: Stock) -> str:
     return next((kind for kind, end in _KINDS.items() if is_a_models and re.search(end, stock.name)), "")
 
 
-def lineage(owner: Stock | Class, depth: int = 0) -> Iterator[Stock | Class]:
-    yield owner
-    for base in owner.bases if isinstance(owner, Class) and depth < 32 else ():
-        if isinstance(base, (Stock, Class)):
-            yield from lineage(base, depth + 1)
+def own_methods(owner: Stock | Class) -> set[str]:
+    return {name for own in lineage(owner) if isinstance(own, Class) for name in own.methods}
 
 
 def stock_bases(owner: Stock | Class) -> list[Stock]:
@@ -116,12 +118,18 @@ def part(family: str, which: str) -> Stock:
 
 @cache
 def member(stock: Stock, name: str) -> tuple[Form, ...]:
-    return HISTORY.member(stock.module, stock.name, name)
+    forms, successor = HISTORY.member(stock.module, stock.name, name), _successor(stock)
+    if successor == stock:
+        return forms
+    gone = ~HISTORY.exists(stock.module, stock.name)
+    return (*forms, *(form._replace(mask=form.mask & gone) for form in member(successor, name) if form.mask & gone))
 
 
 @cache
 def cache_class_with(name: str) -> Stock | None:
     """For a cache of unknown class, choose the class that an attribute is to be judged by."""
+    if name not in _CACHE_MEMBERS:
+        return None
     others = (Stock("cache_utils", other) for other in ("QuantizedCache", "EncoderDecoderCache", "HybridCache"))
     return next((stock for stock in (DYNAMIC, STATIC, *others) if member(stock, name)), None)
 

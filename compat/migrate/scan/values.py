@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Union
 
@@ -64,6 +65,16 @@ class Class:
     methods: dict[str, Function | None] = field(compare=False)  # And whatever else its body defines.
     attributes: frozenset[str] = field(compare=False)
     used_on_self: frozenset[str] = field(compare=False)
+
+    @cached_property
+    def lineage(self) -> tuple["Stock | Class", ...]:
+        inherited = (lineage(base) for base in self.bases if isinstance(base, (Stock, Class)))
+        return (self, *dict.fromkeys(found for line in inherited for found in line))
+
+
+def lineage(owner: Stock | Class) -> tuple[Stock | Class, ...]:
+    """A class and its bases, as far as the first of transformers' own."""
+    return owner.lineage if isinstance(owner, Class) else (owner,)
 
 
 class Sure(IntEnum):
@@ -185,6 +196,8 @@ def either(one: Value, other: Value) -> Value:
         if placeholder is Plain.SEQUENCE and isinstance(cache, Instance):  # As `[None] * layers` is.
             return cache
     for empty, full in ((one, other), (other, one)):
+        if empty is None and isinstance(full, Output):  # The same call, through gradient checkpointing.
+            return full
         if empty == NONE and not isinstance(full, (Const, Split, Passed)):
             return full
     return None
