@@ -6,7 +6,8 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -72,6 +73,24 @@ class Environment:
         }
 
 
+@dataclass(frozen=True)
+class Plan:
+    name: str  # Of all that goes into the environment.
+    release: Release
+    source: Source
+    torch: SharedTorch
+    packages: list[str]
+    extensions: Sequence[Extension]
+
+
+@contextmanager
+def _building(release: Release) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot build the environment of {release}: {error}") from error
+
+
 class Environments:
     def __init__(
         self, matrix: Matrix, settings: Settings, store: Store, children: Children, notify: Callable[[str], None]
@@ -84,28 +103,32 @@ class Environments:
     def torch(self, release: Release) -> SharedTorch:
         return self._torch.get(before_install=lambda: self._check_available(release))
 
-    def prepare(
-        self, release: Release, on_install: Callable[[], None] = lambda: None, needs: Sequence[str] = ()
-    ) -> Environment:
+    def plan(self, release: Release, needs: Sequence[str] = ()) -> Plan:
         """`needs` are a project's requirements. Whatever range of transformers they ask for is overridden."""
-        try:
+        with _building(release):
             source, torch = self._source(release), self.torch(release)
             named = {requirement_name(text) for text in needs}
             usual = [*TEST_TOOLS, *self._matrix.packages_for(release)]
             packages = [*(text for text in usual if requirement_name(text) not in named), *needs]
             extensions = shared_extensions(packages, torch, self._store, self.installer)
-
-            def build(folder: Path) -> None:
-                on_install()
-                self._build(folder, release, source, torch, packages)
-                self._link(folder, extensions)
-
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
             key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP)
-            folder = self._store.built("envs", f"{release}-{key}", build)
-            return Environment(release, source.revision, folder, self.snapshot.install(self._store), torch, extensions)
-        except OSError as error:
-            raise SetupError(f"cannot build the environment of {release}: {error}") from error
+            return Plan(f"{release}-{key}", release, source, torch, packages, extensions)
+
+    def prepare(
+        self, release: Release, on_install: Callable[[], None] = lambda: None, needs: Sequence[str] = ()
+    ) -> Environment:
+        return self.carry_out(self.plan(release, needs), on_install)
+
+    def carry_out(self, plan: Plan, on_install: Callable[[], None]) -> Environment:
+        def build(folder: Path) -> None:
+            on_install()
+            self._build(folder, plan.release, plan.source, plan.torch, plan.packages)
+            self._link(folder, plan.extensions)
+
+        with _building(plan.release):
+            folder, code = self._store.built("envs", plan.name, build), self.snapshot.install(self._store)
+            return Environment(plan.release, plan.source.revision, folder, code, plan.torch, plan.extensions)
 
     def compile_extensions(self, environment: Environment, on_compile: Callable[[], None]) -> None:
         # torch does not quote its own folder for the linker.

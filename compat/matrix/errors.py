@@ -9,6 +9,7 @@ class KvcompatError(Exception):
     """A failure that its message explains in full."""
 
     status: int
+    log = ""  # A file that says more.
 
 
 class PinError(KvcompatError):

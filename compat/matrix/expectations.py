@@ -28,6 +28,7 @@ class Fault:
 class Expectations:
     features: dict[str, str]
     faults: tuple[Fault, ...]
+    sampled: frozenset[str] = frozenset()  # Features that are absent only if all of their tests are.
 
     def faults_of(self, release: Release) -> list[Fault]:
         return [fault for fault in self.faults if covers(fault.releases, release)]
@@ -38,7 +39,12 @@ def read_expectations(snapshot: Snapshot) -> Expectations:
         return Table(parse_toml(snapshot.files[name], Path(name)), Path(name), known=known)
 
     described = table("suite/features.toml")
-    features = {name: described.text(name) for name in described.names()}
+    detailed = {
+        name: described.table(name, ("text", "absent")) for name in described.names() if described.is_table(name)
+    }
+    features = {
+        name: detailed[name].text("text") if name in detailed else described.text(name) for name in described.names()
+    }
     keys = ("name", "feature", "releases", "tests", "symptom", "reason")
     files = sorted(name for name in snapshot.files if re.fullmatch(r"suite/\w*faults\.toml", name))
     entries = [entry for name in files for entry in table(name, ("faults",)).tables("faults", keys)]
@@ -47,7 +53,7 @@ def read_expectations(snapshot: Snapshot) -> Expectations:
     for entry, name in zip(entries, names, strict=True):
         if not FEATURE_NAME.fullmatch(name) or names.count(name) > 1:
             raise entry.error("name", "must be unique, in lower-case letters, digits and hyphens")
-    return Expectations(features, faults)
+    return Expectations(features, faults, frozenset(n for n, row in detailed.items() if row.text("absent") == "all"))
 
 
 def _read_fault(entry: Table, features: dict[str, str]) -> Fault:

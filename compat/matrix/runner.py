@@ -12,24 +12,19 @@ from packaging.version import Version
 from .config import Matrix
 from .downstream.own_tests import as_result, project_job
 from .downstream.trials import Trials
-from .environments import Environment, Environments
-from .errors import HOLDS, BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
+from .environments import Environments
+from .errors import BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
 from .evidence import current_evidence
-from .extensions import has_compiler
-from .files import digest
-from .identity import verified_base
 from .launcher import Launcher
 from .processes import Cancelled, Children
 from .recording import record
 from .releases import Release
-from .results import Result, load_result, measurements, save_result
+from .results import Result, measurements
 from .settings import Settings
-from .snapshot import judging_code
 from .states import State
 from .store import Store
-from .supervisor import Supervisor
+from .suite_runs import SuiteRuns
 from .support import Measurement
-from .verdicts import feature_states, judge
 
 # Each worker imports torch for itself, so a few tests on each would be slower than one process.
 MAX_WORKERS = 8
@@ -59,6 +54,8 @@ class Run:
     results: list[Result]
     recorded: int = 0  # Releases written to matrix.toml.
     signal: int = 0  # What interrupted it.
+    code: str = ""
+    broken: Sequence[Measurement] = ()
 
     @property
     def status(self) -> int:
@@ -77,11 +74,12 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
         except Cancelled:
             return Run([], signal=children.signal)
         results = runner.run()
-        found = measurements(results) if request.write else []
-        broken = runner.broken_patches() if request.write else []
-        if found or broken:
+        found, broken = measurements(results) if request.write else [], runner.broken_patches()
+        if request.write and (found or broken):
             record(matrix.path, [*found, *broken], Store(settings.cache_dir))
-    return Run(results, sum(len(measurement.cells) for measurement in found), children.signal)
+    return Run(
+        results, sum(len(measurement.cells) for measurement in found), children.signal, runner.evidence.code, broken
+    )
 
 
 def _check_writable(matrix: Matrix, request: Request) -> None:
@@ -97,23 +95,24 @@ class _Runner:
     def __init__(
         self, matrix: Matrix, settings: Settings, request: Request, listener: Listener, children: Children
     ) -> None:
-        self._settings, self._request, self._listener, self._children = settings, request, listener, children
-        self._store = Store(settings.cache_dir, children.check_cancelled)
-        self._environments = Environments(matrix, settings, self._store, children, listener.notice)
-        evidence = current_evidence(matrix, self._environments.snapshot)
-        self._code, self._expectations = evidence.code, evidence.expectations
-        self._launcher = Launcher(settings, children, len(request.releases))
-        self._trials = None
-        if matrix.project:
-            job = project_job(matrix, matrix.project, request.pytest_arguments)
-            self._trials = Trials(
-                job, settings, self._store, children, self._environments, self._launcher, listener.notice
-            )
-        self._judging_code = judging_code()
-        self._filtered = bool(request.pytest_arguments)
-        self._matrix = matrix
+        self._matrix, self._settings, self._request = matrix, settings, request
+        self._listener, self._children = listener, children
+        store, count = Store(settings.cache_dir, children.check_cancelled), len(request.releases)
+        self._environments = Environments(matrix, settings, store, children, listener.notice)
+        self.evidence = current_evidence(matrix, self._environments.snapshot)
+        self._launcher = Launcher(settings, children, count)
         self._broken: set[Release] = set()
         self._results: dict[Release, Result] = {}
+        shared = settings, store, children, self._environments, self._launcher
+        self._tests: Trials | SuiteRuns
+        if matrix.project:
+            self._tests = Trials(
+                project_job(matrix, matrix.project, request.pytest_arguments), *shared, listener.notice
+            )
+        else:
+            # Releases side by side come first; spare cores go to pytest-xdist.
+            workers = 1 if request.pytest_arguments else min(settings.jobs // max(count, 1), MAX_WORKERS)
+            self._tests = SuiteRuns(*shared, self.evidence, request.pytest_arguments, workers)
 
     def run(self) -> list[Result]:
         with closing(self._launcher):
@@ -123,20 +122,15 @@ class _Runner:
     def broken_patches(self) -> list[Measurement]:
         """Mark as tried the patches that a pin would otherwise admit as untested."""
         known = {*self._matrix.catalog.last_patches, *(r for old in self._matrix.measured for r in old.cells)}
-        states = dict.fromkeys(self._expectations.features, State.ENVIRONMENT_ERROR)
+        states = dict.fromkeys(self.evidence.expectations.features, State.ENVIRONMENT_ERROR)
         cells: dict[Release, dict[str, State]]
         cells = {release: states for release in self._broken - known if isinstance(release, Version)}
-        return [Measurement(self._environments.expected_base(), self._code, cells)] if cells else []
+        return [Measurement(self._environments.expected_base(), self.evidence.code, cells)] if cells else []
 
     def _run_release(self, release: Release) -> None:
-        start, stage = time.monotonic(), partial(self._listener.stage, release)
+        start = time.monotonic()
         try:
-            stage("preparing")
-            if self._trials:
-                trial = self._trials.run(release, stage, fresh=self._request.fresh)
-                result = as_result(trial, self._environments.expected_base, self._code, filtered=self._filtered)
-            else:
-                result = self._reuse_or_test(self._environments.prepare(release, partial(stage, "installing")))
+            result = self._measure(release)
         except KvcompatError as error:
             result = self._unmeasured(release, error)
         except OSError as error:
@@ -144,60 +138,20 @@ class _Runner:
         self._results[release] = replace(result, seconds=round(time.monotonic() - start, 1))
         self._listener.finished(self._results[release])
 
+    def _measure(self, release: Release) -> Result:
+        request, stage = self._request, partial(self._listener.stage, release)
+        stage("preparing")
+        if isinstance(self._tests, SuiteRuns):
+            return self._tests.run(release, stage, partial(self._listener.progress, release), fresh=request.fresh)
+        trial = self._tests.run(release, stage, fresh=request.fresh)
+        return as_result(
+            trial, self._environments.expected_base, self.evidence.code, filtered=bool(request.pytest_arguments)
+        )
+
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
         if isinstance(error, BrokenReleaseError):
             self._broken.add(release)
         state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
-        features = dict.fromkeys(self._expectations.features, state)
-        return Result(release, features, error=str(error), error_status=error.status, filtered=self._filtered)
-
-    def _reuse_or_test(self, environment: Environment) -> Result:
-        if self._filtered:
-            return self._test(environment)
-        key = digest(environment.folder, self._code, self._judging_code, self._settings.device, has_compiler())
-        path = self._store.folder("results") / f"{environment.release}-{key}.json"
-        stored = None if self._request.fresh else load_result(path)
-        # A failure may come from the machine's load or memory, so it is always tried again.
-        if stored and stored.status == HOLDS:
-            return replace(stored, reused=True)
-        result = self._test(environment)
-        save_result(result, path)
-        return result
-
-    def _test(self, environment: Environment) -> Result:
-        release, listener = environment.release, self._listener
-        if self._settings.device == "cuda" and "flash-attn" not in environment.torch.versions:
-            raise SetupError(
-                f"--device cuda needs CUDA and flash-attn, and {environment.torch.interpreter.executable} has no "
-                "flash-attn; name an interpreter that has both with --torch-from"
-            )
-        self._environments.compile_extensions(environment, lambda: listener.stage(release, "compiling quanto"))
-        listener.stage(release, "testing")
-        supervisor = Supervisor(
-            environment,
-            self._settings,
-            self._children,
-            self._store.new_folder("runs", prefix=f"{release}-"),
-            # Releases side by side come first; spare cores go to pytest-xdist.
-            workers=1 if self._filtered else min(self._settings.jobs // len(self._request.releases), MAX_WORKERS),
-            pytest_arguments=self._request.pytest_arguments,
-            on_progress=lambda done, total: listener.progress(release, done, total),
-        )
-        try:
-            journal = supervisor.run()
-            base = verified_base(journal, environment)
-            if self._filtered and not journal.planned and not journal.uncollected:
-                raise InputError("the pytest arguments select no test")
-        except KvcompatError as error:
-            return replace(self._unmeasured(release, error), log=str(supervisor.log))
-        verdicts = judge(journal, self._expectations, release, filtered=self._filtered)
-        return Result(
-            release,
-            feature_states(verdicts, self._expectations, filtered=self._filtered),
-            tuple(verdicts),
-            base=base,
-            code=self._code,
-            commit=environment.commit,
-            filtered=self._filtered,
-            log=str(supervisor.log),
-        )
+        features = dict.fromkeys(self.evidence.expectations.features, state)
+        filtered = bool(self._request.pytest_arguments)
+        return Result(release, features, error=str(error), error_status=error.status, filtered=filtered, log=error.log)

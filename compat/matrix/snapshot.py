@@ -41,6 +41,11 @@ class Snapshot:
     def name(self) -> str:
         return digest(self.files)
 
+    @cached_property
+    def running_code(self) -> str:
+        """Name what decides how each test ends. The tables of features and faults only judge that."""
+        return digest({name: text for name, text in self.files.items() if not name.endswith(".toml")})
+
     def evidence_key(self, matrix: Matrix) -> str:
         """Name all that a cell depends on apart from its base. Cells with another key are stale."""
         packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
@@ -72,5 +77,5 @@ def other_checkout(matrix: Matrix) -> Path | None:
 
 
 def judging_code() -> str:
-    """Name the code that turns journals into verdicts, so that its results are not reused after a change."""
+    """Name the code that runs and watches the tests, so that its results are not reused after a change."""
     return digest(_read("matrix"))

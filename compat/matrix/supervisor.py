@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import Popen
 
 from .environments import Environment
 from .errors import InputError, SetupError
 from .journal import Journal
+from .launcher import Launcher, Process
 from .processes import POLL_SECONDS, Children, describe_exit
 from .settings import Settings
 
@@ -27,6 +27,7 @@ class Supervisor:
     environment: Environment
     settings: Settings
     children: Children
+    launcher: Launcher
     folder: Path
     workers: int
     pytest_arguments: Sequence[str]
@@ -65,23 +66,25 @@ class Supervisor:
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (
             self.log.open("ab") as log,
-            self.children.start(self._command(journal), cwd=Path.cwd(), env=self._variables(), output=log) as process,
+            self.launcher.start(
+                self.environment, self._command(journal), cwd=Path.cwd(), env=self._variables(), output=log
+            ) as process,
         ):
-            hung = self._watch(process, journal)
+            hung, status = self._watch(process, journal), process.poll() or 0
         journal.catch_up()
         if hung is not None:
             for test in hung:
                 journal.finish(test, {"outcome": "timeout", "detail": f"no result in {self.settings.timeout:g} s"})
             journal.running.clear()  # Those on other workers are not to blame, and run again.
             return "hung"
-        if process.returncode == _PYTEST_USAGE_ERROR and self.pytest_arguments and not journal.running:
+        if status == _PYTEST_USAGE_ERROR and self.pytest_arguments and not journal.running:
             raise InputError(f"pytest refused its arguments: {self._last_words()}")
-        ending = describe_exit(process.returncode)
+        ending = describe_exit(status)
         for test in list(journal.running):
             journal.finish(test, {"outcome": "crash", "detail": f"the process {ending} in the middle of the test"})
         return ending
 
-    def _watch(self, process: "Popen[bytes]", journal: Journal) -> list[str] | None:
+    def _watch(self, process: Process, journal: Journal) -> list[str] | None:
         """Wait for the process to end. If it hangs instead, return the tests that did."""
         started: dict[str, float] = {}
         last_event = time.monotonic()

@@ -86,6 +86,9 @@ class Table:
     def names(self) -> list[str]:
         return list(self._values)
 
+    def is_table(self, key: str) -> bool:
+        return isinstance(self._values.get(key), dict)
+
     def _qualified(self, key: str) -> str:
         return ".".join(filter(None, (self._name, key)))
 

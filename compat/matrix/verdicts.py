@@ -17,12 +17,6 @@ LACKING_PREFIX = "lacking:"
 # A test whose first parameter is `stock` has a twin, the same steps through the shims.
 _STOCK = re.compile(r"\[stock(?=[-\]])")
 
-# These rows try each model or old program that a release can run. One that it lacks, such as Qwen3, does not count.
-_SAMPLED_FEATURES = {
-    *("on-attention", "compress", "compress-quantized", "snapkv", "streaming-llm", "hooks-flash"),
-    *("check-cache", "legacy", "legacy-cases", "legacy-quantized"),
-}
-
 
 def judge(journal: Journal, expectations: Expectations, release: Release, *, filtered: bool) -> list[Verdict]:
     faults, planned = expectations.faults_of(release), journal.planned or {}
@@ -91,6 +85,6 @@ def feature_states(verdicts: list[Verdict], expectations: Expectations, *, filte
     states = {
         name: [verdict.state for verdict in verdicts if verdict.feature in (name, "")] for name in expectations.features
     }
-    for name in _SAMPLED_FEATURES & states.keys():
+    for name in expectations.sampled:
         states[name] = [state for state in states[name] if state is not State.ABSENT] or states[name]
     return {name: worst_state(found) for name, found in states.items() if found or not filtered}

@@ -13,6 +13,12 @@ _MODELS = [
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--legacy", action="store_true", help="run every test with legacy mode on")
+    parser.addoption("--feature", help="run only the tests of this row of the matrix")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if feature := config.getoption("--feature", None):
+        items[:] = [item for item in items if (mark := item.get_closest_marker("feature")) and feature in mark.args]
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +21,22 @@ import pytest
 from .canary import examine
 
 _MAX_DETAIL = 2000
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def pytest_configure(config: pytest.Config) -> None:
     orders = json.loads(Path(os.environ["KVCOMPAT_ORDERS"]).read_text())
     if not hasattr(config, "workerinput"):
-        threading.Thread(target=_die_with, args=(orders["supervisor"],), daemon=True).start()
+        threading.Thread(target=_die_with, args=(orders["supervisor"], os.getppid()), daemon=True).start()
     config.pluginmanager.register(_Harness(orders))
 
 
-def _die_with(supervisor: int) -> None:
-    """A runner that is killed outright cannot stop its tests."""
-    while os.getppid() == supervisor:
-        time.sleep(0.5)
+def _die_with(supervisor: int, parent: int) -> None:
+    """A runner that is killed outright cannot stop its tests. After a fork it is not their parent."""
+    with suppress(ProcessLookupError):
+        while os.getppid() == parent:
+            os.kill(supervisor, 0)
+            time.sleep(0.5)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -98,6 +102,7 @@ class _Harness:
             items[:] = [item for item in items if not item.get_closest_marker("launches_flash")] or items[:1]
             self._write("postponed", count=waiting - len(items))
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -33,7 +33,7 @@ def reference_forward(
     """
     if positions is None:
         positions = torch.arange(start, start + ids.shape[1], device=ids.device)[None]
-    model = _Model(family, positions)
+    model = _Model(family, positions, _turns(positions))
     hidden = model.parameter("model.embed_tokens.weight", VOCABULARY, HIDDEN)[ids]
     layers, all_queries = [], []
     for layer in range(weights.LAYERS):
@@ -63,9 +63,11 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, hidden_keys: Tensor |
 class _Model(NamedTuple):
     family: str
     positions: Tensor
+    turns: Tensor
 
     def parameter(self, name: str, *shape: int) -> Tensor:
-        return weights.weight(self.family, name, *shape).to(self.positions.device)
+        stored = weights.weight(self.family, name, *shape)
+        return stored if self.positions.is_cpu else stored.to(self.positions.device)
 
     def linear(self, name: str, inputs: Tensor, size: int) -> Tensor:
         return inputs @ self.parameter(f"{name}.weight", size, inputs.shape[-1]).T
@@ -85,7 +87,7 @@ class _Model(NamedTuple):
         if self.family == "qwen3":
             queries, keys = self.norm(f"{name}.q_norm", queries), self.norm(f"{name}.k_norm", keys)
         values = self.heads(f"{name}.v_proj", inputs, KV_HEADS)
-        return _rotate(queries, self.positions), _rotate(keys, self.positions), values
+        return _rotate(queries, self.turns), _rotate(keys, self.turns), values
 
     def gated(self, inputs: Tensor, gate: str, up: str, down: str) -> Tensor:
         opening = self.linear(gate, inputs, INTERMEDIATE)
@@ -103,9 +105,13 @@ class _Model(NamedTuple):
         return (torch.stack(outputs, -1) * shares.unsqueeze(-2)).sum(-1)
 
 
-def _rotate(heads: Tensor, positions: Tensor) -> Tensor:
-    """Apply RoPE: dimensions i and i + half form one complex number."""
+def _turns(positions: Tensor) -> Tensor:
     half = HEAD_DIM // 2
-    angles = positions[:, None, :, None] * weights.ROPE_THETA ** -(torch.arange(half, device=heads.device) / half)
-    turned = torch.complex(heads[..., :half], heads[..., half:]) * torch.polar(torch.ones_like(angles), angles)
+    angles = positions[:, None, :, None] * weights.ROPE_THETA ** -(torch.arange(half, device=positions.device) / half)
+    return torch.polar(torch.ones_like(angles), angles)
+
+
+def _rotate(heads: Tensor, turns: Tensor) -> Tensor:
+    """Apply RoPE: dimensions i and i + half form one complex number."""
+    turned = torch.complex(*heads.chunk(2, -1)) * turns
     return torch.cat([turned.real, turned.imag], -1)
