@@ -3,6 +3,7 @@
 # dependencies = [
 #     "nox>=2025.2.9",
 #     "filelock>=3.25",
+#     "jinja2>=3.1",
 #     "packaging>=24",
 #     "pathspec>=0.12",
 #     "platformdirs>=4",
@@ -18,6 +19,8 @@
 import dataclasses
 import importlib
 import importlib.util
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -50,6 +53,10 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports", "--no-cache")
+    if shutil.which("actionlint"):
+        session.run("actionlint", external=True)
+    else:
+        session.warn("actionlint is not installed, so the workflows were not checked")
 
 
 @nox.session
@@ -71,6 +78,29 @@ def tests(session: nox.Session) -> None:
     """Run the tool's own tests. Arguments after -- go to pytest."""
     install(session, "tests")
     session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]))
+
+
+@nox.session(default=False)
+def browser(session: nox.Session) -> None:
+    """Open the HTML report in headless Chromium, which must be installed."""
+    install(session, "browser")
+    session.run("pytest", "tests/browser/page.py")
+
+
+@nox.session(default=False)
+def readme(session: nox.Session) -> None:
+    """Put the recorded matrix into the README."""
+    install(session)
+    table, path = session.run("kvcompat", "report", "--format", "summary", silent=True), ROOT / "README.md"
+    marked = re.compile(r"(?s)(?<=<!-- matrix -->\n).*(?=<!-- /matrix -->)")
+    path.write_text(marked.sub(lambda _: f"{table}\n", path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+@nox.session(default=False)
+def speed(session: nox.Session) -> None:
+    """Time kvcompat against plain nox with uv, on every minor or on the releases after --."""
+    install(session, "tests")
+    session.run("python", "tests/benchmarks/against_nox.py", *session.posargs)
 
 
 @nox.session(default=False)

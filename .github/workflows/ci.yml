@@ -20,12 +20,48 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: ./.github/actions/setup
         with:
-          python-version: "3.11"
-      - uses: actions/cache@v4
+          cache-name: check
+      - run: |
+          GOBIN="$RUNNER_TEMP/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+          echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
+      - run: bash .ci/run --sessions lint types pins tests migration legacy-suite browser
+
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    outputs:
+      boundary: ${{ steps.jobs.outputs.boundary }}
+    steps:
+      - uses: actions/checkout@v4
         with:
-          path: ~/.cache/uv
-          key: uv-${{ runner.os }}-${{ hashFiles('pyproject.toml', 'matrix.toml') }}
-          restore-keys: uv-${{ runner.os }}-
-      - run: bash .ci/run
+          persist-credentials: false
+      - id: jobs
+        run: python3 .github/jobs.py >> "$GITHUB_OUTPUT"
+
+  boundary:
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        release: ${{ fromJSON(needs.plan.outputs.boundary) }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          cache-name: ${{ matrix.release }}
+      - run: kvcompat run "$RELEASE" --out kvcompat-results
+        env:
+          RELEASE: ${{ matrix.release }}
+      - if: ${{ !cancelled() }}
+        run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: boundary-${{ strategy.job-index }}
+          path: kvcompat-results

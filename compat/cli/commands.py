@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,11 +10,11 @@ import typer
 from ..matrix.config import load_matrix
 from ..matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
 from ..matrix.execute import execute
-from ..matrix.report import build_report
 from ..matrix.runner import Request
 from ..matrix.settings import read_settings
+from ..matrix.shards import Shard
 from ..matrix.store import Store
-from . import grids
+from .machines import merge, releases
 from .migration import explain, init, range_, scan
 from .options import (
     AllPatches,
@@ -31,8 +31,11 @@ from .options import (
     Versions,
 )
 from .pinning import pin_and_print
+from .reporting import report
 from .running import run_and_print
-from .terminal import complain, notice, print_json, say
+from .terminal import complain, notice, say
+
+OUT = Path("kvcompat-results")
 
 app = typer.Typer(
     help="Measure which transformers releases support each KV-cache feature.",
@@ -45,11 +48,6 @@ app = typer.Typer(
 )
 
 
-class Format(str, Enum):
-    table = "table"
-    markdown = "markdown"
-
-
 @app.command()
 def run(
     context: typer.Context,
@@ -57,6 +55,11 @@ def run(
     all_patches: AllPatches = False,
     fresh: Fresh = False,
     write: Annotated[bool, typer.Option("--write", help="Record the support in matrix.toml.")] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `merge`.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help=f"Write results, JUnit and a summary here; with --shard, {OUT}."),
+    ] = None,
     jobs: Jobs = None,
     device: Device = None,
     timeout: Timeout = None,
@@ -73,7 +76,8 @@ def run(
         jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
     request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write)
-    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json))
+    part = None if shard is None else Shard.parse(shard)
+    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out or (part and OUT)))
 
 
 @app.command("exec", context_settings={"allow_extra_args": True})
@@ -88,27 +92,11 @@ def exec_(
 ) -> None:
     """Run the command after -- inside one release's environment."""
     matrix = load_matrix(matrix_path)
-    releases = matrix.catalog.select([version])
-    if len(releases) != 1 or context.args or not context.obj:
+    chosen = matrix.catalog.select([version])
+    if len(chosen) != 1 or context.args or not context.obj:
         raise InputError("exec takes one release and a command: kvcompat exec 4.54 -- python script.py")
     settings = read_settings(device=device, torch_from=torch_from, main=main, cache_dir=cache_dir)
-    raise typer.Exit(execute(matrix, settings, releases[0], context.obj, notice))
-
-
-@app.command()
-def report(
-    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to show it.")] = Format.table,
-    matrix_path: MatrixPath = None,
-    as_json: Json = False,
-) -> None:
-    """Show the support that matrix.toml records."""
-    found = build_report(load_matrix(matrix_path))
-    if as_json:
-        print_json(grids.as_json(found))
-    elif form is Format.markdown:
-        say(grids.markdown(found))
-    else:
-        grids.print_table(found)
+    raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
 
 
 @app.command()
@@ -131,6 +119,9 @@ def clean(cache_dir: CacheDir = None) -> None:
     say(f"Removed {store.root}" if store.clean() else f"Nothing to remove in {store.root.parent}")
 
 
+app.command()(report)
+app.command()(merge)
+app.command()(releases)
 app.command("range")(range_)
 app.command()(init)
 app.command()(scan)

@@ -16,7 +16,7 @@ from .terminal import console, inert, say
 
 _STYLES = {State.PASS: "green", State.MENDED: "cyan", State.ABSENT: "dim", State.FAULT: "yellow", State.NOT_RUN: "dim"}
 _NOTE_COLUMNS = ["feature", "releases", "stock", "shimmed", "upstream fault"]
-_NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
+NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
 
 
 def heading(measurement: Measurement, *, is_stale: bool = False) -> str:
@@ -71,7 +71,7 @@ def describe_pin(pin: Pin) -> str:
     return f"releases measured: {len(pin.measured)}; untested patches assumed: {len(pin.assumed)}"
 
 
-def _pin_label(pin: Pin) -> str:
+def pin_label(pin: Pin) -> str:
     return pin_name(pin.extra).removeprefix("the ")
 
 
@@ -89,36 +89,35 @@ def print_table(report: Report) -> None:
             _print_notes(grid.notes)
         say()
     if not report.grids:
-        say(_NOTHING_MEASURED)
+        say(NOTHING_MEASURED)
     elif report.why_no_pins:
         say(f"No pin: {report.why_no_pins}")
     for pin in report.pins:
-        say(f"{_pin_label(pin)}: transformers{pin.specifier}\n  {describe_pin(pin)}")
+        say(f"{pin_label(pin)}: transformers{pin.specifier}\n  {describe_pin(pin)}")
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#~!$@])", r"\\\1", inert(" ".join(text.split())))
 
 
+def markdown_table(titles: list[str], rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows)]
+
+
 def markdown(report: Report) -> str:
-    lines = [] if report.grids else [_NOTHING_MEASURED]
+    lines = [] if report.grids else [NOTHING_MEASURED]
     for grid in report.grids:
-        lines += [f"**{_escape(heading(grid.measurement, is_stale=grid.is_stale))}.** {_coverage(grid)}", ""]
-        rows = [["feature", *(column.label for column in grid.columns)], ["---"] * (len(grid.columns) + 1)]
-        for feature in grid.measurement.features:
-            rows.append([_escape(feature), *(str(column.states[feature]) for column in grid.columns)])
-        lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
+        lines += [f"**{escape(heading(grid.measurement, is_stale=grid.is_stale))}.** {_coverage(grid)}", ""]
+        rows = [
+            [escape(name), *(str(column.states[name]) for column in grid.columns)] for name in grid.measurement.features
+        ]
+        lines += [*markdown_table(["feature", *(column.label for column in grid.columns)], rows), ""]
         if grid.notes:
-            rows = [
-                _NOTE_COLUMNS,
-                ["---"] * len(_NOTE_COLUMNS),
-                *(list(map(_escape, _note_row(n))) for n in grid.notes),
-            ]
-            lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
+            lines += [*markdown_table(_NOTE_COLUMNS, [list(map(escape, _note_row(note))) for note in grid.notes]), ""]
     if report.grids and report.why_no_pins:
-        lines.append(f"No pin: {_escape(report.why_no_pins)}")
+        lines.append(f"No pin: {escape(report.why_no_pins)}")
     lines += [
-        f"{_pin_label(pin).capitalize()}: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins
+        f"{pin_label(pin).capitalize()}: `transformers{pin.specifier}` ({describe_pin(pin)})\n" for pin in report.pins
     ]
     return "\n".join(lines).rstrip()
 
@@ -130,7 +129,7 @@ def as_json(report: Report) -> dict[str, object]:
             "stale": grid.is_stale,
             "main_commit": grid.measurement.main_commit,
             "releases": {str(release): grid.measurement.cells[release] for release in grid.measurement.releases},
-            "faults": [asdict(note) for note in grid.notes],
+            "faults": [{key: value for key, value in asdict(note).items() if key != "members"} for note in grid.notes],
         }
         for grid in report.grids
     ]

@@ -6,27 +6,52 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..matrix.config import Matrix
-from ..matrix.errors import HOLDS
+from ..matrix.errors import HOLDS, InputError
+from ..matrix.files import write_atomically
+from ..matrix.junit import junit_xml
 from ..matrix.releases import Release, compact
 from ..matrix.report import join_columns
 from ..matrix.results import Result, measurements
 from ..matrix.runner import Request, Run, run_suite
 from ..matrix.settings import Settings
+from ..matrix.shards import Part, Shard, save_part
 from ..matrix.snapshot import other_checkout
 from ..matrix.states import State
 from ..matrix.verdicts import ABSENT_PREFIX
 from .grids import heading, print_columns
 from .progress import Display
+from .summaries import run_summary
 from .terminal import notice, print_json, say
 
 _SHOWN_FOR_EACH_RELEASE = 10
 
 
-def run_and_print(matrix: Matrix, settings: Settings, request: Request, *, as_json: bool = False) -> int:
+def run_and_print(
+    matrix: Matrix,
+    settings: Settings,
+    request: Request,
+    *,
+    as_json: bool = False,
+    shard: Shard | None = None,
+    out: Path | None = None,
+) -> int:
+    whole, shard = tuple(request.releases), shard or Shard()
+    request = replace(request, releases=shard.choose(whole))
+    if out:  # Now, so that a bad folder costs no run.
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
     if checkout := other_checkout(matrix):
         notice(f"This tests the installed kvcompat, which differs from {checkout}. To test that: pip install -e .")
     with Display(len(request.releases)).shown() as display:
         run = run_suite(matrix, settings, request, display)
+    if out:
+        part = Part(shard, whole, settings.device, run.code, run.results, run.broken)
+        save_part(part, out)
+        write_atomically(out / f"junit-{part.name}.xml", junit_xml(run.results))
+        write_atomically(out / f"summary-{part.name}.md", run_summary(run.results).encode(errors="replace"))
+        notice(f"Wrote the results to {out}")
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
     else:
@@ -52,7 +77,7 @@ def _print_run(run: Run, request: Request) -> None:
         print_columns(join_columns(measurement, measurement.releases))
     _print_reasons(measured)
     for result in measured:
-        _print_surprises(result)
+        print_surprises(result)
     if request.pytest_arguments and measured:
         say("This run was filtered: it covers only the chosen tests, and is not recorded.")
 
@@ -68,11 +93,10 @@ def _print_reasons(results: list[Result]) -> None:
         say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")
 
 
-def _print_surprises(result: Result) -> None:
+def print_surprises(result: Result) -> None:
     if result.status == HOLDS:
         return
-    surprises = [verdict for verdict in result.verdicts if verdict.state.status != HOLDS and not verdict.excused]
-    surprises.sort(key=lambda verdict: verdict.state.status)
+    surprises = result.surprises
     say(f"\n{result.release}", "bold red")
     for verdict in surprises[:_SHOWN_FOR_EACH_RELEASE]:
         first_line = verdict.detail.strip().partition("\n")[0][:300]
@@ -80,5 +104,5 @@ def _print_surprises(result: Result) -> None:
     if len(surprises) > _SHOWN_FOR_EACH_RELEASE:
         say(f"  and {len(surprises) - _SHOWN_FOR_EACH_RELEASE} more")
     if not surprises:
-        say("  not run: some features have no test")
+        say(f"  {result.error or 'not run: some features have no test'}")
     say(f"  log: {result.log}")

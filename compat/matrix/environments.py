@@ -111,6 +111,8 @@ class Environments:
             usual = [*TEST_TOOLS, *self._matrix.packages_for(release)]
             packages = [*(text for text in usual if requirement_name(text) not in named), *needs]
             extensions = shared_extensions(packages, torch, self._store, self.installer)
+            if extensions and "setuptools" not in torch.versions:
+                packages.append("setuptools")  # torch builds extensions with it, and older ones do not say so.
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
             key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP)
             return Plan(f"{release}-{key}", release, source, torch, packages, extensions)

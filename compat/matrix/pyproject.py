@@ -57,7 +57,7 @@ def write_pins(path: Path, pins: Sequence[Pin]) -> list[Comparison]:
     return comparisons
 
 
-def edit_toml(file: TextFile, edit: Callable[[Any], None]) -> None:
+def edit_toml(file: TextFile, edit: Callable[[Any], None], check: Callable[[str], object] = str) -> None:
     """Save an edit with the layout kept, once the new text is seen to hold just the edited values."""
     path = file.path
     expected, document = parse_toml(file.text, path), tomlkit.parse(file.text)
@@ -67,7 +67,8 @@ def edit_toml(file: TextFile, edit: Callable[[Any], None]) -> None:
     if "\n" not in file.text.replace("\r\n", ""):  # tomlkit ends the lines that it adds with LF.
         text = re.sub(r"\r?\n", file.newline, text)
     if parse_toml(text, path) != expected:
-        raise InputError(f"{path} has a layout that cannot be edited safely; copy the range into it by hand")
+        raise InputError(f"{path} has a layout that cannot be edited safely; make the change by hand")
+    check(text)
     file.replace(text)
 
 

@@ -1,7 +1,7 @@
 """Arranges measured support for showing. Renderers only print what is here."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.version import Version
 
@@ -33,9 +33,8 @@ class Note:
     releases: list[str]
     reason: str
     name: str = ""
-    shimmed: State = (
-        State.FAULT
-    )  # On these releases stock transformers is wrong, and this is the result through the shims.
+    shimmed: State = State.FAULT  # Stock transformers is wrong here, and this is the result through the shims.
+    members: list[Release] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,8 @@ class Report:
     grids: list[Grid]
     pins: list[Pin]
     why_no_pins: str = ""
+    features: dict[str, str] = field(default_factory=dict)  # What each one means.
+    is_a_projects: bool = False
 
 
 def build_report(matrix: Matrix) -> Report:
@@ -64,9 +65,10 @@ def build_report(matrix: Matrix) -> Report:
         notes = fault_notes(measurement, expectations)
         grids.append(Grid(measurement, measurement.code != code, join_columns(measurement, shown), notes, untested))
     try:
-        return Report(grids, derive_pins(matrix, code, expectations.features) if matrix.extras else [])
+        pins, why_not = derive_pins(matrix, code, expectations.features) if matrix.extras else [], ""
     except PinError as error:
-        return Report(grids, [], str(error))
+        pins, why_not = [], str(error)
+    return Report(grids, pins, why_not, expectations.features, matrix.project is not None)
 
 
 def join_columns(measurement: Measurement, releases: list[Release]) -> list[Column]:
@@ -84,5 +86,5 @@ def fault_notes(measurement: Measurement, expectations: Expectations) -> list[No
         seen = {r: measurement.fault_state(r, fault.name, fault.feature) for r in releases if covers(fault.releases, r)}
         for state in State:
             if hit := [release for release, found in seen.items() if found is state]:
-                notes.append(Note(fault.feature, compact(hit, releases), fault.reason, fault.name, state))
+                notes.append(Note(fault.feature, compact(hit, releases), fault.reason, fault.name, state, hit))
     return notes

@@ -10,7 +10,7 @@ from .errors import HOLDS, NO_ENVIRONMENT, worst_status
 from .files import write_atomically
 from .releases import Release, exact_release
 from .states import State, worst_state
-from .support import Base, Measurement, merge
+from .support import FEATURE_NAME, Base, Measurement, merge
 
 FORMAT = 1
 
@@ -50,6 +50,12 @@ class Result:
         )
 
     @property
+    def surprises(self) -> list[Verdict]:
+        """The verdicts that make a run fail, incompatibilities first."""
+        found = [verdict for verdict in self.verdicts if verdict.state.status != HOLDS and not verdict.excused]
+        return sorted(found, key=lambda verdict: verdict.state.status)
+
+    @property
     def faults(self) -> dict[str, State]:
         names = dict.fromkeys(verdict.fault for verdict in self.verdicts if verdict.fault)
         return {name: worst_state(found.state for found in self.verdicts if found.fault == name) for name in names}
@@ -58,22 +64,29 @@ class Result:
         return {"format": FORMAT, **asdict(self), "release": str(self.release), "status": self.status}
 
 
+def result_from_json(stored: dict[str, Any]) -> Result:
+    """Raises ValueError, KeyError, TypeError or AttributeError for anything but a whole result."""
+    fields = {name: value for name, value in stored.items() if name not in ("format", "status")}
+    if stored["format"] != FORMAT:
+        raise ValueError(f"format {stored['format']}")
+    fields["release"] = exact_release(stored["release"])
+    fields["features"] = {name: State(state) for name, state in stored["features"].items()}
+    fields["verdicts"] = tuple(Verdict(**{**item, "state": State(item["state"])}) for item in stored["verdicts"])
+    fields["base"] = stored["base"] and Base(**stored["base"])
+    result = Result(**fields)
+    if not all(map(FEATURE_NAME.fullmatch, [*result.features, *result.faults])):
+        raise ValueError("a name is not a feature's")
+    return result
+
+
 def save_result(result: Result, path: Path) -> None:
     write_atomically(path, json.dumps(result.to_json()).encode())
 
 
 def load_result(path: Path) -> Result | None:
-    """Return None for anything but a whole result, which then is measured again."""
+    """Return None for anything but a whole result."""
     try:
-        stored = json.loads(path.read_bytes())
-        if stored.pop("format") != FORMAT:
-            return None
-        del stored["status"]
-        stored["release"] = exact_release(stored["release"])
-        stored["features"] = {name: State(state) for name, state in stored["features"].items()}
-        stored["verdicts"] = tuple(Verdict(**{**item, "state": State(item["state"])}) for item in stored["verdicts"])
-        stored["base"] = stored["base"] and Base(**stored["base"])
-        return Result(**stored)
+        return result_from_json(json.loads(path.read_bytes()))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 

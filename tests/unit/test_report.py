@@ -4,6 +4,7 @@ import re
 from packaging.version import Version
 
 from kvcompat.cli.terminal import inert
+from kvcompat.matrix.config import bundled_path
 from kvcompat.matrix.states import State
 
 
@@ -79,3 +80,24 @@ def test_text_from_the_file_stays_text(project):
     assert "[red]<b>|*x*\\x1b[2J\n:\\:error::x" in terminal
     assert r"\[red\]\<b\>\|\*x\*\\x1b\[2J ::error::x" in markdown
     assert inert("a ##[error] b::c\r\n") == "a #\\#[error] b::c\n"
+
+
+def test_what_changed_between_two_releases(project):
+    project.measure("4.56.2")
+    project.measure("5.0.0", write="fault")
+    assert project("report", "--diff", "4.56", "5.0").out.splitlines()[1:] == ["  write: pass -> fault"]
+    assert "Run: kvcompat run 4.56.2 5.1.0 --write" in project("report", "--diff", "4.56", "5.1").err
+
+
+def test_the_summary_joins_features_that_are_right_on_the_same_releases(project):
+    project.measure(copy="mended")
+    project.measure("4.57.6", copy="pass", write="fault")
+    assert project("report", "--format", "summary").out.splitlines()[-2:] == [
+        "| 4.56.2..5.1.0 | read, **copy** |",
+        "| 4.56.2, 5.0.0..5.1.0 | write |",
+    ]
+
+
+def test_the_readme_shows_the_recorded_matrix(project):
+    summary = project("report", "--format", "summary", "--matrix", str(bundled_path())).out
+    assert summary in bundled_path().with_name("README.md").read_text(), "run: nox -s readme"

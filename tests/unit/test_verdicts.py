@@ -177,4 +177,4 @@ def test_a_stored_result_opens_whole_or_not_at_all(tmp_path):
 )
 def test_a_missing_model_does_not_make_a_row_of_the_hooks_absent(feature, found, expected):
     verdicts = [Verdict(f"test_{index}", feature, State(state)) for index, state in enumerate(found)]
-    assert feature_states(verdicts, Expectations({feature: ""}, ()), filtered=False) == {feature: State(expected)}
+    assert feature_states(verdicts, read_expectations(Snapshot.take()), filtered=True) == {feature: State(expected)}

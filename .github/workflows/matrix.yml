@@ -1,0 +1,143 @@
+name: Every release
+
+on:
+  schedule:
+    - cron: "23 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    outputs:
+      shards: ${{ steps.jobs.outputs.shards }}
+      everything: ${{ steps.jobs.outputs.everything }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          cache-name: plan
+      - run: kvcompat releases --write >> "$GITHUB_STEP_SUMMARY"
+      - id: jobs
+        run: python .github/jobs.py >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: matrix
+          path: matrix.toml
+
+  shard:
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          cache-name: shard-${{ strategy.job-index }}
+      - uses: actions/download-artifact@v4
+        with:
+          name: matrix
+      - id: run
+        run: kvcompat run "$EVERYTHING" --all-patches --shard "$SHARD"
+        env:
+          EVERYTHING: ${{ needs.plan.outputs.everything }}
+          SHARD: ${{ matrix.shard }}
+      - if: ${{ !cancelled() }}
+        run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ strategy.job-index }}
+          path: kvcompat-results
+
+  merge:
+    needs: [plan, shard]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    outputs:
+      proposal: ${{ steps.proposal.outcome }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          cache-name: merge
+      - uses: actions/download-artifact@v4
+        with:
+          name: matrix
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: kvcompat-results
+      - id: merge
+        run: kvcompat merge kvcompat-results --markdown > changes.md
+      - if: ${{ !cancelled() }}
+        run: cat changes.md >> "$GITHUB_STEP_SUMMARY"
+      # A new failure still gets its pull request. A missing shard prints no changes, and gets none.
+      - id: pin
+        if: ${{ !cancelled() }}
+        run: test -s changes.md && kvcompat pin --write
+      - if: ${{ !cancelled() && steps.pin.outcome == 'success' }}
+        run: |
+          nox --sessions readme
+          if ! git diff --quiet pyproject.toml; then nox --sessions history; fi
+          kvcompat report --format html > report.html
+          git diff > proposal.patch
+      - id: proposal
+        if: ${{ !cancelled() && hashFiles('proposal.patch') != '' }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: proposal
+          path: |
+            changes.md
+            proposal.patch
+            report.html
+
+  # The only job that can write. It installs and runs nothing from the index.
+  pull-request:
+    needs: merge
+    if: ${{ !cancelled() && needs.merge.outputs.proposal == 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      contents: write
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: proposal
+          path: ${{ runner.temp }}
+      - env:
+          GH_TOKEN: ${{ github.token }}
+          BRANCH: support-matrix
+          TITLE: Update the support matrix and the pins
+        run: |
+          test -s "$RUNNER_TEMP/proposal.patch" || exit 0
+          git apply --index --include=matrix.toml --include=pyproject.toml --include=README.md \
+            --include=docs/migration.md --include=compat/migrate/history.json "$RUNNER_TEMP/proposal.patch"
+          git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
+            commit --message "$TITLE"
+          git push --force origin "HEAD:refs/heads/$BRANCH"
+          head -c 60000 "$RUNNER_TEMP/changes.md" > "$RUNNER_TEMP/body.md"
+          if [ -n "$(gh pr list --head "$BRANCH" --json number --jq '.[].number')" ]; then
+            gh pr edit "$BRANCH" --body-file "$RUNNER_TEMP/body.md"
+          else
+            gh pr create --head "$BRANCH" --title "$TITLE" --body-file "$RUNNER_TEMP/body.md"
+          fi

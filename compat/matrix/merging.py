@@ -1,0 +1,87 @@
+"""Records the results of other machines, and says what they change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from .config import Matrix
+from .errors import InputError, worst_status
+from .evidence import current_evidence
+from .recording import record
+from .releases import Release, in_order
+from .results import Result, measurements
+from .shards import load_parts
+from .states import State, worst_state
+from .store import Store
+from .support import Measurement
+
+
+@dataclass(frozen=True)
+class Difference:
+    feature: str
+    release: Release
+    before: State
+    after: State
+    compared_with: Release  # The release itself, or for a new one the newest before it.
+
+    @property
+    def newly_fails(self) -> bool:
+        return (
+            not self.after.is_accepted
+            and self.after.is_evidence
+            and worst_state([self.before, self.after]) is self.after
+        )
+
+
+@dataclass(frozen=True)
+class Merged:
+    results: list[Result]
+    differences: list[Difference]
+
+    @property
+    def status(self) -> int:
+        return worst_status(result.status for result in self.results)
+
+
+def merge_folders(matrix: Matrix, folders: Sequence[Path], store: Store) -> Merged:
+    matrix.require_own_file("merge")
+    parts = load_parts(folders, current_evidence(matrix).code)
+    # Of two results for one cell the later is kept, and that must be the worse.
+    results = sorted((result for part in parts for result in part.results), key=_badness)
+    for result in results:
+        if isinstance(result.release, Version) and result.release not in matrix.catalog.versions:
+            raise InputError(f"a shard ran {result.release}, which {matrix.path} does not list")
+    found = measurements(results)
+    with store.in_use():
+        record(matrix.path, [*(broken for part in parts for broken in part.broken), *found], store)
+    order = in_order(result.release for result in results)
+    return Merged(sorted(results, key=lambda result: order.index(result.release)), differences(matrix.measured, found))
+
+
+def _badness(result: Result) -> list[int]:
+    return sorted((list(State).index(state) for state in result.features.values()), reverse=True)
+
+
+def differences(known: Sequence[Measurement], new: Sequence[Measurement]) -> list[Difference]:
+    found = []
+    for measurement in new:
+        # The same base is the fairest comparison, but a runner's torch moves on.
+        old = sorted(
+            known,
+            key=lambda other: (
+                other.base == measurement.base,
+                other.base.device == measurement.base.device,
+                len(other.cells),
+            ),
+        )
+        cells = {release: states for other in old for release, states in other.cells.items()}
+        for release in measurement.releases:
+            order = in_order([*cells, release])
+            earlier = [other for other in order[: order.index(release) + 1] if other in cells]
+            for feature, after in measurement.cells[release].items() if earlier else ():
+                before = cells[earlier[-1]].get(feature, State.NOT_RUN)
+                if before is not after:
+                    found.append(Difference(feature, release, before, after, earlier[-1]))
+    return found

@@ -1,0 +1,100 @@
+"""Joining shards. tests/integration/test_workflows.py makes real ones."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.evidence import current_evidence
+from kvcompat.matrix.junit import junit_xml
+from kvcompat.matrix.results import Result, Verdict
+from kvcompat.matrix.shards import Part, Shard, save_part
+from kvcompat.matrix.states import State
+from kvcompat.matrix.support import Base
+
+BASE = Base("3.11", "2.6.0", "cpu", "none")
+
+
+@pytest.fixture
+def shard(project):
+    matrix = load_matrix()
+    releases, code = tuple(matrix.catalog.last_patches), current_evidence(matrix).code
+
+    def save(text, folder="results", read="pass", keep=None, **changes):
+        states = {"read": State(read), "write": State.PASS}
+        results = [Result(r, states, base=BASE, code=code) for r in Shard.parse(text).choose(releases)]
+        results = [replace(result, **changes) for result in results[:keep]]
+        Path(folder).mkdir(exist_ok=True)
+        save_part(Part(Shard.parse(text), releases, "cpu", code, results), Path(folder))
+
+    return save
+
+
+@given(st.integers(1, 200))
+def test_shards_cover_each_release_once(count):
+    releases = range(125)
+    assert sorted(r for index in range(count) for r in Shard(index + 1, count).choose(releases)) == list(releases)
+
+
+def test_a_whole_run_is_recorded_and_what_newly_fails_is_named(project, shard):
+    project.measure("4.56.2 4.57.6 5.0.0")
+    shard("1/2")
+    shard("2/2", "elsewhere", read="fail")
+    output = project("merge", "results", "elsewhere")
+    assert (output.status, "Newly failing\n  read on 4.57.6, 5.1.0: fail, was pass" in output.out) == (1, True)
+    assert [states["read"] for states in load_matrix().measured[0].cells.values()] == ["pass", "fail", "pass", "fail"]
+
+
+@pytest.mark.parametrize("folders", [("a", "b"), ("b", "a")])
+def test_of_two_results_for_a_cell_the_worse_is_kept(project, shard, folders):
+    shard("1/1", "a")
+    shard("1/1", "b", read="crash")
+    project("merge", *folders)
+    assert {states["read"] for states in load_matrix().measured[0].cells.values()} == {"crash"}
+
+
+@pytest.mark.parametrize(
+    ("second", "status", "message"),
+    [
+        (None, 1, "these shards are missing: 2/2"),
+        ({"keep": 1}, 1, "shard 2/2 was interrupted before 5.1.0"),
+        ({"code": "other"}, 2, "measured with other code"),
+        ({"filtered": True}, 2, "filtered run"),
+        ({"features": {"a = 1\nb": State.PASS}}, 2, "not a whole result file"),
+    ],
+)
+def test_anything_less_records_nothing(project, shard, second, status, message):
+    shard("1/2")
+    if second:
+        shard("2/2", **second)
+    before = project.files()
+    output = project("merge", "results")
+    assert (output.status, message in output.err, output.out, project.files()) == (status, True, "", before)
+
+
+def test_an_empty_folder_a_cut_file_and_a_newer_format(project, shard):
+    assert project("merge", "nowhere").status == 1
+    shard("1/1")
+    (path,) = Path("results").iterdir()
+    whole = path.read_text()
+    for text, message in [(whole[:-9], "not a whole result"), (json.dumps({"format": 2}), "has format 2")]:
+        path.write_text(text)
+        assert message in project("merge", "results").err
+
+
+@pytest.mark.parametrize("text", ["0/2", "3/2", "1", "1/999", "a/b"])
+def test_a_bad_shard(project, text):
+    assert "--shard takes I/N" in project("run", "--shard", text).err
+
+
+def test_junit_tells_failures_from_errors_and_known_faults():
+    states = State.PASS, State.MENDED, State.FAULT, State.CRASH, State.NOT_RUN
+    verdicts = tuple(Verdict(f"test_{state.name}", "read", state, "<a>\x1b") for state in states)
+    tested, lost = ElementTree.fromstring(junit_xml([Result("main", {}, verdicts), Result("main", error="no index")]))
+    assert [[child.tag for child in case] for case in tested] == [[], [], ["skipped"], ["failure"], ["error"]]
+    assert (tested[3][0].get("message"), lost.get("errors"), lost[0][0].get("message")) == ("<a>?", "1", "no index")
