@@ -77,7 +77,8 @@ def run(
     )
     request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write)
     part = None if shard is None else Shard.parse(shard)
-    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out or (part and OUT)))
+    out = out or (OUT if part else None)
+    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out))
 
 
 @app.command("exec", context_settings={"allow_extra_args": True})

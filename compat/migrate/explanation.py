@@ -20,6 +20,7 @@ _WHOLE = re.compile(r"(^|attribute |argument:? )'\w+'$|\?$")
 # Other libraries use the same names.
 _SOMEONE_ELSES = re.compile(
     rf"(import name '\w+' from|AttributeError: module) '(?!{ROOT}\b)|^NameError"
+    r"|'(LRU|LFU|TTL|FIFO|Disk|File|Redis|LocMem)\w*Cache' object"
     r"|'(?!\w*Cache)\w*(Attention|Trainer|State|Config)' object has no attribute '((key|value)_cache|_?seen_tokens)'"
 )
 

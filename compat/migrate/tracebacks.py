@@ -1,5 +1,6 @@
 """Finds the exceptions in text as people paste it: from Python, IPython, pytest or Rich, coloured or logged."""
 
+import html
 import re
 from dataclasses import dataclass, replace
 
@@ -50,6 +51,9 @@ class Failure:
 def clean_lines(text: str) -> list[str]:
     if re.search(r'\\n +File \\?"|\\n\w*Error', text):  # A traceback inside a JSON log or a notebook.
         text = text.replace("\\n", "\n").replace('\\"', '"')
+    if re.search(r"&(#39|#x27|quot|apos);", text):  # Copied from a page's source.
+        text = html.unescape(text)
+    text = text.replace("\\'", "'")
     return [line[:MAX_LINE].rstrip() for line in _COLOUR.sub("", text).translate(_PLAIN).splitlines()]
 
 

@@ -1,5 +1,6 @@
 """The forms in which tracebacks are pasted. tests/migration explains real ones from each release."""
 
+import html
 import json
 from pathlib import Path
 
@@ -73,6 +74,8 @@ def explain(project):
         PLAIN.replace("no attribute", "no attri\nbute"),
         *map(prefixed, ["[rank0]: ", "> ", "2026-01-02T03:04:05.678Z ", "(Worker pid=12) ERROR 01-02 [core.py:708] "]),
         json.dumps({"exc_info": PLAIN}),
+        repr(PLAIN),
+        html.escape(PLAIN),
         f"{PLAIN}\nThe above exception was the direct cause of the following exception:\n\nRuntimeError: worker died",
     ],
 )
@@ -116,6 +119,12 @@ def test_a_message_alone(explain, message, expected):
         "NameError: name 'SinkCache' is not defined",
         "KeyError: 'x'\nThis started when I used SinkCache",
         "hello",
+        "TypeError: 'LRUCache' object is not subscriptable",
+        "AttributeError: 'MultiheadAttention' object has no attribute 'hidden_size'",
+        "File \"it.py\", line 1\n  image.crop(box)\nValueError: Coordinate 'right' is less than 'left'",
+        'File "it.py", line 1\n  StaticCache(config, 1, 8)\nRuntimeError: CUDA out of memory',
+        'File "it.py", line 1\n  for k, v in cache_files:\nValueError: too many values to unpack (expected 2)',
+        "File \"it.py\", line 1\n  x.unsqueeze(y)\nTypeError: unsqueeze(): argument 'dim' must be int, not Tensor",
     ],
 )
 def test_what_it_does_not_know(explain, text):

@@ -8,9 +8,10 @@ from ..history import Form, union
 from ..signatures import Call, Signature
 from . import stock
 from .attributes import is_judged, lookup
+from .conditions import has_attribute
 from .scope import Scope
 from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, STATIC
-from .values import Class, Const, Function, Instance, Items, Method, Output, Plain, Stock, Sure, Value
+from .values import Class, Const, Function, Instance, Items, Method, Output, Plain, Stock, Sure, Value, text_of
 
 _GIVES_ITSELF = ("from_pretrained", "_from_config", "to", "eval", "cuda", "half", "float", "from_legacy_cache")
 _MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
@@ -67,6 +68,8 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
             _bind(scope, site, forms, f"{base.name}.{name}", owner)
         if name in ("forward", "generate"):
             pass_pairs(scope, site)
+        if name == "forward" and kind in ("lm", "body"):
+            return _result(site)
         if name == "_extract_past_from_model_output" and not re.search(rf", *\w+ *= *[\w.]+{name}", scope.text):
             scope.report_change(site.node.func, f"{base.name}.{name}", CHANGES["extract-past"], "AttributeError", owner)
     elif name == "reset" and owner.of == DYNAMIC:
@@ -95,7 +98,13 @@ def call_unknown(scope: Scope, site: Site) -> Value:
     is_own = getattr(getattr(function, "value", None), "id", "") == "self"
     if "seq_len" in site.keywords and "rotary" in name and not is_own and scope.recall("uses transformers"):
         return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
-    return None
+    return _result(site) if re.search(r"(?i)model$|^l?lm$", name) else None
+
+
+def _result(site: Site) -> Value:
+    """With labels, the loss comes first."""
+    is_known = site.keywords.get("use_cache") == Const(True) and not {"labels", ""} & site.keywords.keys()
+    return Plain.RESULT if is_known else None
 
 
 def call_own(scope: Scope, site: Site, function: Function) -> Value:
@@ -104,6 +113,8 @@ def call_own(scope: Scope, site: Site, function: Function) -> Value:
     for name, value in (*zip(function.parameters[is_bound:], site.arguments, strict=False), *site.keywords.items()):
         if stock.is_cache(value, Sure.LIKELY) and name != "past_key_values":
             scope.learn((function.place, name), value)
+    if site.arguments and (asked := text_of(scope.recall((function.place, "asks for")))):
+        return has_attribute(scope, site.arguments[0], asked)
     return scope.recall((function.place, "return"))
 
 

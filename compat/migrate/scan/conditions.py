@@ -14,6 +14,7 @@ from .stock import CACHE, DYNAMIC, STATIC
 from .values import (
     NONE,
     Class,
+    ClassTest,
     Const,
     Foreign,
     Function,
@@ -33,6 +34,11 @@ from .values import (
 )
 
 _NEW_STORAGE = re.compile(r"""\.layers\b|["']layers["']|kvcompat""")
+_OVER_MODULES = re.compile(r"(\w+) in [\w.]+\.(?:named_)?modules\(\)")
+_PICKS = re.compile(
+    r"^(?!not )(\S+\.endswith\('\.?(self_attn|\w*(Attention|DecoderLayer))'\)"
+    r"|'\w*(Attention|DecoderLayer)' in \S+__name__|\S+__name__ == '\w*(Attention|DecoderLayer)')"
+)
 _SUCCESSORS = {
     "seen-tokens": "get_seq_length",
     "get-usable-length": "get_seq_length",
@@ -84,6 +90,7 @@ def is_none(value: Value, reach: int) -> Value:
             parts += [(mask & case.mask, Const(False)), (mask & ~case.mask, Const(True))]
         else:
             is_decided = isinstance(case, (Const, Stock, StockModule, Class, Function, Method))
+            is_decided |= case in (Plain.KEY_LIST, Plain.LAYER_LIST)
             parts.append((mask, Const(case == NONE) if is_decided else None))
     return split(*parts)
 
@@ -130,6 +137,38 @@ def narrowed_by_class(value: Value, tested: Value) -> tuple[Value, Value]:
     if first.of == DYNAMIC:  # The rest are tuples, or caches of a fixed size.
         return first, Instance(STATIC, Sure.NAMED)
     return first if len(classes) == 1 else Instance(first.of, Sure.LIKELY), value
+
+
+def as_isinstance(node: ast.expr) -> tuple[ast.expr, ast.expr, bool] | None:
+    """Return the object and the classes that an expression tests, and whether it is true where they match."""
+    match node:
+        case ast.Call(func=ast.Name(id="isinstance"), args=[subject, ast.BinOp(left=left, right=right)]):
+            return subject, ast.Tuple([left, right]), True
+        case ast.Call(func=ast.Name(id="isinstance"), args=[subject, classes]):
+            return subject, classes, True
+        case ast.Compare(left=ast.Call(func=ast.Name(id="type"), args=[subject]), ops=[sign], comparators=[classes]):
+            return subject, classes, isinstance(sign, (ast.Is, ast.Eq, ast.In))
+        case ast.UnaryOp(op=ast.Not(), operand=operand) if inner := as_isinstance(operand):
+            return inner[0], inner[1], not inner[2]
+    return None
+
+
+def class_branches(scope: Scope, test: ClassTest) -> tuple[Branch, Branch]:
+    def where(value: Value) -> Branch:
+        # Only a match says something of an attribute.
+        return Branch(scope.reach, {test.path: value} if value or "." not in test.path else {})
+
+    return where(test.if_true), where(test.if_false)
+
+
+def picked_module(scope: Scope, test: ast.expr) -> dict[str, Value]:
+    """Follow a loop over a model's modules that picks some by their names."""
+    if not scope.file.has(r"modules\(\)") or not (loop := _OVER_MODULES.search(scope.text)):
+        return {}
+    found = _PICKS.search(ast.unparse(test))
+    if not found or scope.names.get(loop[1], Plain.OTHER) is not None:
+        return {}
+    return {loop[1]: Instance(stock.part(scope.model, "layer" if "Layer" in found[0] else "attention"), Sure.NAMED)}
 
 
 def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> None:

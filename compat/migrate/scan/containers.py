@@ -16,6 +16,7 @@ _TO_HELPERS = {
     "cache": RENAMED_TO_CACHE,
     "cache_position": CHANGES["cache-position"].works,
 }
+ENTRIES = Items((Plain.LAYER_ENTRY,))
 _WATCHED = (*CACHE_KEYWORDS, "cache_position", "position_embeddings")
 
 
@@ -87,6 +88,8 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
             return (Plain.SEQUENCE if container.is_record else container) if is_slice else container.items[0]
         case Output():
             _index_output(scope, node, container.of, key)
+        case Plain.RESULT if key == 1:
+            return Instance(CACHE, Sure.LIKELY)
         case Plain.PAIRS:
             return container if is_slice else Plain.SEQUENCE
         case _ if isinstance(key, str):
@@ -120,6 +123,8 @@ def unpack(scope: Scope, target: ast.Tuple | ast.List, value: Value) -> list[Val
     count, is_open = len(target.elts), any(isinstance(item, ast.Starred) for item in target.elts)
     if isinstance(value, Items) and value.is_record and len(value.items) == count and not is_open:
         return list(value.items)
+    if value is Plain.RESULT and count == 2 and not is_open:
+        return [None, Instance(CACHE, Sure.LIKELY)]
     if value is Plain.LAYER_ENTRY and count == 2 and not is_open:
         scope.report_change(target, "Cache.__iter__", CHANGES["cache-iteration"], "ValueError")
     elif isinstance(value, Passed):
@@ -149,3 +154,10 @@ def sequence_of(item: Value) -> Value:
     if is_pair or item in (Plain.SEQUENCE, Plain.LAYER_ENTRY):
         return Plain.PAIRS
     return Items((item,)) if isinstance(item, Instance) else Plain.SEQUENCE
+
+
+def joined(left: Value, right: Value) -> Value:
+    """Follow `pairs + ((keys, values),)`."""
+    if Plain.PAIRS in (left, right) or (isinstance(right, Items) and sequence_of(right.items[0]) is Plain.PAIRS):
+        return Plain.PAIRS
+    return Plain.SEQUENCE if any(side is Plain.SEQUENCE or isinstance(side, Items) for side in (left, right)) else None

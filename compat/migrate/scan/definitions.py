@@ -13,7 +13,7 @@ from .expressions import evaluate
 from .overrides import check_class, check_function
 from .roles import Definition, annotated_value, bind_parameters, find_role
 from .scope import Scope
-from .values import Class, Foreign, Function, Instance, Split, Stock, Sure, Value, settled, split
+from .values import Class, Const, Foreign, Function, Instance, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
 
@@ -122,6 +122,10 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
 
 def _learn_result(scope: Scope, node: Definition, function: Function) -> None:
     results = [value for _, _, value in scope.returns]
+    match node.body[-1]:
+        case ast.Return(ast.Call(ast.Name("hasattr"), [ast.Name(subject), ast.Constant(name)])) if len(results) == 1:
+            if subject == next((found for found in function.parameters if found not in ("self", "cls")), None):
+                scope.learn((function.place, "asks for"), Const(name))
     if results and all(isinstance(value, (Instance, Function)) for value in results) and len(set(results)) == 1:
         if (
             not isinstance(results[0], Instance)

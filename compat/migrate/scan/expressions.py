@@ -11,7 +11,9 @@ from .attributes import availability, guess_receiver, read_attribute
 from .calls import Site, call_own, call_stock, call_unknown
 from .conditions import (
     Branch,
+    as_isinstance,
     as_value,
+    class_branches,
     contains,
     has_attribute,
     is_none,
@@ -20,14 +22,16 @@ from .conditions import (
     report_stale,
     truth,
 )
-from .containers import element, read_item, sequence_of, unpack
+from .containers import ENTRIES, element, joined, read_item, sequence_of, unpack
 from .helpers import call_helper, call_on
+from .hooks import Hook, hook_parameters, registered_hook
 from .patches import write_attribute
 from .scope import Scope
 from .stock import CHANGES
 from .values import (
     NONE,
     Class,
+    ClassTest,
     Const,
     Foreign,
     Function,
@@ -65,7 +69,7 @@ def _receiver(scope: Scope, node: ast.expr, name: str) -> Value:
     value = evaluate(scope, node)
     if isinstance(value, Split) and not constants.is_concrete(value):
         value = settled(value, scope.reach)
-    return guess_receiver(scope, node, name) if value is None else value
+    return guess_receiver(scope, node, name) if value in (None, Plain.RESULT) else value
 
 
 def _attribute(scope: Scope, node: ast.Attribute) -> Value:
@@ -103,8 +107,13 @@ def _slice(scope: Scope, node: ast.Slice) -> Value:
 def _sequence(scope: Scope, node: ast.Tuple | ast.List) -> Value:
     items = [evaluate(scope, item) for item in node.elts]
     if not items or any(isinstance(item, ast.Starred) for item in node.elts):
-        return Plain.SEQUENCE
+        return items[0] if len(items) == 1 and items[0] else Plain.SEQUENCE
     return constants.compute(lambda *found: found, items, scope.reach) or Items(tuple(items), is_record=True)
+
+
+def _starred(scope: Scope, node: ast.Starred) -> Value:
+    value = settled(evaluate(scope, node.value), scope.reach)
+    return ENTRIES if stock.is_cache(value) and element(scope, node.value, value) else None
 
 
 def _binary(scope: Scope, node: ast.BinOp) -> Value:
@@ -120,14 +129,16 @@ def _binary(scope: Scope, node: ast.BinOp) -> Value:
     return value
 
 
-def joined(left: Value, right: Value) -> Value:
-    """Follow `pairs + ((keys, values),)`."""
-    if Plain.PAIRS in (left, right) or (isinstance(right, Items) and sequence_of(right.items[0]) is Plain.PAIRS):
-        return Plain.PAIRS
-    return Plain.SEQUENCE if any(side is Plain.SEQUENCE or isinstance(side, Items) for side in (left, right)) else None
+def _class_test(scope: Scope, subject: ast.expr, classes: ast.expr, is_match: bool) -> Value:
+    before, path = evaluate(scope, subject), path_of(subject) or ""
+    inside, outside = narrowed_by_class(before, settled(evaluate(scope, classes), scope.reach))
+    kinds = inside, None if "." in path else outside
+    return ClassTest(path, before, *(kinds if is_match else kinds[::-1])) if path else None
 
 
 def _compare(scope: Scope, node: ast.Compare) -> Value:
+    if tested := as_isinstance(node):
+        return _class_test(scope, *tested)
     values = [evaluate(scope, side) for side in (node.left, *node.comparators)]
     (left, right), sign = values[:2], type(node.ops[0])
     found: Value = None
@@ -149,6 +160,8 @@ def _compare(scope: Scope, node: ast.Compare) -> Value:
 
 
 def _unary(scope: Scope, node: ast.UnaryOp) -> Value:
+    if tested := as_isinstance(node):
+        return _class_test(scope, *tested)
     if isinstance(node.op, ast.Not):
         return as_value(*(branch.reach for branch in branches(scope, node)))
     value = evaluate(scope, node.operand)
@@ -178,16 +191,10 @@ def branches(scope: Scope, node: ast.expr, values: list[Value] | None = None) ->
         return false, true
     if isinstance(node, ast.BoolOp):
         return _boolean_branches(scope, node, [])
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance" and len(node.args) == 2:
-        tested = node.args[1]
-        if isinstance(tested, ast.BinOp):
-            tested = ast.Tuple([tested.left, tested.right])
-        kinds = narrowed_by_class(evaluate(scope, node.args[0]), settled(evaluate(scope, tested), scope.reach))
-        path = path_of(node.args[0])
-        return Branch(scope.reach, {path: kinds[0]} if path else {}), Branch(
-            scope.reach, {path: kinds[1]} if path and "." not in path else {}
-        )
     value = evaluate(scope, node)
+    # A flag says nothing once its variable has been given another value.
+    if isinstance(value, ClassTest) and (as_isinstance(node) or scope.names.get(value.path) == value.before):
+        return class_branches(scope, value)
     if values is not None:
         values.append(value)
     is_typing = isinstance(value, Foreign) and value.name.endswith("TYPE_CHECKING")
@@ -253,13 +260,14 @@ def _comprehension(scope: Scope, node: _Comprehension) -> Value:
     return Plain.OTHER if isinstance(node, ast.DictComp) else sequence_of(item)
 
 
-def _lambda(scope: Scope, node: ast.Lambda) -> Value:
+def _lambda(scope: Scope, node: ast.Lambda, hook: Hook | None = None) -> Value:
     given = node.args
     names: dict[str, Value] = {
         name.arg: None for name in (*given.args, *given.kwonlyargs, given.vararg, given.kwarg) if name
     }
     if len(given.args) > 2 and given.args[2].arg in ("kwargs", "kw"):
         names[given.args[2].arg] = Keywords(None, is_hooks=True)
+    names |= hook_parameters(scope, [name.arg for name in given.args], hook) if hook else {}
     within(scope, Branch(scope.reach, names), lambda: evaluate(scope, node.body))
     # A lambda that hands everything on stands for the function that it calls.
     is_forwarding = isinstance(node.body, ast.Call) and given.kwarg and isinstance(node.body.func, ast.Name)
@@ -278,6 +286,8 @@ def _dictionary(scope: Scope, node: ast.Dict) -> Value:
 
 
 def _call(scope: Scope, node: ast.Call) -> Value:
+    if tested := as_isinstance(node):
+        return _class_test(scope, *tested)
     function, receiver = node.func, None
     if isinstance(function, ast.Attribute):
         receiver = _receiver(scope, function.value, function.attr)
@@ -286,7 +296,8 @@ def _call(scope: Scope, node: ast.Call) -> Value:
         callee = evaluate(scope, function)
     if isinstance(callee, Foreign) and callee.name in ("getattr", "hasattr") and len(node.args) > 1:
         return _by_string(scope, node, callee.name)
-    arguments = [_argument(scope, argument) for argument in node.args]
+    hook = registered_hook(node, receiver)
+    arguments = [_lambda(scope, a, hook) if isinstance(a, ast.Lambda) else _argument(scope, a) for a in node.args]
     keywords = {keyword.arg or "": _argument(scope, keyword.value) for keyword in node.keywords}
     site = Site(node, arguments, keywords)
     if isinstance(function, ast.Attribute) and (result := call_on(scope, site, function, receiver)):
@@ -324,6 +335,7 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
     if not isinstance(node.args[2], (ast.Call, ast.Attribute, ast.Name)):
         report_stale(scope, node, receiver, name)
     present = within(scope, Branch(found[0] & scope.reach), lambda: read_attribute(scope, node, receiver, name))
+    present = Plain.LAYER_LIST if name == "layers" and stock.is_cache(receiver) else present
     return split((found[0] & scope.reach, present), (~found[0] & scope.reach, default))
 
 
@@ -361,6 +373,7 @@ _EVALUATORS: dict[type, Callable[[Scope, Any], Value]] = {
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.Slice: _slice,
+    ast.Starred: _starred,
     ast.Call: _call,
     ast.Tuple: _sequence,
     ast.List: _sequence,

@@ -8,8 +8,9 @@ from . import constants, stock
 from .attributes import read_attribute, read_from_module
 from .calls import Site, call_unknown
 from .conditions import path_of
-from .containers import element, get_keyword, sequence_of
-from .patches import register_hook, write_attribute
+from .containers import ENTRIES, element, get_keyword, sequence_of
+from .hooks import registered_hook
+from .patches import write_attribute
 from .scope import Node, Scope
 from .stock import CACHE
 from .values import (
@@ -109,16 +110,9 @@ def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) 
         return call_helper(scope, Site(site.node, [receiver, first], {}), "MethodType")
     if name == "append" and receiver is Plain.SEQUENCE and sequence_of(first) is Plain.PAIRS:
         scope.names[path_of(function.value) or ""] = Plain.PAIRS
-    if name in ("register_forward_hook", "register_forward_pre_hook"):
-        has_kwargs = site.keywords.get("with_kwargs") == Const(True)
-        register_hook(
-            scope,
-            site.node,
-            receiver,
-            first or site.keywords.get("hook"),
-            is_after="pre" not in name,
-            has_kwargs=has_kwargs,
-        )
+    own = first or site.keywords.get("hook")
+    if isinstance(own, Function) and (hook := registered_hook(site.node, receiver)):
+        scope.learn((own.place, "hook"), hook)
     return None
 
 
@@ -127,11 +121,13 @@ def _iterate(scope: Scope, name: str, nodes: list[ast.expr], arguments: list[Val
         return Plain.SEQUENCE
     if name in ("list", "tuple") and (isinstance(arguments[0], Items) or arguments[0] is Plain.PAIRS):
         return arguments[0]
+    if name == "zip" and arguments == [ENTRIES] and isinstance(nodes[0], ast.Starred):
+        return Plain.LAYER_ENTRY  # All keys, all values, and whatever else an entry has.
     items = [element(scope, node, value) for node, value in zip(nodes, arguments, strict=True)]
     if name == "next":
         return items[0]
     if name in ("list", "tuple"):
-        return Items((items[0],)) if items[0] is Plain.LAYER_ENTRY else sequence_of(items[0])
+        return ENTRIES if items[0] is Plain.LAYER_ENTRY else sequence_of(items[0])
     return Items((Items((None, items[0]) if name == "enumerate" else tuple(items), is_record=True),))
 
 

@@ -1,7 +1,5 @@
 """Judges assigning to an attribute: monkeypatches, and writes to a cache."""
 
-import ast
-
 from ..changes import change_of
 from ..history import union
 from . import stock
@@ -38,6 +36,9 @@ def write_attribute(
         return
     if isinstance(owner.of, Class) and isinstance(value, Instance) and not is_class:
         scope.learn((owner.of.place, name), value)
+    is_attention = name == "self_attn" and stock.kind(owner) == "layer"
+    if is_attention and isinstance(value, Instance) and isinstance(value.of, Class):
+        _replace_attention(scope, owner, value.of)
     if stock.is_cache(owner) and not is_class:
         _write_to_cache(scope, node, owner, name)
     elif bases := stock.stock_bases(owner.of):
@@ -106,9 +107,10 @@ def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> Non
             )
 
 
-def register_hook(
-    scope: Scope, node: ast.Call, module: Value, hook: Value, *, is_after: bool, has_kwargs: bool
-) -> None:
-    if isinstance(hook, Function):
-        bases = stock.stock_bases(module.of) if isinstance(module, Instance) else []
-        scope.learn((hook.place, "hook"), (next(iter(bases), None), has_kwargs, is_after))
+def _replace_attention(scope: Scope, layer: Instance, own: Class) -> None:
+    """A stock decoder layer calls whatever it holds as it would call its own attention."""
+    forward = own.methods.get("forward")
+    if forward and not stock.stock_bases(own) and "forward" not in stock.own_methods(layer.of):
+        attention = stock.part(stock.family_of(stock.stock_bases(layer.of)[0]), "attention")
+        scope.learn((forward.place, "stands in"), Method(Instance(attention, layer.sure), "forward"))
+        scope.learn(("replaces", "attention"))

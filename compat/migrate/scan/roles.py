@@ -6,9 +6,10 @@ from typing import cast
 
 from ..timeline import after_last
 from . import stock
+from .hooks import Hook, hook_parameters
 from .scope import Scope
 from .stock import CACHE, CACHE_KEYWORDS, CHANGES
-from .values import Class, Function, Instance, Keywords, Method, Output, Passed, Stock, Sure, Value
+from .values import Class, Function, Instance, Keywords, Method, Passed, Stock, Sure, Value
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -25,12 +26,13 @@ _CALLERS = {
     "layer": ("body", r"for .* in .*self\.layers"),
     "body": ("lm", r"self\.model\("),
 }
-_MODULE_NAMES = ("module", "mod", "attn", "attn_module", "attention", "layer", "_")
 
 
 def find_role(scope: Scope, node: Definition, function: Function) -> Method | None:
+    if scope.owner and stock.stock_bases(scope.owner):
+        return Method(Instance(scope.owner), node.name)
     if scope.owner:
-        return Method(Instance(scope.owner), node.name) if stock.stock_bases(scope.owner) else None
+        return cast("Method | None", scope.recall((function.place, "stands in"))) if node.name == "forward" else None
     if isinstance(patched := scope.recall((function.place, "role")), Method):
         return patched
     names = set(function.signature.names)
@@ -89,9 +91,12 @@ def bind_parameters(
         scope.names[given.kwarg.arg] = _rest_of_keywords(scope, given.kwarg.arg, base)
     decorators = {getattr(decorator, "id", "") for decorator in node.decorator_list}
     if function.parameters and "staticmethod" not in decorators and (scope.owner or role):
-        myself = role.owner if role else Instance(cast(Class, scope.owner))
+        myself = Instance(scope.owner) if scope.owner else cast(Method, role).owner
         scope.names[function.parameters[0]] = myself.of if "classmethod" in decorators else myself
-    _bind_hook(scope, function)
+    names = function.parameters[function.parameters[:1] == ("self",) :]
+    if len(names) > 1:
+        hook = cast("Hook | None", scope.recall((function.place, "hook")))
+        scope.names.update(hook_parameters(scope, names, hook or Hook()))
 
 
 def _from_transformers(base: Stock, method: str, name: str) -> Value:
@@ -132,33 +137,6 @@ def _rest_of_keywords(scope: Scope, name: str, base: Stock | None) -> Value:
         return Keywords(base, is_hooks=True)
     is_from_generate = base and (scope.role == "prepare_inputs_for_generation" or stock.kind_of(base) == "body")
     return Keywords(None, is_guess=not is_from_generate and name != "model_kwargs")
-
-
-def _bind_hook(scope: Scope, function: Function) -> None:
-    names = function.parameters[function.parameters[:1] == ("self",) :]
-    registered = (
-        cast("tuple[Stock | None, bool, bool] | None", scope.recall((function.place, "hook")))
-        if len(names) > 1
-        else None
-    )
-    module, has_kwargs, is_after = registered or (None, False, False)
-    keywords = (
-        names[2]
-        if has_kwargs and len(names) > 2
-        else "kwargs"
-        if "kwargs" in names[1:] and names[0] in _MODULE_NAMES
-        else None
-    )
-    if keywords:
-        is_attention = module is None and re.search(r"layer_idx|hidden_states", scope.text)
-        to = stock.part(scope.model, "attention") if is_attention else module
-        scope.names[keywords] = Keywords(
-            to if to and stock.kind_of(to) in ("attention", "layer") else None, is_hooks=True
-        )
-    if module and stock.kind_of(module) in ("attention", "layer"):
-        scope.names[names[0]] = Instance(module, Sure.LIKELY)
-        if is_after and len(names) > 2 + has_kwargs and not scope.recall(("replaces", stock.kind_of(module))):
-            scope.names[names[2 + has_kwargs]] = Output(module)
 
 
 def annotated_value(names: list[Value]) -> Value:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .conditions import Branch, path_of
-from .containers import element
+from .conditions import Branch, path_of, picked_module
+from .containers import element, joined
 from .definitions import annotation, define_class, define_function, walk_function
-from .expressions import assign, branches, check_guard, evaluate, joined
+from .expressions import assign, branches, check_guard, evaluate
 from .imports import walk_import, walk_import_from
 from .scope import Handler, Scope
 from .values import Const, Value, cases, either, settled, split
@@ -73,6 +73,7 @@ def _if(scope: Scope, node: ast.If, following: Sequence[ast.stmt]) -> None:
             leaves = isinstance(node.body[-1], (ast.Return, ast.Continue))
             check_guard(scope, node.test, [*node.orelse, *(following if leaves else ())])
         true, false = branches(scope, node.test)
+        true.names |= picked_module(scope, node.test)
         before = scope.names
         ends.append(_run(scope, true, before, node.body))
         scope.reach, scope.names, rest = false.reach, before | false.names, node.orelse

@@ -105,6 +105,8 @@ class Plain(Enum):
     PAIRS = auto()  # Of (keys, values), built by the code itself.
     LAYER_ENTRY = auto()  # What iterating over a cache gives.
     KEY_LIST = auto()
+    LAYER_LIST = auto()
+    RESULT = auto()  # Of a model: the logits, and then the cache.
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,16 @@ class Names:
 
 
 @dataclass(frozen=True)
+class ClassTest:
+    """The result of `isinstance` on a variable, and what the variable is either way."""
+
+    path: str
+    before: "Value"
+    if_true: "Value"
+    if_false: "Value"
+
+
+@dataclass(frozen=True)
 class Split:
     """Another value on each set of releases."""
 
@@ -156,7 +168,7 @@ class Split:
 
 Value = Union[  # noqa: UP007 (the classes above refer to it)
     Const, StockModule, Stock, Foreign, OwnModule, OwnName, Function, Class, Instance, Method, Plain, Items, Output,
-    Keywords, Passed, Names, Split, None,
+    Keywords, Passed, Names, ClassTest, Split, None,
 ]  # fmt: skip
 
 NONE = Const(None)

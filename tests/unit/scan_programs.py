@@ -1,0 +1,304 @@
+"""Code to scan. A line that ends in `# crash` or `# silent` must be reported as that, and no other may be."""
+
+HEADER = """\
+import inspect, types, torch, transformers
+from unittest import mock
+from packaging import version
+from transformers import Cache, DynamicCache, LlamaForCausalLM, PreTrainedModel, StaticCache
+from transformers.models.llama.modeling_llama import LlamaAttention, LlamaDecoderLayer, apply_rotary_pos_emb
+"""
+
+PROGRAMS = {
+    "inherited and own attributes": """
+        class Inherits(DynamicCache):
+            def length(self):
+                return len(self.key_cache)  # crash
+        class Deeper(Inherits):
+            def crop_all(self):
+                self.key_cache = [keys[:1] for keys in self.key_cache]  # crash
+        class Own:
+            def __init__(self):
+                self.key_cache = []
+            def length(self):
+                return len(self.key_cache)
+        def paged(kv_cache):
+            key_cache, value_cache = kv_cache[0], kv_cache[1]
+            return key_cache, Own().key_cache
+    """,
+    "a cache of unknown origin": """
+        def length(past_key_values, anything, files):
+            anything.get_usable_length(1)  # crash
+            files.get_max_length()
+            for keys, values in past_key_values:  # crash
+                pass
+            return past_key_values[0][0].shape[2]  # crash
+    """,
+    "a cache that is handed on": """
+        def first(thing):
+            return thing[0]  # crash
+        def make():
+            return DynamicCache()
+        class Holder:
+            def read(self):
+                return self.store[0]  # crash
+            def __init__(self):
+                self.store = make()
+        first(make())
+    """,
+    "tuples that the code knows of": """
+        def length(past_key_values):
+            if isinstance(past_key_values, Cache):
+                return past_key_values.get_seq_length()
+            return past_key_values[0][0].shape[2]
+        def prefix(encoder):
+            past_key_values = encoder().split(2)
+            return past_key_values[0]
+    """,
+    "live guards": """
+        def keys(cache: Cache):
+            if hasattr(cache, "layers"):
+                return cache.layers[0].keys
+            return cache.key_cache[0]
+        def seen(cache: Cache):
+            return cache.seen_tokens if hasattr(cache, "seen_tokens") else cache.get_seq_length()
+        def caught(cache: Cache):
+            try:
+                return cache.key_cache[0]
+            except AttributeError:
+                return cache.layers[0].keys
+        def count(cache: Cache):
+            if hasattr(cache, "_seen_tokens"):
+                cache._seen_tokens = 0
+        try:
+            from transformers import HybridCache
+        except ImportError:
+            HybridCache = None
+    """,
+    "stale guards": """
+        def evict(cache):
+            if hasattr(cache, "key_cache"):  # silent
+                cache.key_cache[0] = None
+        def size(cache):
+            return len(getattr(cache, "key_cache", ()))  # silent
+        def quiet(cache):
+            try:
+                cache.key_cache[0] = None  # silent
+            except AttributeError:
+                pass
+        def wrong_exception(cache):
+            try:
+                return cache.key_cache[0]  # crash
+            except KeyError:
+                return None
+    """,
+    "version guards": """
+        from importlib.metadata import version as installed
+        IS_OLD = version.parse(transformers.__version__) < version.parse("4.54.0.dev0")
+        PARTS = tuple(int(part) for part in installed("transformers").split(".")[:2])
+        def is_new():
+            return version.parse(transformers.__version__).major >= 5
+        def use(cache: DynamicCache):
+            if IS_OLD:
+                cache.seen_tokens
+            if PARTS < (4, 56):
+                cache.key_cache
+            if not is_new():
+                cache[0]
+            if transformers.__version__.startswith("4."):
+                cache.to_legacy_cache()
+            if PARTS < (5, 30):
+                cache.key_cache  # crash
+            if transformers.__version__ < "5.3":
+                cache.key_cache  # crash
+    """,
+    "imports": """
+        from transformers.cache_utils import (
+            DynamicCache,
+            SinkCache,  # crash
+        )
+        import transformers.models.mistral.modeling_mistral as mistral
+        mistral.MistralFlashAttention2  # crash
+        from typing import TYPE_CHECKING
+        if TYPE_CHECKING:
+            from transformers import HybridCache
+    """,
+    "constructors and calls": """
+        def use(config, cache: Cache, q, k, cos, sin, position_ids, model):
+            StaticCache(config, 1, 8)  # crash
+            StaticCache(config, 8)
+            StaticCache(config=config, max_cache_len=8)
+            cache.crop(0)  # silent
+            cache.crop(-1)
+            apply_rotary_pos_emb(q, k, cos, sin, position_ids)  # crash
+            apply_rotary_pos_emb(q, k, cos, sin, 2)
+            pairs = ()
+            for _ in range(2):
+                pairs += ((k, k),)
+            model(q, past_key_values=pairs)  # crash
+    """,
+    "the limit": """
+        def old(cache: Cache):
+            return cache.get_max_length() is None  # silent
+        def new(cache: Cache, fixed: StaticCache):
+            return cache.get_max_length() == -1, fixed.get_max_length()
+    """,
+    "hooks": """
+        def before(module, args, kwargs):
+            kwargs["hidden_states"], kwargs["position_embeddings"]
+            kwargs["cache_position"]  # crash
+            return kwargs.get("past_key_value")  # silent
+        def mended(module, args, kwargs):
+            return kwargs.get("cache", kwargs.get("past_key_values"))
+        def after(module, args, output):
+            return output[0]  # silent
+        def careful(module, args, output):
+            return output[0] if isinstance(output, tuple) else output
+        def install(model):
+            for layer in model.model.layers:
+                layer.register_forward_hook(after)
+                layer.register_forward_hook(careful)
+                layer.self_attn.register_forward_pre_hook(before, with_kwargs=True)
+    """,
+    "replaced forwards": """
+        def forward(self, hidden_states, past_key_value=None, position_embeddings=None, **kwargs):  # silent
+            self.num_heads  # crash
+            if position_embeddings is None:
+                self.rotary_emb(hidden_states)
+            return hidden_states, None, past_key_value  # crash
+        LlamaAttention.forward = forward
+        class Layer(LlamaDecoderLayer):
+            def forward(self, hidden_states, *args, **kwargs):
+                outputs = (hidden_states,)
+                return outputs  # crash
+        class Current(LlamaAttention):
+            def forward(self, hidden_states, cache=None, **kwargs):
+                return hidden_states, None
+    """,
+    "monkeypatch targets": """
+        from transformers import LlamaModel
+        from transformers.models.llama import modeling_llama
+        LlamaModel._update_causal_mask = print  # silent
+        modeling_llama.LLAMA_ATTENTION_CLASSES = {}  # silent
+        modeling_llama.repeat_kv = print
+        mock.patch("transformers.models.llama.modeling_llama.LlamaSdpaAttention")  # crash
+    """,
+    "a forward for a backend's class": """
+        def forward(self, hidden_states, *args, **kwargs):
+            return self.num_heads  # crash
+        transformers.models.llama.modeling_llama.LlamaFlashAttention2.forward = forward  # crash
+    """,
+    "helpers that only a guard reaches": """
+        def old(cache):
+            return cache.key_cache[0]
+        def both(cache):
+            return cache.key_cache[0]  # crash
+        if transformers.__version__.startswith("4."):
+            readers = old, both
+        else:
+            readers = both
+    """,
+    "a layer and its attention, replaced together": """
+        def attend(self, hidden_states, past_key_value=None):
+            return hidden_states, None, past_key_value
+        def decode(self, hidden_states, *args, **kwargs):
+            return hidden_states
+        LlamaAttention.forward, LlamaDecoderLayer.forward = attend, decode
+    """,
+    "a guard on a cache of any name": """
+        def keys(it):
+            return it.layers[0].keys if hasattr(it, "layers") else it.key_cache[0]
+    """,
+    "a polyfill": """
+        if not hasattr(DynamicCache, "get_usable_length"):
+            DynamicCache.get_usable_length = lambda self, new, layer=0: self.get_seq_length(layer)
+        DynamicCache().get_usable_length(1)
+    """,
+    "overrides": """
+        class Evicting(DynamicCache):
+            def update(self, keys, values, layer_idx, cache_kwargs=None):  # crash
+                cache_kwargs.get("sin")  # crash
+        class Guarded(DynamicCache):
+            def update(self, keys, values, layer_idx, cache_kwargs=None, **kwargs):
+                if cache_kwargs is not None:
+                    cache_kwargs.get("sin")
+        class HubForCausalLM(PreTrainedModel):  # crash
+            def prepare_inputs_for_generation(self, input_ids, **kwargs): ...
+            @staticmethod
+            def _reorder_cache(past, beam_idx): ...
+    """,
+    "guards by other means": """
+        def by_default(it):
+            if getattr(it, "layers", None) is not None:
+                return it.layers[0].keys
+            return it.key_cache[0]
+        def by_type(past_key_values):
+            if type(past_key_values) is tuple:
+                return past_key_values[0][0]
+            return past_key_values.seen_tokens  # crash
+        def by_flag(past_key_values):
+            is_old = isinstance(past_key_values, tuple)
+            if is_old:
+                return past_key_values[0][0]
+            return past_key_values[0]  # crash
+        def by_stale_flag(past_key_values):
+            is_old = isinstance(past_key_values, tuple)
+            past_key_values = DynamicCache()
+            if is_old:
+                return past_key_values[0]  # crash
+        def has_layers(thing):
+            return hasattr(thing, "layers")
+        def by_helper(cache: Cache):
+            return cache.layers[0].keys if has_layers(cache) else cache.key_cache[0]
+    """,
+    "all layers at once": """
+        def stack(past_key_values):
+            keys, values = zip(*past_key_values)  # crash
+            return [k for k, v in [*past_key_values]]  # crash
+    """,
+    "a model's result as a tuple": """
+        def step(model, ids, tokenizer):
+            logits, state = model(ids, use_cache=True, return_dict=False)
+            state[0][0]  # crash
+            out = model(ids, use_cache=True)
+            out[1][0]  # crash
+            loss, logits = model(ids, labels=ids, use_cache=True)[:2]
+            model(ids, labels=ids, use_cache=True)[1][0], model(ids)[1][0], tokenizer(ids, use_cache=True)[1][0]
+    """,
+    "hooks by other means": """
+        def keep(module, args, output):
+            return output[0]  # silent
+        def weights(module, args, output):
+            return output[2]  # crash
+        def install(model, seen):
+            model.model.layers[0].register_forward_hook(lambda module, args, out: seen.append(out[0]))  # silent
+            model.lm_head.register_forward_hook(lambda module, args, out: seen.append(out[0]))
+            for name, module in model.named_modules():
+                if name.endswith("self_attn"):
+                    module.register_forward_hook(weights)
+                if "DecoderLayer" in type(module).__name__:
+                    module.register_forward_hook(keep)
+    """,
+    "a wrapper of a saved forward": """
+        saved = LlamaAttention.forward
+        def wrapper(self, *args, **kwargs):
+            out, weights, past = saved(self, *args, **kwargs)  # crash
+            return out, weights, past  # crash
+        LlamaAttention.forward = wrapper
+    """,
+    "a module of one's own in place of attention": """
+        class Mine(torch.nn.Module):
+            def forward(self, hidden_states, past_key_value=None, **kwargs):  # silent
+                self.num_heads
+                return hidden_states, None, past_key_value  # crash
+        def install(model):
+            for layer in model.model.layers:
+                layer.self_attn = Mine()
+    """,
+    "ignores": """
+        cache = DynamicCache()
+        cache.key_cache  # kvcompat: ignore
+        cache.key_cache  # noqa  # KVCompat: Ignore[key-cache, other]
+        cache.seen_tokens  # kvcompat: ignore[key-cache]  # crash
+        cache.key_cache, "# kvcompat: ignore"  # crash
+    """,
+}
