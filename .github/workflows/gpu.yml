@@ -37,7 +37,7 @@ jobs:
           VERSIONS: ${{ inputs.versions }}
         run: |
           read -ra versions <<< "$VERSIONS"
-          kvcompat run "${versions[@]}" --out kvcompat-results
+          kvcompat run "${versions[@]}" --fresh --out kvcompat-results
       - if: ${{ !cancelled() }}
         run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}

@@ -18,6 +18,7 @@ jobs:
     outputs:
       shards: ${{ steps.jobs.outputs.shards }}
       everything: ${{ steps.jobs.outputs.everything }}
+      news: ${{ steps.news.outputs.news }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,7 +26,11 @@ jobs:
       - uses: ./.github/actions/setup
         with:
           cache-name: plan
-      - run: kvcompat releases --write >> "$GITHUB_STEP_SUMMARY"
+          torch: "false"
+      - id: news
+        run: |
+          kvcompat releases --write >> "$GITHUB_STEP_SUMMARY"
+          git diff --quiet matrix.toml || echo news=true >> "$GITHUB_OUTPUT"
       - id: jobs
         run: python .github/jobs.py >> "$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v4
@@ -68,7 +73,7 @@ jobs:
     needs: [plan, shard]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     outputs:
       proposal: ${{ steps.proposal.outcome }}
     steps:
@@ -93,10 +98,14 @@ jobs:
       - id: pin
         if: ${{ !cancelled() }}
         run: test -s changes.md && kvcompat pin --write
+      # The new matrix is worth proposing even if this fails.
+      - if: ${{ !cancelled() && steps.pin.outcome == 'success' && needs.plan.outputs.news == 'true' }}
+        run: nox --sessions history
+        continue-on-error: true
+        timeout-minutes: 30
       - if: ${{ !cancelled() && steps.pin.outcome == 'success' }}
         run: |
           nox --sessions readme
-          if ! git diff --quiet pyproject.toml; then nox --sessions history; fi
           kvcompat report --format html > report.html
           git diff > proposal.patch
       - id: proposal

@@ -29,9 +29,11 @@ def merge(
     releases = [result.release for result in merged.results]
     if as_json:
         differences = [{**asdict(found), "newly_fails": found.newly_fails} for found in merged.differences]
-        print_json({"status": merged.status, "releases": releases, "differences": differences})
+        errors = {str(result.release): result.error for result in merged.results if result.error}
+        print_json({"status": merged.status, "releases": releases, "differences": differences, "no_result": errors})
     else:
-        lists = difference_lines(merged.differences, releases)
+        lost = [f"{result.release}: {result.error}" for result in merged.results if result.error]
+        lists = ({"No result": lost} if lost else {}) | difference_lines(merged.differences, releases)
         say(titled_lists({title: lines or ["none"] for title, lines in lists.items()}, as_markdown=markdown))
     if markdown and not as_json:
         say(f"\n{run_summary(merged.results)}")

@@ -47,11 +47,7 @@ def run_and_print(
     with Display(len(request.releases)).shown() as display:
         run = run_suite(matrix, settings, request, display)
     if out:
-        part = Part(shard, whole, settings.device, run.code, run.results, run.broken)
-        save_part(part, out)
-        write_atomically(out / f"junit-{part.name}.xml", junit_xml(run.results))
-        write_atomically(out / f"summary-{part.name}.md", run_summary(run.results).encode(errors="replace"))
-        notice(f"Wrote the results to {out}")
+        _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), out)
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
     else:
@@ -63,6 +59,17 @@ def run_and_print(
     if run.signal:
         notice(f"Interrupted after {len(run.results)} of {len(request.releases)} releases")
     return run.status
+
+
+def _write_out(part: Part, out: Path) -> None:
+    finished = {result.release for result in part.results}
+    lost = [Result(r, error="the run was interrupted") for r in part.shard.choose(part.releases) if r not in finished]
+    if not lost:
+        save_part(part, out)
+    shown = [*part.results, *lost]
+    write_atomically(out / f"junit-{part.name}.xml", junit_xml(shown))
+    write_atomically(out / f"summary-{part.name}.md", run_summary(shown).encode(errors="replace"))
+    notice(f"Wrote the results to {out}")
 
 
 def _print_run(run: Run, request: Request) -> None:

@@ -20,7 +20,7 @@ def support_summary(report: Report) -> str:
     """One row for the features that work on the same releases, from the base with most of them."""
     if not report.grids:
         return NOTHING_MEASURED
-    grid = max(report.grids, key=lambda grid: (not grid.is_stale, len(grid.measurement.cells)))
+    grid = max(reversed(report.grids), key=lambda grid: (not grid.is_stale, len(grid.measurement.cells)))
     found, alike = grid.measurement, defaultdict(list)
     for feature in found.features:
         right = {release for release in found.releases if found.state(release, feature).is_accepted}

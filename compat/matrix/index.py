@@ -66,12 +66,12 @@ def _files() -> list[tuple[str, bool]]:
         if len(data) > MAX_BYTES:
             raise ValueError(f"its answer is larger than the limit of {MAX_BYTES:,} bytes")
         if data.lstrip().startswith(b"{"):
-            return [(file["filename"], bool(file.get("yanked"))) for file in json.loads(data)["files"]]
-    except (OSError, HTTPException, ValueError, KeyError, TypeError) as error:
+            return [(str(file["filename"]), bool(file.get("yanked"))) for file in json.loads(data)["files"]]
+        links = _Links()
+        links.feed(data.decode(errors="replace"))
+        return links.files
+    except (OSError, HTTPException, ValueError, KeyError, TypeError, RecursionError) as error:
         raise SetupError(f"cannot read the package index at {url}: {error}") from error
-    links = _Links()
-    links.feed(data.decode(errors="replace"))
-    return links.files
 
 
 def find_news(known: Catalog) -> News:

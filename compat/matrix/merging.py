@@ -1,7 +1,7 @@
 """Records the results of other machines, and says what they change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,7 +15,7 @@ from .results import Result, measurements
 from .shards import load_parts
 from .states import State, worst_state
 from .store import Store
-from .support import Measurement
+from .support import Base, Measurement
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,32 @@ class Merged:
 def merge_folders(matrix: Matrix, folders: Sequence[Path], store: Store) -> Merged:
     matrix.require_own_file("merge")
     parts = load_parts(folders, current_evidence(matrix).code)
-    # Of two results for one cell the later is kept, and that must be the worse.
-    results = sorted((result for part in parts for result in part.results), key=_badness)
+    results = [result for part in parts for result in part.results]
     for result in results:
         if isinstance(result.release, Version) and result.release not in matrix.catalog.versions:
             raise InputError(f"a shard ran {result.release}, which {matrix.path} does not list")
-    found = measurements(results)
+    found = measurements(_worst_of_repeats(results))
     with store.in_use():
         record(matrix.path, [*(broken for part in parts for broken in part.broken), *found], store)
     order = in_order(result.release for result in results)
     return Merged(sorted(results, key=lambda result: order.index(result.release)), differences(matrix.measured, found))
 
 
-def _badness(result: Result) -> list[int]:
-    return sorted((list(State).index(state) for state in result.features.values()), reverse=True)
+def _worst_of_repeats(results: Sequence[Result]) -> list[Result]:
+    """Where a release ran twice on one base, each cell takes the worst evidence."""
+    joined: dict[tuple[Release, Base | None], Result] = {}
+    for result in (result for result in results if not result.error):
+        if other := joined.get((result.release, result.base)):
+            features = dict(other.features)
+            for name, state in result.features.items():
+                both = [state, features.get(name, state)]
+                features[name] = worst_state([found for found in both if found.is_evidence] or both)
+            joined[result.release, result.base] = replace(
+                result, features=features, verdicts=other.verdicts + result.verdicts
+            )
+        else:
+            joined[result.release, result.base] = result
+    return list(joined.values())
 
 
 def differences(known: Sequence[Measurement], new: Sequence[Measurement]) -> list[Difference]:

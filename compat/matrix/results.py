@@ -1,5 +1,6 @@
 """The result of running the suite on one release, and its stored form."""
 
+import dataclasses
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -13,6 +14,8 @@ from .states import State, worst_state
 from .support import FEATURE_NAME, Base, Measurement, merge
 
 FORMAT = 1
+
+_PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), bool: (bool,), float: (int, float)}
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,23 @@ def result_from_json(stored: dict[str, Any]) -> Result:
     fields["verdicts"] = tuple(Verdict(**{**item, "state": State(item["state"])}) for item in stored["verdicts"])
     fields["base"] = stored["base"] and Base(**stored["base"])
     result = Result(**fields)
+    for record in (result, *result.verdicts, *filter(None, [result.base])):
+        require_plain_types(record)
+    if not isinstance(result.base, Base) and not result.error:
+        raise ValueError("it has neither a base nor an error")
     if not all(map(FEATURE_NAME.fullmatch, [*result.features, *result.faults])):
         raise ValueError("a name is not a feature's")
     return result
+
+
+def require_plain_types(record: Any) -> None:
+    """Raise TypeError or ValueError unless a dataclass holds the text, numbers and flags that it declares."""
+    for item in dataclasses.fields(record):
+        value = getattr(record, item.name)
+        if item.type in _PLAIN_TYPES and not isinstance(value, _PLAIN_TYPES[item.type]):
+            raise TypeError(f"{item.name} is {value!r}")
+        if isinstance(record, Base) or item.name == "commit":
+            value.encode()  # These go into matrix.toml, which cannot hold half a surrogate pair.
 
 
 def save_result(result: Result, path: Path) -> None:

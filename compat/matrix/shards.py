@@ -10,7 +10,7 @@ from pathlib import Path
 from .errors import InputError, PinError
 from .files import digest, write_atomically
 from .releases import Release, compact, exact_release
-from .results import Result, result_from_json
+from .results import Result, require_plain_types, result_from_json
 from .states import State
 from .support import Base, Measurement
 
@@ -51,10 +51,14 @@ class Part:
     broken: Sequence[Measurement] = ()
 
     @property
+    def bases(self) -> tuple[str, ...]:
+        """Empty if no release gave a result."""
+        return tuple(sorted({str(result.base) for result in self.results if result.base}))
+
+    @property
     def name(self) -> str:
         """Differs between runs and bases, so that their files can share a folder."""
-        bases = sorted({str(result.base) for result in self.results if result.base})
-        return f"{self.shard.index}-of-{self.shard.count}-{digest(self.releases, self.device, bases)[:8]}"
+        return f"{self.shard.index}-of-{self.shard.count}-{digest(self.releases, self.device, self.bases)[:8]}"
 
 
 def save_part(part: Part, folder: Path) -> None:
@@ -89,7 +93,12 @@ def _load_part(path: Path) -> Part:
             tuple(map(exact_release, stored["releases"])),
             list(map(result_from_json, stored["results"])),
         )
-        return Part(Shard.parse(stored["shard"]), releases, str(stored["device"]), stored["code"], results, broken)
+        part = Part(Shard.parse(stored["shard"]), releases, stored["device"], stored["code"], results, broken)
+        for record in (part, *(found.base for found in broken)):
+            require_plain_types(record)
+        if not {result.release for result in results} <= set(releases):
+            raise ValueError("a result belongs to another run")
+        return part
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -115,15 +124,22 @@ def load_parts(folders: Sequence[Path], code: str) -> list[Part]:
     runs: dict[object, list[Part]] = defaultdict(list)
     for part in parts:
         runs[part.releases, part.shard.count, part.device].append(part)
-    for run in runs.values():
-        _require_whole(run)
-    return parts
+    return [part for run in runs.values() for part in _whole(run)]
 
 
-def _require_whole(run: Sequence[Part]) -> None:
+def _whole(run: Sequence[Part]) -> list[Part]:
+    """Return the parts that count. If one shard ran on two bases, every shard must have."""
     count, releases = run[0].shard.count, run[0].releases
-    if missing := sorted(set(range(1, count + 1)) - {part.shard.index for part in run}):
+    bases = {
+        index: {part.bases for part in run if part.shard.index == index and part.bases} for index in range(1, count + 1)
+    }
+    wanted = max(1, *map(len, bases.values()))
+    short = {index for index, found in bases.items() if len(found) < wanted}
+    # A try that gave no result stands for its shard only until that has been run again.
+    run = [part for part in run if part.bases or part.shard.index in short]
+    if missing := sorted(short - {part.shard.index for part in run if not part.bases}):
         raise PinError(f"these shards are missing: {', '.join(f'{index}/{count}' for index in missing)}")
     for part in run:
         if lost := set(part.shard.choose(releases)) - {result.release for result in part.results}:
             raise PinError(f"shard {part.shard} was interrupted before {', '.join(compact(lost, releases))}")
+    return list(run)

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, ReadWriteLock, Timeout
@@ -82,9 +82,18 @@ class Store:
         finally:
             lock.release()
 
-    def editing(self, path: Path) -> AbstractContextManager[None]:
+    @contextmanager
+    def editing(self, path: Path) -> Iterator[None]:
         """Lock a file of the user's against other runs, without putting a lock file beside it."""
-        return self._locked(f"file-{digest(path.resolve())}")
+        with self._locked(f"file-{digest(path.resolve())}"), ExitStack() as stack:
+            # Runs with other cache folders meet at the file's own folder, where the system can lock one.
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                folder = os.open(path.resolve().parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
 
     def built(self, kind: str, name: str, build: Callable[[Path], None]) -> Path:
         """Return the finished, unchanged folder called `name`, building it if there is none."""

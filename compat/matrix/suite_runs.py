@@ -74,7 +74,11 @@ class SuiteRuns:
             if result.status == HOLDS:
                 return replace(result, reused=True)
         environment = self.environments.carry_out(plan, lambda: on_stage("installing"))
-        outcomes = self._test(environment, on_stage, on_progress)
+        try:
+            outcomes = self._test(environment, on_stage, on_progress)
+        except SetupError:
+            path.unlink(missing_ok=True)  # An earlier pass must not answer for a release that no longer runs.
+            raise
         if not is_filtered:
             outcomes.save(path)
         return self._judge(release, outcomes, environment.commit)

@@ -36,11 +36,14 @@ def opened(tmp_path):
 
 def test_minors_then_patches_and_a_cells_reason(opened):
     page = opened(bundled_path())
-    grid = page.locator("section").first
+    grid, minors = page.locator("section").first, {tuple(str(release).split(".")[:2]) for release in MEASURED.cells}
     patch = grid.get_by_label("flash on 5.6.0: fault", exact=True)
-    assert grid.locator("tbody tr").first.locator("td:visible").count() == len(bundled_matrix().catalog.minors)
+    assert grid.locator("tbody tr").first.locator("td:visible").count() == len(minors)
     assert not patch.is_visible()
-    grid.get_by_label("reset on 4.56.2: mended", exact=True).click()
+    mended = grid.get_by_label("reset on 4.56.2: mended", exact=True)
+    assert mended.locator("i").all_inner_texts() == ["✗", "✚"]
+    assert grid.get_by_label("read on 4.56.2: pass", exact=True).locator("i").all_inner_texts() == ["✓"]
+    mended.click()
     assert "Stock: fault. Through the shims: mended." in page.locator("aside").inner_text()
     page.screenshot(path=Path("build", "report.png"))
 

@@ -95,3 +95,24 @@ def test_a_changed_record_of_faults_judges_stored_outcomes_again(sandbox):
     assert [sandbox.run("4.54")[key] for key in ("features", "reused")] == [{"one": "fault"}, True]
     (sandbox.package / "suite" / "faults.toml").write_text("")
     assert sandbox.run("4.54")["features"] == {"one": "fail"}
+
+
+def test_a_fresh_run_that_gives_no_result_drops_the_stored_pass(sandbox, new_cache):
+    switch = sandbox.folder / "broken"
+    spoil = "pathlib.Path(transformers.__file__).with_name('added').touch()"
+    sandbox.set_suite(one=f"import transformers\nif os.path.exists({str(switch)!r}): {spoil}")
+    assert sandbox.run("4.54")["features"] == {"one": "pass"}
+    switch.touch()
+    assert sandbox("run", "4.54", "--fresh").returncode == 3
+    switch.unlink()
+    assert [sandbox.run("4.54")[key] for key in ("features", "reused")] == [{"one": "pass"}, False]
+
+
+def test_an_interrupted_shard_leaves_no_results_to_merge_and_no_green_junit_file(sandbox):
+    sandbox.set_suite(one="time.sleep(60)")
+    process = sandbox.start("run", "4.54", "--shard", "1/1")
+    next(line for line in process.stderr if "testing" in line)
+    process.terminate()
+    finish(process)
+    junit, _summary = sorted((sandbox.folder / "kvcompat-results").iterdir())
+    assert 'errors="1"' in junit.read_text()

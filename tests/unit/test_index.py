@@ -53,3 +53,9 @@ def test_an_index_that_fails_changes_nothing(project, index):
     assert (project("releases", "--write").status, project.files()) == (3, before)
     index.unlink()
     assert "cannot read the package index" in project("releases", "--write").err
+
+
+@pytest.mark.parametrize("answer", ['{"files": [{"filename": 1}]}', '<a href="http://[x">'])
+def test_a_garbled_answer_is_no_traceback(project, index, answer):
+    index.write_text(answer)
+    assert project("releases").status == 3

@@ -52,10 +52,58 @@ def test_a_whole_run_is_recorded_and_what_newly_fails_is_named(project, shard):
 
 @pytest.mark.parametrize("folders", [("a", "b"), ("b", "a")])
 def test_of_two_results_for_a_cell_the_worse_is_kept(project, shard, folders):
-    shard("1/1", "a")
-    shard("1/1", "b", read="crash")
+    shard("1/1", "a", features={"read": State.CRASH, "write": State.PASS, "copy": State.FAULT})
+    shard("1/1", "b", features={"read": State.PASS, "write": State.FAIL, "copy": State.NOT_RUN})
     project("merge", *folders)
-    assert {states["read"] for states in load_matrix().measured[0].cells.values()} == {"crash"}
+    assert list(load_matrix().measured[0].cells.values()) == [{"read": "crash", "write": "fail", "copy": "fault"}] * 4
+
+
+def test_a_shard_of_one_base_does_not_stand_in_for_that_of_another(project, shard):
+    shard("1/2")
+    shard("2/2")
+    shard("1/2", base=replace(BASE, python="3.10"))
+    assert "these shards are missing: 2/2" in project("merge", "results").err
+    shard("2/2", base=replace(BASE, python="3.10"))
+    assert project("merge", "results").status == 0
+    assert [len(measurement.cells) for measurement in load_matrix().measured] == [4, 4]
+
+
+@pytest.mark.parametrize("first_try", [{"keep": 0}, {"base": None, "error": "no index", "error_status": 3}])
+def test_a_shard_that_was_run_again_replaces_the_try_that_gave_nothing(project, shard, first_try):
+    shard("1/2")
+    shard("2/2", **first_try)
+    shard("2/2")
+    assert (project("merge", "results").status, len(load_matrix().measured[0].cells)) == (0, 4)
+
+
+def test_a_release_without_a_result_is_named_first(project, shard):
+    project.measure()
+    shard("1/2")
+    shard("2/2", base=None, error="a plain forward pass fails", error_status=3)
+    output = project("merge", "results")
+    assert (output.status, output.out.splitlines()[:2]) == (3, ["No result", "  4.57.6: a plain forward pass fails"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"torch": "2.6.0"', '"torch": 2.6'),
+        ('"torch": "2.6.0"', r'"torch": "\ud800"'),
+        ('"error_status": 0', '"error_status": "x"'),
+        ('"detail": ""', '"detail": null'),
+        ('"commit": ""', '"commit": 1'),
+        ('"broken": []', '"broken": [], "code": []'),
+        ('"broken": []', '"broken": [], "releases": []'),
+        ('"broken": []', '"broken": [[{"python": 3, "torch": "", "device": "", "kernel": ""}, [], []]]'),
+        ('"commit": ""', '"commit": "", "base": null'),
+    ],
+)
+def test_a_value_of_the_wrong_type_records_nothing(project, shard, old, new):
+    shard("1/1", verdicts=(Verdict("test_it", "read", State.PASS),))
+    (path,) = Path("results").iterdir()
+    path.write_text(path.read_text().replace(old, new))
+    before = project.files()
+    assert ("not a whole result file" in project("merge", "results").err, project.files()) == (True, before)
 
 
 @pytest.mark.parametrize(

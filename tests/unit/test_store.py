@@ -1,5 +1,5 @@
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -90,3 +90,16 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(project, monkeypatc
     with pytest.raises(OSError, match="No space"):
         files.write_atomically(project.matrix, b"new")
     assert project.files() == before
+
+
+def test_runs_with_different_cache_folders_edit_a_file_in_turn(tmp_path):
+    path, order = tmp_path / "matrix.toml", []
+
+    def edit():
+        with Store(tmp_path / "other").editing(path):
+            order.append("second")
+
+    with ThreadPoolExecutor() as pool, Store(tmp_path / "one").editing(path):
+        wait([pool.submit(edit)], timeout=0.3)
+        order.append("first")
+    assert order == ["first", "second"]

@@ -4,6 +4,9 @@ inputs:
   cache-name:
     description: Tells this job's downloads from the others'.
     required: true
+  torch:
+    description: Whether to install torch.
+    default: "true"
 runs:
   using: composite
   steps:
@@ -17,4 +20,10 @@ runs:
         key: uv-${{ runner.os }}-${{ inputs.cache-name }}-${{ hashFiles('pyproject.toml', 'matrix.toml') }}
         restore-keys: uv-${{ runner.os }}-${{ inputs.cache-name }}-
     - run: pip install nox --editable .
+      shell: bash
+    # The torch of the largest measured block, so that a new torch does not start another block.
+    - if: ${{ inputs.torch == 'true' }}
+      run: |
+        version=$(kvcompat report --json | jq --raw-output '.measured | max_by(.releases | length) | .base.torch')
+        uv pip install --system --torch-backend=cpu "torch==$version"
       shell: bash

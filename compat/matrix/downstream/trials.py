@@ -83,7 +83,11 @@ class Trials:
             if stored := None if fresh else _load(path, release):
                 return stored
             on_stage("testing")
-            trial, inputs = self._try(environment, packages)
+            try:
+                trial, inputs = self._try(environment, packages)
+            except SetupError:
+                path.unlink(missing_ok=True)
+                raise
         except (SetupError, OSError) as error:
             return Trial(release, State.ENVIRONMENT_ERROR, str(error))
         # A crash or a hang may come from the machine's load or memory, so it is always tried again.
