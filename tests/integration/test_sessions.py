@@ -42,7 +42,7 @@ def test_every_minor_has_a_session_and_loading_uses_no_network(run_nox):
 
 
 def test_names_select_exactly(run_nox):
-    assert chosen(run_nox) == ["lint", "types", "pins", "tests", "legacy-suite", "boundary"]
+    assert chosen(run_nox) == ["lint", "types", "pins", "tests", "migration", "legacy-suite", "boundary"]
     for name in ("compat-5.1", "compat-5.10", "compat-5.2", "compat-4.54.0"):
         assert chosen(run_nox, "-s", name) == [name]
 
