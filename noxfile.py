@@ -104,6 +104,13 @@ def speed(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def accuracy(session: nox.Session) -> None:
+    """Measure `range` and `explain` on every legacy case, or on those after --."""
+    install(session)
+    session.run("python", "tests/benchmarks/accuracy.py", *session.posargs)
+
+
+@nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Measure the time and disk that each further release costs, and then the shims."""
     install(session)

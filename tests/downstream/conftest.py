@@ -8,11 +8,14 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--library", help="the requirement to install")
+    parser.addoption("--library", help="the requirement to install, unless it is there")
+    parser.addoption("--stock", action="store_true", help="leave legacy mode off, to measure the library's own range")
 
 
 @pytest.fixture(scope="session")
 def installed(request, tmp_path_factory):
+    if not request.config.getoption("--library"):
+        return
     folder = tmp_path_factory.mktemp("library")
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", f"--target={folder}"]
     no_cuda = {"MINFERENCE_SKIP_CUDA_BUILD": "TRUE", "MINFERENCE_FORCE_BUILD": "TRUE"}
@@ -21,10 +24,11 @@ def installed(request, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def legacy_mode():
+def legacy_mode(request):
     from kvcompat import legacy
 
-    legacy.enable()
+    if not request.config.getoption("--stock"):
+        legacy.enable()
     yield
     legacy.disable()
 
