@@ -50,7 +50,8 @@ class Extension:
             if self.needs_compiling:
                 command: list[str | Path] = [python, "-c", _FIRST_USE.format(_MODULES[self.name])]
                 try:
-                    children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
+                    with store.editing(store.folder("compiled")):  # One at a time, since each takes gigabytes.
+                        children.run(command, cwd=self.build, env=variables, timeout=_LONGEST_COMPILE_SECONDS)
                 finally:
                     lock.unlink(missing_ok=True)
 

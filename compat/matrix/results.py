@@ -46,8 +46,8 @@ class Result:
     @property
     def status(self) -> int:
         excused = {verdict.feature for verdict in self.verdicts if verdict.excused}
-        states = [state for name, state in self.features.items() if name not in excused or state is not State.NOT_RUN]
-        states += [verdict.state for verdict in self.verdicts if not verdict.excused]
+        states = {state for name, state in self.features.items() if name not in excused or state is not State.NOT_RUN}
+        states |= {verdict.state for verdict in self.verdicts if not verdict.excused}
         return worst_status(
             [self.error_status, *(state.status for state in states), HOLDS if states else NO_ENVIRONMENT]
         )

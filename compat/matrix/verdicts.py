@@ -1,6 +1,7 @@
 """Turns a journal into a verdict for each test and a state for each feature."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -81,10 +82,11 @@ def _judge_test(
 
 
 def feature_states(verdicts: list[Verdict], expectations: Expectations, *, filtered: bool) -> dict[str, State]:
+    seen: defaultdict[str, set[State]] = defaultdict(set)
+    for verdict in verdicts:
+        seen[verdict.feature].add(verdict.state)
     # A verdict without a feature could have belonged to any, so it counts against all.
-    states = {
-        name: [verdict.state for verdict in verdicts if verdict.feature in (name, "")] for name in expectations.features
-    }
+    states = {name: seen[name] | seen[""] for name in expectations.features}
     for name in expectations.sampled:
-        states[name] = [state for state in states[name] if state is not State.ABSENT] or states[name]
+        states[name] = states[name] - {State.ABSENT} or states[name]
     return {name: worst_state(found) for name, found in states.items() if found or not filtered}

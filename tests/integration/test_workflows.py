@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 import time
+from operator import itemgetter
 
 import pytest
 import yaml
 from sandbox import CHECKOUT, finish, make_wheel
 
+FEATURES_AND_REUSE = itemgetter("features", "reused")
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (CHECKOUT / ".github" / "workflows").iterdir()}
 
 
@@ -92,7 +94,7 @@ def test_a_changed_record_of_faults_judges_stored_outcomes_again(sandbox):
     assert sandbox.run("4.54")["features"] == {"one": "fail"}
     fault = '[[faults]]\nname="n"\nfeature="one"\nreleases="4.54"\ntests="*"\nsymptom="1 == 2"\nreason="known"'
     (sandbox.package / "suite" / "faults.toml").write_text(fault)
-    assert [sandbox.run("4.54")[key] for key in ("features", "reused")] == [{"one": "fault"}, True]
+    assert FEATURES_AND_REUSE(sandbox.run("4.54")) == ({"one": "fault"}, True)
     (sandbox.package / "suite" / "faults.toml").write_text("")
     assert sandbox.run("4.54")["features"] == {"one": "fail"}
 
@@ -105,7 +107,7 @@ def test_a_fresh_run_that_gives_no_result_drops_the_stored_pass(sandbox, new_cac
     switch.touch()
     assert sandbox("run", "4.54", "--fresh").returncode == 3
     switch.unlink()
-    assert [sandbox.run("4.54")[key] for key in ("features", "reused")] == [{"one": "pass"}, False]
+    assert FEATURES_AND_REUSE(sandbox.run("4.54")) == ({"one": "pass"}, False)
 
 
 def test_an_interrupted_shard_leaves_no_results_to_merge_and_no_green_junit_file(sandbox):
