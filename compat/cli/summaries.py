@@ -24,7 +24,7 @@ def support_summary(report: Report) -> str:
     found, alike = grid.measurement, defaultdict(list)
     for feature in found.features:
         right = {release for release in found.releases if found.state(release, feature).is_accepted}
-        has_run = any(found.state(release, feature).is_evidence for release in found.releases)
+        has_run = all(found.state(release, feature).is_evidence for release in found.releases)
         is_mended = any(found.state(release, feature) is State.MENDED for release in found.releases)
         spans = ", ".join(compact(right, found.releases)) or ("no release" if has_run else "not run")
         alike[spans].append(f"**{escape(feature)}**" if is_mended else escape(feature))

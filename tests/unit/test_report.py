@@ -98,6 +98,15 @@ def test_the_summary_joins_features_that_are_right_on_the_same_releases(project)
     ]
 
 
+def test_the_summary_does_not_deny_a_feature_that_was_not_run_where_it_exists(project):
+    project.measure(copy="not run", write="fault")
+    project.measure("4.56.2", copy="absent", write="fault")
+    assert project("report", "--format", "summary").out.splitlines()[-2:] == [
+        "| no release | write |",
+        "| not run | copy |",
+    ]
+
+
 def test_the_readme_shows_the_recorded_matrix(project):
     summary = project("report", "--format", "summary", "--matrix", str(bundled_path())).out
     assert summary in bundled_path().with_name("README.md").read_text(), "run: nox -s readme"
