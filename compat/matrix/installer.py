@@ -78,7 +78,8 @@ class Installer:
                 f"{what} needs Python {needs[2].rstrip(',')}, and torch runs on {needs[1]}; "
                 "name a newer interpreter with --torch-from"
             )
-        if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+)/transformers/`?\s", output)):
+        # uv asks for several packages' pages at once, and names whichever fails first.
+        if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+)/[\w.-]+/`?\s", output)):
             self._unreachable = SetupError(f"cannot reach the package index at {url[1]}: {_cause(done.stderr)}")
             raise self._unreachable
         kind = BrokenReleaseError if version and "No solution found" in output else SetupError

@@ -3,8 +3,10 @@ import subprocess
 import sys
 
 import pytest
+from packaging.version import Version
 
 from kvcompat.matrix.config import PACKAGE_FOLDER, load_matrix
+from kvcompat.matrix.errors import SetupError
 from kvcompat.matrix.installer import Installer
 from kvcompat.matrix.pip_settings import pip_setting
 from kvcompat.matrix.processes import Children
@@ -91,3 +93,13 @@ def test_importing_loads_nothing_and_a_missing_library_is_named(tmp_path):
     done = subprocess.run([sys.executable, "-S", "-c", program], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout == "['kvcompat']\n"
     assert "kvcompat.view needs transformers, which is not installed" in done.stderr
+
+
+@pytest.mark.parametrize("first_to_fail", ["transformers", "optimum-quanto"])
+def test_an_unreachable_index_reads_alike_whichever_package_fails_first(tmp_path, first_to_fail):
+    said = f"error: Failed to fetch: http://127.0.0.1:9/simple/{first_to_fail}/\n  cause: Connection refused\n"
+    installer = Installer(Store(tmp_path), Children())
+    installer.attempt = lambda *arguments: subprocess.CompletedProcess(arguments, 2, "", said)
+    with pytest.raises(SetupError) as raised:
+        installer.install(tmp_path, [], what="transformers 4.54.1", version=Version("4.54.1"))
+    assert str(raised.value) == "cannot reach the package index at http://127.0.0.1:9/simple: Connection refused"
