@@ -32,7 +32,8 @@ def main(expected, results):
         if is_there != exists:
             wrong.append(f"{module}:{name} is {'there' if is_there else 'missing'}")
         elif parameters is not None:
-            live = inspect.signature(found).parameters.values()
+            # A function that kernels may replace is wrapped in a Module.
+            live = inspect.signature(getattr(found, "forward", found)).parameters.values()
             names = [p.name for p in live if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in ("self", "cls")]
             if names != parameters:
                 wrong.append(f"{module}:{name} takes {names}")

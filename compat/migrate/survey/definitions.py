@@ -46,6 +46,8 @@ def describe(tree: ast.Module, package: str, is_detailed: Callable[[str], bool])
                 facts[alias.asname or alias.name] = "value" if home is None else f"import {home}:{alias.name}"
         elif isinstance(node, ast.FunctionDef) and node.name == "__getattr__":
             facts |= dict.fromkeys(re.findall(r"name == '(\w+)'", ast.unparse(node)), "value")
+            made = [inner for inner in statements(node.body) if isinstance(inner, ast.ClassDef)]
+            facts |= describe(ast.Module(list(made), []), package, is_detailed)
         elif isinstance(node, ast.FunctionDef):
             facts[node.name] = _function(node, is_method=False)
         elif isinstance(node, ast.ClassDef) and is_detailed(node.name):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -67,6 +68,28 @@ def _exports(root: Path, package: str) -> Facts:
                 exports |= {name: f"import {home}:{name}" for name in re.findall(r'"(\w+)"', listed[1])}
     quoted = set(re.findall(r'"(\w+)"', source))
     for node in statements(ast.parse(source).body, for_type_checkers=True):
+        for module, name in _lazily_listed(node):
+            if "dummy" not in module:
+                exports.setdefault(name, f"import {f'{package}.{module}'.lstrip('.')}:{name}")
+        # The import for type checkers names the defining module, but is sometimes forgotten.
         if isinstance(node, ast.ImportFrom) and (module := absolute_module(node, package)) and "dummy" not in module:
             exports |= {alias.name: f"import {module}:{alias.name}" for alias in node.names if alias.name in quoted}
     return exports
+
+
+def _lazily_listed(node: ast.stmt) -> Iterator[tuple[str, str]]:
+    """Yield the modules and names that a statement enters in `_import_structure`."""
+    entries: Iterable[tuple[ast.expr | None, ast.expr]] = ()
+    match node:
+        case ast.Assign([ast.Name("_import_structure")], ast.Dict(keys, values)):
+            entries = zip(keys, values, strict=True)
+        case (
+            ast.Assign([ast.Subscript(ast.Name("_import_structure"), key)], value)
+            | ast.AugAssign(ast.Subscript(ast.Name("_import_structure"), key), _, value)
+            | ast.Expr(ast.Call(ast.Attribute(ast.Subscript(ast.Name("_import_structure"), key)), [value]))
+        ):
+            entries = [(key, value)]
+    for module, listed in entries:
+        for name in listed.elts if isinstance(listed, ast.List) else [listed]:
+            if isinstance(module, ast.Constant) and isinstance(name, ast.Constant):
+                yield str(module.value), str(name.value)
