@@ -68,9 +68,9 @@ def _exports(root: Path, package: str) -> Facts:
                 exports |= {name: f"import {home}:{name}" for name in re.findall(r'"(\w+)"', listed[1])}
     quoted = set(re.findall(r'"(\w+)"', source))
     for node in statements(ast.parse(source).body, for_type_checkers=True):
-        for module, name in _lazily_listed(node):
-            if "dummy" not in module:
-                exports.setdefault(name, f"import {f'{package}.{module}'.lstrip('.')}:{name}")
+        for inner, name in _lazily_listed(node):
+            if "dummy" not in inner:
+                exports.setdefault(name, f"import {f'{package}.{inner}'.lstrip('.')}:{name}")
         # The import for type checkers names the defining module, but is sometimes forgotten.
         if isinstance(node, ast.ImportFrom) and (module := absolute_module(node, package)) and "dummy" not in module:
             exports |= {alias.name: f"import {module}:{alias.name}" for alias in node.names if alias.name in quoted}
