@@ -58,6 +58,8 @@ def claims(release):
     for module in MODULES:
         yield module, "", bool(HISTORY.exists(module) & here), None
         for name in HISTORY.modules[module] if HISTORY.exists(module) & here else ():
+            if name == "_flash_attention_forward":  # Most models import it only where flash-attn is installed.
+                continue
             owner, _, member = name.partition(".")
             forms = HISTORY.member(module, owner, member) if member else HISTORY.definitions(module, name)
             kinds = {form.kind for form in forms}

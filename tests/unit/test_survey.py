@@ -35,3 +35,17 @@ def test_a_lazy_package_exports_what_its_table_lists(tmp_path):
 def test_a_class_that_a_module_makes_on_demand_has_its_members(tmp_path):
     (tmp_path / "cache_utils.py").write_text(DEPRECATED_CLASS)
     assert survey(tmp_path)["cache_utils"] == {"": "module", "Old": "class", "Old.reset": "def hard="}
+
+
+def test_a_listed_name_that_its_module_lacks_is_not_exported(tmp_path):
+    (tmp_path / "__init__.py").write_text('_import_structure = {"cache_utils": ["Kept", "Removed"]}')
+    (tmp_path / "cache_utils.py").write_text("class Kept: ...")
+    assert survey(tmp_path)[""] == {"": "module", "Kept": "import cache_utils:Kept"}
+
+
+def test_a_listed_submodule_is_exported(tmp_path):
+    (tmp_path / "__init__.py").write_text('_import_structure = {"utils": ["logging"]}')
+    (tmp_path / "utils").mkdir()
+    for name in ("__init__", "logging"):
+        (tmp_path / "utils" / f"{name}.py").touch()
+    assert survey(tmp_path)[""] == {"": "module", "logging": "import utils:logging"}

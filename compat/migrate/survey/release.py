@@ -43,11 +43,18 @@ def survey(root: Path) -> dict[str, Facts]:
         detailed = next((classes for pattern, classes in _SURVEYED.items() if re.fullmatch(pattern, name)), None)
         if detailed is not None and path.exists():
             modules[name] = _describe(path.read_text(encoding="utf-8"), package, detailed)
-    for package in _LAZY_PACKAGES:
+    for package in reversed(_LAZY_PACKAGES):  # The root exports what the others do.
         if root.joinpath(*package.split("."), "__init__.py").exists():
-            modules[package] = {"": "module", **_exports(root, package)}
+            exports = {name: form for name, form in _exports(root, package).items() if _can_load(form, root, modules)}
+            modules[package] = {"": "module", **exports}
     modules["models"] = {"": "module", **{path.parent.name: "value" for path in root.glob("models/*/__init__.py")}}
     return modules
+
+
+def _can_load(export: str, root: Path, modules: dict[str, Facts]) -> bool:
+    """A package may go on listing a name that its module has lost."""
+    home, name = export.removeprefix("import ").split(":")
+    return home not in modules or name in modules[home] or root.joinpath(*home.split("."), f"{name}.py").exists()
 
 
 @lru_cache(maxsize=256)  # Most files are the same as in the release before.
