@@ -95,6 +95,8 @@ def _conclude(answer: Answer) -> None:
     if question.write and declared:
         if answer.status != HOLDS or not answer.pin:
             notice(f"{declared.path} is left as it was")
+            if answer.without_evidence and answer.pin:
+                notice("To exclude the releases without evidence, name the others: kvcompat range VERSIONS --write")
         elif write_or_print(declared.reread(), answer.pin):
             notice(f"{declared.path} is up to date" if declared.equals(answer.pin) else f"Updated {declared.path}")
 

@@ -123,6 +123,17 @@ def test_a_new_test_a_new_data_file_and_a_restored_one_are_changes(sandbox):
     assert not is_reused()
 
 
+@pytest.mark.parametrize("fork", ["auto", "never"])
+def test_a_test_that_clears_the_variables_is_still_watched(sandbox, fork):
+    data = sandbox.write("data.txt", "1")
+    test = "def test_a():\n    os.environ.clear()\n    os.environ['PYTEST_CURRENT_TEST'] = ''\n"
+    sandbox.write("test_it.py", f"{REACHES}import os\n{test}    assert open('data.txt').read() == '1'")
+    command = "4.54..4.56", "--fork", fork, "--", "pytest"
+    assert measure(sandbox, *command)["passes"] == ["4.54.1", "4.56.2"]
+    data.write_text("2")
+    assert states(measure(sandbox, *command)) == [(["4.54.1", "4.56.2"], "fail")]
+
+
 def test_a_shell_script_without_a_suffix_is_code(sandbox):
     for status, passes in ((0, ["4.54.1"]), (1, [])):
         sandbox.write("check", f'python -c "{REACHES}"\nexit {status}')

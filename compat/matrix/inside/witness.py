@@ -10,22 +10,27 @@ from typing import Any
 # They list folders in search of modules, which are noted as they are read.
 _SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkgutil")
 
-_watching: list[bool] = []
+# Kept from the start, because tests clear their variables.
+_watched_log: list[str] = []
+
+
+def _log() -> str:
+    return _watched_log[0] if _watched_log else os.environ.get("KVCOMPAT_WITNESS", os.devnull)
 
 
 def note(event: str, **fields: object) -> None:
     line = json.dumps({"event": event, **fields})
     # Opened each time, because programs close descriptors that they do not know.
-    log = os.open(os.environ.get("KVCOMPAT_WITNESS", os.devnull), os.O_WRONLY | os.O_APPEND)
+    log = os.open(_log(), os.O_WRONLY | os.O_APPEND)
     os.write(log, f"\n{line}\n".encode())
     os.close(log)
 
 
 def watch(project_folders: list[str], unwatched: list[str], homes: list[str]) -> None:
     """Within `homes`, the folders that the command lists are noted too."""
-    if _watching:  # A virtual environment runs its .pth files twice.
+    if _watched_log:  # A virtual environment runs its .pth files twice.
         return
-    _watching.append(True)
+    _watched_log.append(_log())
     _put_first(project_folders)
     ignored = (*unwatched, sys.base_prefix + "/lib/", "/dev/", "/proc/", "/sys/")
     seen: set[tuple[str, str]] = set()
