@@ -37,7 +37,7 @@ class Reading:
     @property
     def outcome(self) -> Outcome:
         state = self.trial.state
-        kind = state, _INCIDENTAL.sub("", self.message), self.path, self.line
+        kind = state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
         return Outcome(state is State.PASS, kind, state.is_evidence)
 
 
