@@ -123,7 +123,8 @@ def pytest_in_releases(
 ) -> None:
     """Run pytest inside the releases after --, or else inside `default`."""
     config, execute, releases, settings = (
-        importlib.import_module(f"kvcompat.matrix.{name}") for name in ("config", "execute", "releases", "settings")
+        importlib.import_module(f"kvcompat.matrix.{name}")
+        for name in ("record.config", "environments.execute", "releases", "system.settings")
     )
     matrix = config.load_matrix(ROOT / "matrix.toml")
     added = config.Packages((releases.Span.parse(f"{matrix.catalog.versions[0]}.."),), packages)

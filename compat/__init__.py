@@ -1,9 +1,13 @@
 """One KV-cache API for every transformers release."""
 
+import sys
+
+from ._moved import MovedModules
+
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
     from . import fa2, legacy, testing
-    from .matrix.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
+    from .matrix.record.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
         AttentionStep,
         CacheView,
@@ -38,6 +42,8 @@ __all__ = [
     "view",
 ]
 
+sys.meta_path.append(MovedModules())
+
 
 def __getattr__(name: str) -> object:
     # The command line runs without torch, so everything loads on first use.
@@ -48,8 +54,9 @@ def __getattr__(name: str) -> object:
     is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
         if name in ("fa2", "legacy", "testing"):
+            import_module(".shims", __name__)  # It needs torch and transformers, as all three do.
             return import_module(f".{name}", __name__)
-        home = import_module(".matrix.requiring" if is_from_matrix else ".shims", __name__)
+        home = import_module(".matrix.record.requiring" if is_from_matrix else ".shims", __name__)
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "transformers"):
             raise

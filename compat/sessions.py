@@ -8,13 +8,13 @@ from pathlib import Path
 
 import nox
 
-from .cli.running import run_and_print
-from .cli.terminal import complain
-from .matrix.config import Matrix, load_matrix
+from .cli.commands.running import run_and_print
+from .cli.render.terminal import complain
 from .matrix.errors import HOLDS, NO_ENVIRONMENT, KvcompatError
+from .matrix.record.config import Matrix, load_matrix
 from .matrix.releases import MAIN, minor_name
-from .matrix.runner import Request
-from .matrix.settings import read_settings
+from .matrix.runs.runner import Request
+from .matrix.system.settings import read_settings
 
 __all__ = ["add_sessions"]
 

@@ -1,5 +1,5 @@
 """The command line: argument parsing and printing, nothing else."""
 
-from .commands import main
+from .commands.root import main
 
 __all__ = ["main"]

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ..matrix.releases import Span
-from ..matrix.tables import Table, parse_toml
+from ..matrix.system.tables import Table, parse_toml
 from .history import load_history
 from .timeline import Timeline
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..matrix.config import FILE_NAME, FORMAT, Matrix
 from ..matrix.downstream import poetry
 from ..matrix.downstream.declarations import find_declared, table_at
 from ..matrix.errors import InputError
-from ..matrix.files import read_text_file, write_atomically
+from ..matrix.record.config import FILE_NAME, FORMAT, Matrix
+from ..matrix.record.support import format_versions, toml_string
 from ..matrix.releases import Catalog, minor_name, minor_of
-from ..matrix.support import format_versions, toml_string
-from ..matrix.tables import parse_toml
+from ..matrix.system.files import read_text_file, write_atomically
+from ..matrix.system.tables import parse_toml
 
 WORKFLOW = ".github/workflows/kvcompat.yml"
 

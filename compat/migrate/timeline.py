@@ -6,7 +6,7 @@ from functools import cache, reduce
 
 from packaging.version import Version
 
-from ..matrix.pins import specifier_for
+from ..matrix.record.pins import specifier_for
 from ..matrix.releases import Catalog, Release, Span, compact, covers, minor_name, minor_of
 
 NO_RELEASE = "<0"

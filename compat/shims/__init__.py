@@ -1,14 +1,20 @@
 """The run-time layer. It imports only torch, transformers and the standard library."""
 
-from ._dynamic_cache import dynamic_cache
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._caches.dynamic import dynamic_cache
+from ._caches.list_cache import ListCache
+from ._caches.quantized import quantized_cache
+from ._caches.static import static_cache
 from ._errors import UnsupportedCacheError
 from ._find import find_cache
-from ._hooks import compress, on_attention
-from ._list_cache import ListCache
-from ._quantized_cache import quantized_cache
-from ._static_cache import static_cache
-from ._step import AttentionStep
-from ._view import CacheView, view
+from ._view.view import CacheView, view
+
+if TYPE_CHECKING:
+    from ._attention.hooks import compress, on_attention
+    from ._attention.step import AttentionStep
 
 __all__ = [
     "AttentionStep",
@@ -23,3 +29,21 @@ __all__ = [
     "static_cache",
     "view",
 ]
+
+# These load on first use, so that an edit to the hooks cannot change what the other tests measured.
+_LAZY = {"AttentionStep": "._attention.step", "compress": "._attention.hooks", "on_attention": "._attention.hooks"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# A copy of this folder in another package has no table of moved modules, and its old pickles name these.
+for _old, _new in {"_list_cache": "list_cache", "_quantized_cache": "quantized", "_static_cache": "static"}.items():
+    sys.modules[f"{__name__}.{_old}"] = globals()[_old] = import_module(f"._caches.{_new}", __name__)

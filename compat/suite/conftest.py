@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-_MODELS = [
-    (family, attention) for family in ("llama", "mistral", "mixtral", "qwen2") for attention in ("eager", "sdpa")
-]
+from ..testing.families import ON_EVERY_RELEASE
+
+_MODELS = [(family, attention) for family in ON_EVERY_RELEASE for attention in ("eager", "sdpa")]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from ..testing.eviction import evicted_logits
+from ..testing.families import TAKING_HOOKS
 from ..testing.models import FLASH, tiny_model
 from ..testing.oracle import HALF_TOLERANCE, TOLERANCE, assert_close
 from ..testing.weights import PAD
 from .needs import need_family
 
 FLASH_NAME = "flash"
-FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3")
+FAMILIES = TAKING_HOOKS
 
 # A built model is not changed by any test that shares it.
 shared_model = functools.cache(tiny_model)

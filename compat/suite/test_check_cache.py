@@ -27,7 +27,6 @@ def test_sound_caches_pass(factory):
     assert failed_checks(factory) == set()
 
 
-@pytest.mark.feature("quantized")
 def test_a_lossy_cache_passes_within_its_tolerance():
     need_backend("hqq")
     model = tiny_model("mistral")

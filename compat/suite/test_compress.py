@@ -6,8 +6,8 @@ import pickle
 import pytest
 import torch
 
-from .. import compress, dynamic_cache, on_attention, view
-from ..testing.models import cache_keyword, decode, generate_real_tokens, stock_forward
+from .. import compress, dynamic_cache, fa2, on_attention, view
+from ..testing.models import cache_keyword, decode, forward, generate_real_tokens, stock_forward, tiny_model
 from ..testing.oracle import assert_layers, beam_options
 from ..testing.reference import reference_forward
 from ..testing.weights import PAD
@@ -157,3 +157,15 @@ def test_attention_weights_leave_out_each_heads_padding(subject, padded):
     assert any((step.is_padding[:, 0] != step.is_padding[:, 1]).any() for step in steps)
     for step, weights in zip(steps, attentions, strict=True):
         assert torch.equal(weights[:, ::2, 0] == 0, step.is_padding)
+
+
+def test_the_flash_kernel_can_read_what_is_kept(ids, device):
+    model, cache = tiny_model("mistral", device=device).half(), dynamic_cache()
+    with compress(model, scattered):
+        forward(model, ids, cache)
+    assert [keys.shape[2] for keys, _ in view(cache)] == [6, 5, 4]
+    for pair in view(cache):
+        keys, values = (tensor.transpose(1, 2) for tensor in pair)
+        fa2.check(keys[:, -1:], keys, values)
+        assert (fa2.repair(keys) is keys, fa2.repair(values) is values) == (True, True)
+        assert all(tensor.is_contiguous() for tensor in pair)

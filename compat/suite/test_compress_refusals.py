@@ -162,7 +162,6 @@ def test_a_cache_with_other_state_for_each_token(mistral, ids):
         stock_forward(mistral, ids, cache)
 
 
-@pytest.mark.feature("static")
 def test_a_static_cache(llama, ids):
     need_static()
     with compress(llama, shared), pytest.raises(UnsupportedCacheError, match="dynamic and quantized caches only"):

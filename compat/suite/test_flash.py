@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from .. import dynamic_cache, quantized_cache, static_cache, view
+from ..testing.families import ON_EVERY_RELEASE
 from ..testing.models import FLASH, forward, generate_real_tokens, prefilled, tiny_model
 from ..testing.oracle import beam_options, uncached_logits
 from ..testing.reference import reference_forward
@@ -24,7 +25,7 @@ def on(*families):
     return pytest.mark.parametrize("subject", [f"{family}-flash" for family in families], indirect=True)
 
 
-each_family = on("llama", "mistral", "mixtral", "qwen2")
+each_family = on(*ON_EVERY_RELEASE)
 
 
 def check_loop(subject, ids, ends):

@@ -3,12 +3,11 @@
 import pytest
 import torch
 
-from .. import compress, dynamic_cache, fa2, quantized_cache, static_cache, view
+from .. import dynamic_cache, fa2, quantized_cache, static_cache, view
 from ..testing.caches import append, random_pairs
 from ..testing.models import forward, tiny_model
 from ..testing.weights import seeded
 from .needs import need_backend, need_static
-from .policies import scattered
 
 pytestmark = pytest.mark.feature("flash-contract")
 
@@ -137,10 +136,6 @@ def test_a_dynamic_cache_through_its_life(ids, device):
     view(cache).truncate(7)
     assert_readable(cache, must_be_contiguous=False)
     assert not view(cache)[0][0].is_contiguous(), "a truncation should copy nothing"
-    view(cache).reset()
-    with compress(model, scattered):
-        forward(model, ids, cache)
-    assert_readable(cache, must_be_contiguous=True)
 
 
 def half_pairs(tokens, device):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from .. import dynamic_cache, fa2
-from ..shims import _flash_contract
+from ..shims.fa2 import contract
 from ..testing import kernel, reference_kernel
 from ..testing.models import FLASH, decode, tiny_model
 from ..testing.oracle import assert_close
@@ -83,7 +83,7 @@ def test_an_import_inside_the_block_is_restored_after_an_exception(launches):
 def test_the_guard_stands_wherever_this_release_imported_the_functions(monkeypatch):
     ids, checked = token_ids(2, 6), []
     ids[1, :2] = 0
-    monkeypatch.setattr(_flash_contract, "_check_queries", lambda q, *_: checked.append(q.ndim))
+    monkeypatch.setattr(contract, "_check_queries", lambda q, *_: checked.append(q.ndim))
     with reference_kernel():
         model = tiny_model("mistral", FLASH)
         decode(model, ids, dynamic_cache(), [6])

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from .. import UnsupportedCacheError, compress, dynamic_cache, on_attention, static_cache, view
+from ..shims._attention import decoders
 from ..testing.eviction import evicted_logits
+from ..testing.families import TAKING_HOOKS
 from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model
 from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
@@ -46,7 +48,6 @@ def test_without_a_cache(model, family, ids):
     check_steps(steps, reference_forward(family, ids), [12])
 
 
-@pytest.mark.feature("static")
 def test_a_static_cache(llama, ids):
     need_static()
     steps = []
@@ -152,3 +153,7 @@ def test_a_forward_that_hides_its_queries_is_refused(ids, device):
     model.model.layers[1].self_attn.forward = lambda hidden_states, **_: (hidden_states, None)
     with on_attention(model, keep_all), pytest.raises(UnsupportedCacheError, match="apply_rotary_pos_emb"):
         stock_forward(model, ids, dynamic_cache())
+
+
+def test_every_family_that_the_hooks_accept_is_tested():
+    assert decoders.FAMILIES == TAKING_HOOKS

@@ -13,8 +13,8 @@ from typing import Any
 from packaging.version import Version
 from transformers.utils import import_utils
 
-from ..shims._flash_calls import intercepted
 from ..shims._patching import rebind_everywhere, shared
+from ..shims.fa2.calls import intercepted
 from . import stand_in
 
 _FLASH_MODULE = "transformers.modeling_flash_attention_utils"

@@ -10,11 +10,13 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from ..shims import dynamic_cache
+from ..shims._find import model_keyword
 from . import weights
+from .families import FAMILY, traits_of
 from .weights import EXPERTS, HIDDEN, INTERMEDIATE, weight
 
 FLASH = "flash_attention_2"
-FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "lfm2")
+FAMILIES = tuple(FAMILY)
 
 
 def tiny_model(
@@ -23,10 +25,16 @@ def tiny_model(
     """Make a model of three layers. It is in float32, or in float16 for FlashAttention-2."""
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {', '.join(FAMILIES)}, not {family!r}")
-    if window is not None and family not in ("mistral", "mixtral", "gemma2"):
+    traits = FAMILY[family]
+    if window is not None and not traits.has_window:
         raise ValueError(f"the tiny {family} has no sliding window")
-    experts = {"num_local_experts": EXPERTS, "num_experts_per_tok": EXPERTS}
-    gemma = {"sliding_window": window, "head_dim": weights.HEAD_DIM, "query_pre_attn_scalar": weights.HEAD_DIM}
+    options: dict[str, Any] = dict.fromkeys(traits.head_size_options, weights.HEAD_DIM)
+    if traits.has_window:
+        options["sliding_window"] = window
+    if traits.has_experts:
+        options |= {"num_local_experts": EXPERTS, "num_experts_per_tok": EXPERTS}
+    if traits.layer_types:
+        options["layer_types"] = list(traits.layer_types)
     config = AutoConfig.for_model(
         family,
         vocab_size=weights.VOCABULARY,
@@ -42,11 +50,7 @@ def tiny_model(
         pad_token_id=weights.PAD,
         bos_token_id=None,
         eos_token_id=None,
-        **({"sliding_window": window} if family in ("mistral", "mixtral") else {}),
-        **(experts if family == "mixtral" else {}),
-        **({"layer_types": ["conv", "full_attention", "conv"]} if family == "lfm2" else {}),
-        **(gemma if family == "gemma2" else {}),
-        **({"head_dim": weights.HEAD_DIM} if family == "qwen3" else {}),
+        **options,
     )
     model = _with_weights(AutoModelForCausalLM.from_config(config, attn_implementation=attention), family, device)
     return model.half() if attention == FLASH else model
@@ -77,7 +81,7 @@ def _with_weights(model: Any, family: str, device: str) -> Any:
 
 def _values(family: str, name: str, shape: tuple[int, ...]) -> Tensor:
     # From 5.0 Mixtral calls `block_sparse_moe` `mlp`, and stacks its experts into two tensors.
-    if family == "mixtral":
+    if traits_of(family).has_experts:
         name = name.replace(".mlp.", ".block_sparse_moe.")
     owner, _, last = name.rpartition(".")
 
@@ -92,8 +96,8 @@ def _values(family: str, name: str, shape: tuple[int, ...]) -> Tensor:
 
 
 def cache_keyword(model: Any) -> str:
-    # From 5.24 the argument and the output field are `cache`, and the old name warns.
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    """Name the model's argument for the cache, which is also the field of its output."""
+    return model_keyword(inspect.signature(model.forward).parameters)
 
 
 def stock_forward(model: Any, ids: Tensor, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:

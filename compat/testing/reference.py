@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import weights
+from .families import traits_of
 from .weights import HEAD_DIM, HEADS, HIDDEN, INTERMEDIATE, KV_HEADS, VOCABULARY
 
 Pair = tuple[Tensor, Tensor]
@@ -78,13 +79,13 @@ class _Model(NamedTuple):
 
     def heads(self, name: str, inputs: Tensor, count: int) -> Tensor:
         projected = self.linear(name, inputs, count * HEAD_DIM)
-        if self.family == "qwen2":
+        if traits_of(self.family).has_attention_bias:
             projected = projected + self.parameter(f"{name}.bias", count * HEAD_DIM)
         return projected.unflatten(-1, (count, HEAD_DIM)).transpose(1, 2)
 
     def project(self, name: str, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         queries, keys = self.heads(f"{name}.q_proj", inputs, HEADS), self.heads(f"{name}.k_proj", inputs, KV_HEADS)
-        if self.family == "qwen3":
+        if traits_of(self.family).has_head_norms:
             queries, keys = self.norm(f"{name}.q_norm", queries), self.norm(f"{name}.k_norm", keys)
         values = self.heads(f"{name}.v_proj", inputs, KV_HEADS)
         return _rotate(queries, self.turns), _rotate(keys, self.turns), values
@@ -94,7 +95,7 @@ class _Model(NamedTuple):
         return self.linear(down, opening * opening.sigmoid() * self.linear(up, inputs, INTERMEDIATE), HIDDEN)
 
     def feed_forward(self, layer: str, inputs: Tensor) -> Tensor:
-        if self.family != "mixtral":
+        if not traits_of(self.family).has_experts:
             return self.gated(inputs, *(f"{layer}.mlp.{part}_proj" for part in ("gate", "up", "down")))
         name = f"{layer}.block_sparse_moe"
         shares = self.linear(f"{name}.gate", inputs, weights.EXPERTS).softmax(-1)

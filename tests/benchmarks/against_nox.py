@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from kvcompat.matrix.config import bundled_matrix
-from kvcompat.matrix.pip_settings import pip_setting
+from kvcompat.matrix.record.config import bundled_matrix
+from kvcompat.matrix.system.pip_settings import pip_setting
 
 NOXFILE = """\
 import nox

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.record.config import load_matrix
 
 
 def megabytes(folder):

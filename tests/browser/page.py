@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from kvcompat.matrix.config import bundled_matrix, bundled_path
+from kvcompat.matrix.record.config import bundled_matrix, bundled_path
 
 MEASURED = bundled_matrix().measured[0]
 

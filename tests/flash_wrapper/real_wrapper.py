@@ -11,19 +11,6 @@ import pytest
 import torch
 
 from kvcompat import fa2
-from kvcompat.suite.test_compress import (  # noqa: F401
-    test_a_padded_forward_of_several_tokens,
-    test_generate_with_other_tokens_in_each_head_and_layer,
-)
-from kvcompat.suite.test_flash import (  # noqa: F401
-    test_a_forward_on_a_filled_cache,
-    test_a_padded_continuation,
-    test_generate_a_padded_batch,
-    test_generate_an_unpadded_batch,
-    test_generate_from_a_filled_cache,
-    test_generate_on_a_cache_shortened_by_hand,
-    test_generate_with_padded_beams,
-)
 from kvcompat.suite.test_flash_contract import DENSE, VARLEN, half, ints, shifted
 from kvcompat.testing import kernel, stand_in
 

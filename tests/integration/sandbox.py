@@ -12,7 +12,7 @@ import time
 import zipfile
 from pathlib import Path
 
-from kvcompat.matrix.config import PACKAGE_FOLDER
+from kvcompat.matrix.record.config import PACKAGE_FOLDER
 
 CHECKOUT = PACKAGE_FOLDER.parent
 

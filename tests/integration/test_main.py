@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from sandbox import CHECKOUT, commit_all, git, make_wheel
 
-from kvcompat.matrix.config import load_matrix
-from kvcompat.matrix.processes import Children
-from kvcompat.matrix.sources import main_source
+from kvcompat.matrix.environments.sources import main_source
+from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.system.processes import Children
 
 BUILD = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 

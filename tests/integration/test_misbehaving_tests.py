@@ -6,7 +6,7 @@ import signal
 import pytest
 from sandbox import finish, is_running, wait_for
 
-from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.record.config import load_matrix
 
 
 def hang(pid_file):

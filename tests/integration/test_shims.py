@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from kvcompat.matrix.config import PACKAGE_FOLDER
+from kvcompat.matrix.record.config import PACKAGE_FOLDER
 
 
 def test_a_view_that_loses_writes_fails_the_suite(sandbox):
     # The classic mistake: `key_cache` is a new list each time, so what is assigned to it vanishes.
-    with (sandbox.package / "shims" / "_view.py").open("a") as module:
+    with (sandbox.package / "shims" / "_view" / "view.py").open("a") as module:
         module.write("\nCacheView.key_cache = CacheView.key_cache.getter(lambda self: [keys for keys, _ in self])\n")
     result = sandbox.run("4.56", "--", "test_write.py", "test_forward.py")
     assert (result["status"], result["features"]["write"], result["features"]["decode"]) == (1, "fail", "pass")

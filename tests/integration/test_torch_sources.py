@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 from sandbox import make_wheel
 
+from kvcompat.matrix.environments.installer import Installer
+from kvcompat.matrix.environments.interpreters import inspect_interpreter
+from kvcompat.matrix.environments.shared_torch import TorchProvider
 from kvcompat.matrix.errors import InputError, SetupError
-from kvcompat.matrix.installer import Installer
-from kvcompat.matrix.interpreters import inspect_interpreter
-from kvcompat.matrix.processes import Children
-from kvcompat.matrix.settings import read_settings
-from kvcompat.matrix.shared_torch import TorchProvider
-from kvcompat.matrix.store import Store
+from kvcompat.matrix.system.processes import Children
+from kvcompat.matrix.system.settings import read_settings
+from kvcompat.matrix.system.store import Store
 
 
 class WithoutPyTorchIndex(Installer):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kvcompat.matrix.config import bundled_matrix, bundled_path
+from kvcompat.matrix.record.config import bundled_matrix, bundled_path
 
 MATRIX = bundled_matrix()
 NAMED = os.environ.get("MIGRATION_RELEASES", "").split()

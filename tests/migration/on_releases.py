@@ -4,7 +4,7 @@ import pytest
 from cases import CASES, passes_on
 
 from kvcompat.migrate.changes import load_changes
-from kvcompat.migrate.explanation import explain_text
+from kvcompat.migrate.explain.explanation import explain_text
 from kvcompat.migrate.history import load_history, union
 from kvcompat.migrate.signatures import parse_signature
 from kvcompat.migrate.timeline import after_first

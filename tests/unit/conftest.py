@@ -3,13 +3,13 @@ from dataclasses import dataclass
 import pytest
 
 from kvcompat.cli import main
-from kvcompat.matrix.config import load_matrix
-from kvcompat.matrix.recording import record
+from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.record.recording import record
+from kvcompat.matrix.record.snapshot import Snapshot
+from kvcompat.matrix.record.support import Base, Measurement
 from kvcompat.matrix.releases import exact_release
-from kvcompat.matrix.snapshot import Snapshot
 from kvcompat.matrix.states import State
-from kvcompat.matrix.store import Store
-from kvcompat.matrix.support import Base, Measurement
+from kvcompat.matrix.system.store import Store
 
 MATRIX = """\
 # Ours, by hand.

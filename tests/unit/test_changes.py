@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from kvcompat.matrix.config import PACKAGE_FOLDER, bundled_matrix
-from kvcompat.matrix.snapshot import Snapshot
+from kvcompat.matrix.record.config import PACKAGE_FOLDER, bundled_matrix
+from kvcompat.matrix.record.snapshot import Snapshot
 from kvcompat.migrate.changes import LEGACY, load_changes
 from kvcompat.migrate.guide import guide_text
 from kvcompat.migrate.history import History, load_history, union

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.record.config import load_matrix
 
 FILES = {"4.30.0": False, "4.56.2": False, "4.57.0": True, "4.57.1": True, "5.1.1": False, "5.2.0rc1": False}
 FILES |= {"5.2.0": True, "5.10.0": False}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kvcompat.matrix.config import bundled_matrix, load_matrix
+from kvcompat.matrix.record.config import bundled_matrix, load_matrix
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from kvcompat.matrix.config import load_matrix, parse_matrix
-from kvcompat.matrix.recording import MARKER
+from kvcompat.matrix.record.config import load_matrix, parse_matrix
+from kvcompat.matrix.record.recording import MARKER
+from kvcompat.matrix.record.support import Base, Measurement, format_measurement
 from kvcompat.matrix.states import State
-from kvcompat.matrix.support import Base, Measurement, format_measurement
 
 
 def with_packages(releases, install):

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvcompat.matrix.config import load_matrix
-from kvcompat.matrix.evidence import current_evidence
-from kvcompat.matrix.junit import junit_xml
-from kvcompat.matrix.results import Result, Verdict
-from kvcompat.matrix.shards import Part, Shard, save_part
+from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.record.results import Result, Verdict
+from kvcompat.matrix.record.support import Base
+from kvcompat.matrix.reports.junit import junit_xml
+from kvcompat.matrix.runs.evidence import current_evidence
+from kvcompat.matrix.runs.shards import Part, Shard, save_part
 from kvcompat.matrix.states import State
-from kvcompat.matrix.support import Base
 
 BASE = Base("3.11", "2.6.0", "cpu", "none")
 

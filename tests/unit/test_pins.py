@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from kvcompat.matrix.pins import derive_pin
+from kvcompat.matrix.record.pins import derive_pin
+from kvcompat.matrix.record.support import Base, Measurement
 from kvcompat.matrix.releases import Catalog
 from kvcompat.matrix.states import State
-from kvcompat.matrix.support import Base, Measurement
 
 MINORS = ["4.55", "4.56", "4.57", "5.0", "5.1", "5.2", "5.10"]
 patches = st.lists(st.sampled_from(["pass", "mended", "fault", "fail", "untested", "yanked"]), max_size=3)

@@ -3,8 +3,8 @@ import re
 
 from packaging.version import Version
 
-from kvcompat.cli.terminal import inert
-from kvcompat.matrix.config import bundled_path
+from kvcompat.cli.render.terminal import inert
+from kvcompat.matrix.record.config import bundled_path
 from kvcompat.matrix.states import State
 
 

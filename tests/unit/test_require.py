@@ -5,8 +5,8 @@ import warnings
 import pytest
 
 import kvcompat
-from kvcompat.matrix import requiring
-from kvcompat.matrix.config import load_matrix
+from kvcompat.matrix.record import requiring
+from kvcompat.matrix.record.config import load_matrix
 
 
 @pytest.fixture

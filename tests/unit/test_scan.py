@@ -9,7 +9,7 @@ from cases import CASES, passes_on
 from packaging.specifiers import SpecifierSet
 from scan_programs import HEADER, PROGRAMS
 
-from kvcompat.matrix.config import PACKAGE_FOLDER
+from kvcompat.matrix.record.config import PACKAGE_FOLDER
 from kvcompat.migrate.history import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 

@@ -7,11 +7,11 @@ from cases import CASES, passes_on
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvcompat.matrix.config import bundled_matrix
 from kvcompat.matrix.downstream.trials import Job
+from kvcompat.matrix.record.config import bundled_matrix
 from kvcompat.migrate.history import load_history
-from kvcompat.migrate.ranging import Question, plan_search
-from kvcompat.migrate.search import Outcome
+from kvcompat.migrate.range.ranging import Question, plan_search
+from kvcompat.migrate.range.search import Outcome
 
 CATALOG = bundled_matrix().catalog
 MINORS = CATALOG.last_patches

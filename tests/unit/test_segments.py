@@ -2,7 +2,7 @@ from packaging.version import Version
 
 from kvcompat.matrix.downstream.trials import Trial
 from kvcompat.matrix.states import State
-from kvcompat.migrate.segments import join_segments, read_trial
+from kvcompat.migrate.range.segments import join_segments, read_trial
 
 
 def failing_in(release, path):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from kvcompat.matrix import files
 from kvcompat.matrix.errors import SetupError
-from kvcompat.matrix.store import Store, is_intact
+from kvcompat.matrix.system import files
+from kvcompat.matrix.system.store import Store, is_intact
 
 
 def write_file(folder):

@@ -2,9 +2,9 @@
 
 import re
 
-from kvcompat.matrix.config import PACKAGE_FOLDER
-from kvcompat.matrix.expectations import read_expectations
-from kvcompat.matrix.snapshot import Snapshot
+from kvcompat.matrix.record.config import PACKAGE_FOLDER
+from kvcompat.matrix.record.expectations import read_expectations
+from kvcompat.matrix.record.snapshot import Snapshot
 
 PAGE = (PACKAGE_FOLDER.parent / "docs" / "upstream.md").read_text()
 

@@ -5,14 +5,14 @@ import sys
 import pytest
 from packaging.version import Version
 
-from kvcompat.matrix.config import PACKAGE_FOLDER, load_matrix
+from kvcompat.matrix.environments.installer import Installer
 from kvcompat.matrix.errors import SetupError
-from kvcompat.matrix.installer import Installer
-from kvcompat.matrix.pip_settings import pip_setting
-from kvcompat.matrix.processes import Children
-from kvcompat.matrix.settings import read_settings
-from kvcompat.matrix.snapshot import other_checkout
-from kvcompat.matrix.store import Store
+from kvcompat.matrix.record.config import PACKAGE_FOLDER, load_matrix
+from kvcompat.matrix.record.snapshot import other_checkout
+from kvcompat.matrix.system.pip_settings import pip_setting
+from kvcompat.matrix.system.processes import Children
+from kvcompat.matrix.system.settings import read_settings
+from kvcompat.matrix.system.store import Store
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import pytest
 from packaging.version import Version
 
 from kvcompat.matrix.errors import InputError
-from kvcompat.matrix.expectations import Expectations, Fault, read_expectations
-from kvcompat.matrix.journal import Journal
+from kvcompat.matrix.record.expectations import Expectations, Fault, read_expectations
+from kvcompat.matrix.record.results import Result, Verdict, load_result, measurements, save_result
+from kvcompat.matrix.record.snapshot import Snapshot
+from kvcompat.matrix.record.support import Base
 from kvcompat.matrix.releases import Span
-from kvcompat.matrix.results import Result, Verdict, load_result, measurements, save_result
-from kvcompat.matrix.snapshot import Snapshot
+from kvcompat.matrix.runs.journal import Journal
+from kvcompat.matrix.runs.verdicts import feature_states, judge
 from kvcompat.matrix.states import State
-from kvcompat.matrix.support import Base
-from kvcompat.matrix.verdicts import feature_states, judge
 
 FAULT = Fault("known", "read", (Span.parse("4.54..4.55"),), ("*::a[x-*",), re.compile("off by 6"), "the reason")
 EXPECTATIONS = Expectations({"read": "", "write": ""}, (FAULT,))

@@ -17,9 +17,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..errors import InputError
-from ..files import TextFile, read_text_file
-from ..pyproject import declared_range, edit_toml, replace_string, with_range
-from ..tables import parse_toml
+from ..record.pyproject import declared_range, edit_toml, replace_string, with_range
+from ..system.files import TextFile, read_text_file
+from ..system.tables import parse_toml
 from . import poetry, setup_script
 from .requirement_files import Line, read_lines
 

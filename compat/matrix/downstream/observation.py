@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..inside import witness
-from ..journal import read_events
-from ..processes import describe_exit
 from ..states import State
+from ..system import traces
+from ..system.files import read_events
+from ..system.processes import describe_exit
 
 Input = tuple[str, str, Any]  # How the command used a path, the path, and what it found there.
 
@@ -17,7 +17,7 @@ _UNITTEST_SKIPPED_ALL = re.compile(r"Ran (\d+) tests? in \S+\s+OK \(skipped=\1\)
 
 
 def is_unchanged(use: str, path: str, found: Any) -> bool:
-    now = witness.state(path) if use == "read" else witness.listing(path, only_tests=use == "collected")
+    now = traces.state(path) if use == "read" else traces.listing(path, only_tests=use == "collected")
     return bool(now == found)
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..config import PROJECT_FEATURE, Matrix, Project
 from ..errors import SetupError
-from ..results import Result, Verdict
+from ..record.config import PROJECT_FEATURE, Matrix, Project
+from ..record.results import Result, Verdict
+from ..record.support import Base
 from ..states import State
-from ..support import Base
 from .project import find_root
 from .trials import Job, Trial
 

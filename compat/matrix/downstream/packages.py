@@ -13,14 +13,14 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from ..config import SHARED_PACKAGES
+from ..environments.installer import Installer
+from ..environments.shared_torch import SharedTorch
 from ..errors import InputError, SetupError
-from ..files import digest, file_hash, read_text_file, user_path
-from ..installer import Installer
-from ..processes import environment_without
-from ..shared_torch import SharedTorch
-from ..store import Store
-from ..tables import parse_toml
+from ..record.config import SHARED_PACKAGES
+from ..system.files import digest, file_hash, read_text_file, user_path
+from ..system.processes import environment_without
+from ..system.store import Store
+from ..system.tables import parse_toml
 from . import poetry
 from .declarations import dynamic_requirement_files, table_at
 from .project import BUILD_FILES, code_digest, source_files

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..files import digest
-from ..listing import user_files
+from ..system.files import digest
+from ..system.listing import user_files
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ..errors import InputError
-from ..files import TextFile, read_text_file
+from ..system.files import TextFile, read_text_file
 
 MAX_INCLUDE_DEPTH = 16
 

@@ -10,18 +10,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ..environments import Environment, Environments
+from ..environments.environments import Environment, Environments
+from ..environments.execute import find_program
+from ..environments.launcher import Launcher
 from ..errors import InputError, KvcompatError, SetupError
-from ..execute import find_program
-from ..files import digest, write_atomically
-from ..inside.witness import state as file_state
-from ..launcher import Launcher
-from ..processes import POLL_SECONDS, Children
+from ..record.snapshot import judging_code
 from ..releases import Release
-from ..settings import Settings
-from ..snapshot import judging_code
 from ..states import State
-from ..store import Store
+from ..system.files import digest, write_atomically
+from ..system.processes import POLL_SECONDS, Children
+from ..system.settings import Settings
+from ..system.store import Store
+from ..system.traces import state as file_state
 from .observation import Input, Observation, is_unchanged
 from .packages import Gatherer, Packages
 from .project import command_files, content, named_files

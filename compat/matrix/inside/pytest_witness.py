@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from .witness import listing, note
+from ..system.traces import listing
+from .witness import note
 
 _MAX_TEXT = 20_000
 

@@ -7,8 +7,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-# They list folders in search of modules, which are noted as they are read.
-_SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkgutil")
+from ..system.traces import listing, state
+
+# They list folders in search of modules, which are noted as they are read. The last is the witness's own look.
+_SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkgutil", listing.__module__)
 
 # Kept from the start, because tests clear their variables.
 _watched_log: list[str] = []
@@ -50,7 +52,7 @@ def watch(project_folders: list[str], unwatched: list[str], homes: list[str]) ->
             path = os.path.abspath(os.fsdecode(given))
             if event.startswith("os."):
                 caller = sys._getframe(1).f_globals.get("__name__", "")
-                if f"{path}/".startswith(tuple(homes)) and not caller.startswith(_SEARCHERS) and caller != __name__:
+                if f"{path}/".startswith(tuple(homes)) and not caller.startswith(_SEARCHERS):
                     note_once("listed", path)
             elif not (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
                 note_once("read", _source(path))
@@ -73,21 +75,3 @@ def _put_first(folders: list[str]) -> None:
 def _source(path: str) -> str:
     folder, is_bytecode, name = path.rpartition("/__pycache__/")
     return f"{folder}/{name.partition('.')[0]}.py" if is_bytecode else path
-
-
-def state(path: str) -> list[int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    # Copying and unpacking keep a file's mtime, and nothing keeps its ctime.
-    return [] if os.path.isdir(path) else [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def listing(folder: str, *, only_tests: bool = False) -> list[str]:
-    """`only_tests` leaves out the files that pytest does not collect, such as a command's outputs."""
-    try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__pycache__")))
-    except OSError:
-        return []
-    return [name for name in names if not only_tests or name.endswith(".py") or os.path.isdir(f"{folder}/{name}")]

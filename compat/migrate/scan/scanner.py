@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...matrix.errors import InputError
-from ...matrix.listing import user_files
+from ...matrix.system.listing import user_files
 from ..advice import advice_for, advice_from
 from ..timeline import after_first, any_of
 from .findings import Doubt, Finding, Scan

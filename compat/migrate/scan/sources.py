@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...matrix.files import decode_leniently, has_utf16_mark
+from ...matrix.system.files import decode_leniently, has_utf16_mark
 
 MAX_CODE_BYTES = 5_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000

@@ -5,6 +5,7 @@ from functools import cache
 
 from ..changes import load_changes
 from ..history import ROOT, Form, load_history, union
+from ..keywords import CACHE_KEYWORDS as CACHE_KEYWORDS
 from ..signatures import Call, Signature, parse_call, parse_signature
 from ..timeline import any_of
 from .values import Class, Instance, Stock, Sure, Value, lineage
@@ -16,7 +17,6 @@ CHANGES = load_changes()
 CACHE, DYNAMIC, STATIC = (Stock("cache_utils", name) for name in ("Cache", "DynamicCache", "StaticCache"))
 PRETRAINED = Stock("modeling_utils", "PreTrainedModel")
 GENERATION = Stock("generation.utils", "GenerationMixin")
-CACHE_KEYWORDS = ("past_key_value", "past_key_values", "cache")
 
 _PARTS = {
     "attention": "Attention",

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ...matrix.config import load_matrix
-from ...matrix.environments import Environments
-from ...matrix.files import write_atomically
-from ...matrix.processes import Children
-from ...matrix.settings import read_settings
-from ...matrix.store import Store
+from ...matrix.environments.environments import Environments
+from ...matrix.record.config import load_matrix
+from ...matrix.system.files import write_atomically
+from ...matrix.system.processes import Children
+from ...matrix.system.settings import read_settings
+from ...matrix.system.store import Store
 from ..history import PATH
 from .writing import history_text
 

@@ -5,11 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from ..keywords import CACHE_KEYWORDS
 from ..signatures import Call, Signature
 
 Facts = dict[str, str]
-
-_CACHE_NAMES = ("past_key_value", "past_key_values", "cache")
 
 
 def statements(body: Iterable[ast.stmt], *, for_type_checkers: bool = False) -> Iterator[ast.stmt]:
@@ -141,7 +140,7 @@ def _calls(owner: ast.ClassDef, facts: Facts) -> Facts:
                 shapes[f"{held}.forward()"].add(str(Call.of(call, use)))
             elif name and (owner.name == "GenerationMixin" or facts.get(f"{owner.name}.{name}", "").startswith("def")):
                 shapes[f"{owner.name}.{name}()"].add(str(Call.of(call)))
-            elif callee in [f"{cache}.update" for cache in _CACHE_NAMES] and owner.name.endswith("Attention"):
+            elif callee in [f"{cache}.update" for cache in CACHE_KEYWORDS] and owner.name.endswith("Attention"):
                 shapes[f"{owner.name}.<cache>.update()"].add(str(Call.of(call)))
     return {key: "called " + " | ".join(sorted(found)) for key, found in shapes.items()}
 

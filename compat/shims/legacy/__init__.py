@@ -5,7 +5,17 @@ from typing import Any, TypeVar
 
 import torch
 
-from . import _constructors, _generation, _helpers, _lists, _methods, _models, _names, _quantized, _subclasses
+from . import (
+    _constructors,
+    _generation,
+    _generation_helpers,
+    _lists,
+    _methods,
+    _models,
+    _names,
+    _quantized,
+    _subclasses,
+)
 from ._mode import MODE, LegacyError, Use
 
 __all__ = ["LegacyError", "Use", "adapt", "disable", "enable", "uses"]
@@ -30,7 +40,7 @@ def enable() -> None:
                 _names,
                 _subclasses,
                 _models,
-                _helpers,
+                _generation_helpers,
                 _generation,
             ):
                 part.install()
@@ -52,7 +62,7 @@ def adapt(model: _Model) -> _Model:
     enable()
     parts: Any = model.modules()
     for part in parts:
-        _helpers.adapt_helpers(part)
+        _generation_helpers.adapt_helpers(part)
         _models.adapt_module(part)
     return model
 

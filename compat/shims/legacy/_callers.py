@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from .. import _patching
 from ._mode import MISSING, MODE
 
 _SHIMS = __name__.rpartition(".legacy.")[0]
@@ -156,4 +157,4 @@ def is_adapter(function: Any) -> bool:
 def is_hook_wrapper(function: Any) -> bool:
     """Tell a method that `compress` has put there, and will want to take back."""
     outermost = next(wrapped_chain(function), None)
-    return outermost is not None and outermost.__globals__.get("__package__") == _SHIMS
+    return outermost is not None and outermost.__globals__ is vars(_patching)

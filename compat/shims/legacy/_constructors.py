@@ -88,11 +88,15 @@ def _is_current(cache: Any, state: dict[str, Any]) -> bool:
 def _setstate(inherited: Any) -> Callable[[Any, Any], None]:
     def setstate(cache: Any, state: Any) -> None:
         if isinstance(state, dict) and inherited is None:
+            # https://github.com/huggingface/transformers/pull/32168
             state = {**state, **state.get("_modules", {})}  # From 4.44 to 4.49 a cache was a Module.
             if "seen_tokens" in state and getattr(cache, "_kvcompat_lists", False):
                 state["_seen_tokens"] = state.pop("seen_tokens")
         if not isinstance(state, dict) or _is_current(cache, state):
-            inherited(cache, state) if inherited else vars(cache).update(state)
+            if inherited:
+                inherited(cache, state)
+            else:
+                vars(cache).update(state)
             return
         note_caller("a pickle of an old release")
         layers = {type(layer).__name__ for layer in state.get("layers", ())}
@@ -109,7 +113,10 @@ def _setstate(inherited: Any) -> Callable[[Any, Any], None]:
         old_names = {"key_cache", "value_cache", "seen_tokens", "_seen_tokens", "cache_processor"}
         vars(cache).update({name: value for name, value in state.items() if name not in old_names}, **vars(stock))
         if (seen := state.get("_seen_tokens", state.get("seen_tokens"))) is not None:
-            set_counter(cache, seen) if HAS_LAYERS else setattr(cache, "_seen_tokens", seen)
+            if HAS_LAYERS:
+                set_counter(cache, seen)
+            else:
+                cache._seen_tokens = seen
 
     return setstate
 

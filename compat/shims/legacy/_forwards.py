@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, modeling_utils
 
-from .._find import find_cache
+from .._find import OLDEST_KEYWORD, find_cache
 from . import _call_sites, _passes, _static
 from ._callers import adapter_of, bound_arguments, caller, is_old, note_caller, old_function
 from ._keywords import Expectation, expectation
@@ -18,6 +18,7 @@ from ._mode import MODE, LegacyError, refusal
 from ._names import USE_HOOKS
 from ._subclasses import adapt_patched_update
 
+# https://github.com/huggingface/transformers/pull/35235
 TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both came with 4.48.
 
 _INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+|_upad_input)'|apply_rotary")
@@ -58,7 +59,10 @@ class _Call:
         self._forward, self._old, self._expects, self._module = forward, old, expects, module
         self._args, self._kwargs = args, kwargs
         if renamed := expects.fit(kwargs):
-            MODE.note(f"the keyword {expects.keyword}", old) if old else note_caller(f"the keyword {renamed}")
+            if old:
+                MODE.note(f"the keyword {expects.keyword}", old)
+            else:
+                note_caller(f"the keyword {renamed}")
         is_of_class = bool(args) and args[0] is module
         self._names = expects.positional[1 if is_of_class else bound_arguments(forward) :] or ("hidden_states",)
         self._first = int(is_of_class)
@@ -89,6 +93,7 @@ class _Call:
             self._replace(str(keyword), cache := from_pairs(self._inputs[str(keyword)]))
         if self._old is None and not self._expects.wants_position:
             # From 5.4 the model swallows this, where it used to set the positions and the slots.
+            # https://github.com/huggingface/transformers/pull/44181
             positions = kwargs.get("cache_position")
             lacks_ids = "position_ids" in self._expects.names and self._inputs.get("position_ids") is None
             if isinstance(positions, Tensor) and lacks_ids:
@@ -117,7 +122,7 @@ class _Call:
         elif not any(base.__module__.startswith("transformers.") for base in type(self._module).__mro__):
             return self._forward(*self._args, **self._kwargs)  # It may have nothing to do with transformers.
         mask: Any = self._kwargs.get("attention_mask")
-        if self._old is not None and self._expects.keyword == "past_key_value" and _is_boolean(mask):
+        if self._old is not None and self._expects.keyword == OLDEST_KEYWORD and _is_boolean(mask):
             # From 4.53 the mask for sdpa is boolean. Old code adds it to the scores.
             like = next(given for given in inputs.values() if torch.is_tensor(given) and given.is_floating_point())
             self._kwargs["attention_mask"] = like.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(like.dtype).min)

@@ -6,10 +6,11 @@ from typing import Any
 from transformers import GenerationMixin
 from transformers.cache_utils import Cache
 
+from .._find import USUAL_KEYWORD
 from . import _passes, _static
 from ._callers import adapter_of, caller, is_old, note_caller, old_function
 from ._forwards import TAKES_NO_TUPLES, with_tuple
-from ._helpers import KEYWORD, adapt_helpers
+from ._generation_helpers import KEYWORD, adapt_helpers
 from ._keywords import under_one_name
 from ._methods import from_pairs
 from ._mode import MODE
@@ -62,7 +63,7 @@ def _adapt_validation(validate: Callable[..., None]) -> Any:
     def adapted(model: Any, model_kwargs: dict[str, Any]) -> None:
         # It looks for `cache` in a signature that may have an older name for it.
         if old_function(model.prepare_inputs_for_generation):
-            model_kwargs = {name: value for name, value in model_kwargs.items() if name != "cache"}
+            model_kwargs = {name: value for name, value in model_kwargs.items() if name != KEYWORD}
         validate(model, model_kwargs)
 
     return adapted
@@ -70,5 +71,5 @@ def _adapt_validation(validate: Callable[..., None]) -> Any:
 
 def install() -> None:
     MODE.patch(GenerationMixin, "generate", _adapt_generate(GenerationMixin.generate))
-    if KEYWORD == "cache":
+    if KEYWORD != USUAL_KEYWORD:
         MODE.patch(GenerationMixin, "_validate_model_kwargs", _adapt_validation(GenerationMixin._validate_model_kwargs))

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from transformers.cache_utils import Cache
 
-from .._find import KEYWORDS
-from .._flash_faults import LENGTHS
+from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS, LENGTHS
 from ._callers import is_old, is_old_module, old_function, words, wrapped_chain
 from ._mode import MODE
 
@@ -45,7 +44,7 @@ class Expectation(NamedTuple):
 
 
 def _may_be_cache(name: str, value: Any) -> bool:
-    return name != "cache" or value is None or isinstance(value, (Cache, tuple))
+    return name not in AMBIGUOUS_KEYWORDS or value is None or isinstance(value, (Cache, tuple))
 
 
 def _candidates(function: Any) -> Iterator[Any]:
@@ -69,7 +68,7 @@ def expectation(function: Any) -> Expectation:
     for part in _candidates(function):
         is_old_part = is_old_module(part.__globals__.get("__name__"))
         found = inspect.signature(part, follow_wrapped=False).parameters
-        used |= words(part) & {"past_key_value", "past_key_values", "cache_position"} if is_old_part else set()
+        used |= words(part) & ({*KEYWORDS, "cache_position"} - AMBIGUOUS_KEYWORDS) if is_old_part else set()
         is_own = part in wrapped_chain(function)
         if found.keys() & set(KEYWORDS) or (is_own and not any(p.kind is p.VAR_POSITIONAL for p in found.values())):
             parameters, takes_any = found, any(p.kind is p.VAR_KEYWORD for p in found.values())

@@ -11,12 +11,12 @@ from torch import Tensor
 from transformers import cache_utils
 from transformers.cache_utils import Cache
 
-from .. import _positions
-from .._detect import storage_for
-from .._halves import halves
-from .._quantized import QuantizedStorage
-from .._static import StaticStorage
-from .._storage import NO_EVICTION, SIDES, Side, Storage, filled
+from .._storage import positions
+from .._storage.base import NO_EVICTION, SIDES, Side, Storage, filled
+from .._storage.detect import storage_for
+from .._storage.lineage import halves
+from .._storage.quantized import QuantizedStorage
+from .._storage.static import StaticStorage
 from . import _static
 from ._mode import refusal
 from ._restoring import restore
@@ -58,9 +58,10 @@ class Entries:
 
     def _set_placeholders(self, placeholders: dict[int, Any]) -> None:
         state = vars(self.storage.cache)
-        state.update({_PLACEHOLDERS[self.side]: placeholders}) if placeholders else state.pop(
-            _PLACEHOLDERS[self.side], 0
-        )
+        if placeholders:
+            state.update({_PLACEHOLDERS[self.side]: placeholders})
+        else:
+            state.pop(_PLACEHOLDERS[self.side], 0)
 
     def peek(self, layer: int) -> Any:
         entry = self.storage.raw(layer, self.side) if self.storage.holds_keys(layer) else None
@@ -102,7 +103,10 @@ class Entries:
             # Unlike a view, the old list took any batch size and dtype.
             check_whole(storage, layer)
             storage.check_fits(layer, side, entry)
-            _positions.put_keys(storage, layer, entry) if side == "keys" else storage.put(layer, side, entry)
+            if side == "keys":
+                positions.put_keys(storage, layer, entry)
+            else:
+                storage.put(layer, side, entry)
         set_counter(storage.cache, before)
 
 
@@ -206,7 +210,7 @@ def _side_entries(side: Side, cache: Any) -> Entries:
 def _first_layer_count(cache: Any) -> int:
     storage = storage_for(cache)
     first = next((layer for layer in range(storage.slots()) if storage.holds_keys(layer)), None)
-    return 0 if first is None else _positions.seen_by_layer(storage, first)
+    return 0 if first is None else positions.seen_by_layer(storage, first)
 
 
 def counter(cache: Any) -> int:
@@ -239,5 +243,6 @@ def install() -> None:
         restore(Cache, seen_tokens=property(counter, set_counter), _seen_tokens=property(counter, set_counter))
     elif "seen_tokens" in vars(Cache):
         # From 4.39 it can no longer be assigned.
+        # https://github.com/huggingface/transformers/pull/29467
         alias = property(lambda cache: getattr(cache, "_seen_tokens", None), lambda c, n: setattr(c, "_seen_tokens", n))
         restore(Cache, seen_tokens=alias)

@@ -9,12 +9,11 @@ from torch import Tensor
 from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
-from .. import _positions
-from .._detect import storage_for
-from .._halves import halves
-from .._lineage import cache_kind, layer_kind, overrides
-from .._storage import NO_EVICTION
-from .._view import view
+from .._storage import positions
+from .._storage.base import NO_EVICTION
+from .._storage.detect import storage_for
+from .._storage.lineage import cache_kind, halves, layer_kind, overrides
+from .._view.view import view
 from . import _static
 from ._callers import note_caller
 from ._lists import HAS_LAYERS, Entries, check_whole, clear_counter, counter, forget_edits, set_counter
@@ -65,6 +64,7 @@ def static_length(cache: Any, *args: Any, **kwargs: Any) -> Any:
     _static.before_pass(cache, None)
     length = Cache.get_seq_length(cache, *args, **kwargs)
     # From 5.4 this is the live counter.
+    # https://github.com/huggingface/transformers/pull/44181
     return length.clone().reshape(()) if isinstance(length, Tensor) else length
 
 
@@ -157,7 +157,7 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
         return Cache.crop(cache, kept - stored)  # type: ignore[no-any-return]
     storage = storage_for(cache)
     storage.check_whole_cache("crop()")
-    layers = _positions.attention_layers(storage)
+    layers = positions.attention_layers(storage)
     for layer in layers:
         check_whole(storage, layer)
     for layer in layers:
@@ -168,7 +168,11 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
 
 def reset(cache: Any) -> None:
     # From 4.54 to 5.17 a dynamic cache's own reset() keeps the length.
-    storage_for(cache).clear() if _is_dynamic(cache) else Cache.reset(cache)
+    # https://github.com/huggingface/transformers/pull/48809
+    if _is_dynamic(cache):
+        storage_for(cache).clear()
+    else:
+        Cache.reset(cache)
     forget_edits(cache)
 
 
@@ -189,7 +193,8 @@ def install() -> None:
     if not HAS_LAYERS:
         if not hasattr(Cache, "get_max_length"):
             restore(Cache, get_max_length=get_max_length)
-        if hasattr(DynamicCache, "from_batch_splits"):  # On 4.45 it takes the keys for the values.
+        # https://github.com/huggingface/transformers/pull/34746
+        if hasattr(DynamicCache, "from_batch_splits"):  # On 4.45-4.46 it takes the keys for the values.
             restore(DynamicCache, from_batch_splits=classmethod(from_batch_splits))
         return
     lengths = {"get_max_length": get_max_length, "get_max_cache_shape": get_max_length}

@@ -47,7 +47,10 @@ class Mode:
         before = vars(owner).get(name, MISSING)
 
         def assign(new: Any) -> None:
-            delattr(owner, name) if new is MISSING else setattr(owner, name, new)
+            if new is MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, new)
 
         def undo() -> None:
             if vars(owner).get(name, MISSING) is value:  # What a library has put there since is the library's.

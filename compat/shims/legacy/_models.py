@@ -9,7 +9,7 @@ from weakref import WeakSet
 import torch
 from transformers import PreTrainedModel
 
-from .._find import KEYWORDS
+from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS
 from ._callers import (
     AdaptedAttribute,
     adapter_of,
@@ -30,7 +30,7 @@ _touched: WeakSet[Any] = WeakSet()
 
 def _names_cache(function: Any, is_transformers: bool) -> bool:
     # Elsewhere an argument named `cache` could be anything.
-    wanted = set(KEYWORDS) if is_transformers else set(KEYWORDS) - {"cache"}
+    wanted = set(KEYWORDS) if is_transformers else set(KEYWORDS) - AMBIGUOUS_KEYWORDS
     codes = (part.__code__ for part in wrapped_chain(function))
     return any(wanted & {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]} for code in codes)
 

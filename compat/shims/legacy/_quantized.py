@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers import cache_utils
 
-from .._detect import storage_for
-from .._lineage import overrides
-from .._quantized import QuantizedStorage
-from .._quantized_cache import MendedHQQCache
-from .._storage import Side
+from .._caches.quantized import MendedHQQCache
+from .._storage.base import Side
+from .._storage.detect import storage_for
+from .._storage.lineage import overrides
+from .._storage.quantized import QuantizedStorage
 from ._callers import note_caller
 from ._lists import HAS_LAYERS, HAS_PROCESSORS, Entries, list_property, recount_quantized
 from ._mode import refusal

@@ -17,6 +17,7 @@ def _old_caller(name: str, *, exists: bool) -> FrameType | None:
     if torch.compiler.is_compiling() or not MODE.is_on:
         return None
     frame = sys._getframe(2)
+    # https://github.com/huggingface/transformers/pull/32168
     if frame.f_code is torch.nn.Module.__setattr__.__code__:  # From 4.44 to 4.49 a cache is a Module.
         frame = sys._getframe(3)
     origin = frame

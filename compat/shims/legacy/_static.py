@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from transformers import cache_utils
 
-from .._configs import decoder_config
-from .._static import StaticStorage
+from .._caches.common import decoder_config
+from .._storage.static import StaticStorage
 from ._callers import adapter_of
 from ._mode import MODE, refusal
 
@@ -38,6 +38,7 @@ def expose_buffers(storage: StaticStorage) -> None:
         cache.early_initialization(*vars(cache)[_SHAPE])
 
 
+# https://github.com/huggingface/transformers/pull/44181
 def _counting_layers(cache: Any) -> list[Any]:
     """From 5.4 a static layer writes at a counter of its own."""
     kind = getattr(cache_utils, "StaticLayer", ())

@@ -10,8 +10,8 @@ from torch import Tensor
 from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
-from .._list_cache import ListMethods
-from .._old_methods import adapt_length, is_adapted
+from .._caches.list_cache import ListMethods
+from .._caches.old_methods import UpdateSignature, adapt_length, is_adapted
 from . import _methods, _passes, _static
 from ._callers import (
     AdaptedAttribute,
@@ -128,23 +128,18 @@ def _move_onto_lists(cls: type) -> bool:
 
 
 def _with_cache_kwargs(update: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """Models pass `cache_kwargs` to 5.3, nothing to 5.23, and then a keyword named `kwargs`."""
-    parameters = inspect.signature(update).parameters
-    positional = [name for name, found in parameters.items() if found.kind <= found.POSITIONAL_OR_KEYWORD]
-    name = positional[position] if len(positional) > position else None
-    takes_any = any(found.kind is found.VAR_KEYWORD for found in parameters.values())
+    signature = UpdateSignature(update, position)
 
     @adapter_of(update)
     def adapted(*args: Any, **kwargs: Any) -> Any:
-        if name != "kwargs" and (name is not None or not takes_any):
-            kwargs.pop("kwargs", None)
-        is_supplied = name not in (None, *kwargs) and len(args) <= position and not is_old(caller())
-        if is_supplied:
+        supplied = None
+        if signature.lacks(args, kwargs) and not is_old(caller()):
             MODE.note("update's cache_kwargs", update)
-            kwargs[str(name)] = _passes.cache_kwargs(next(given for given in args if isinstance(given, Tensor)))
-        updated = update(*args, **kwargs)
-        if is_supplied and len(args) == 4:
-            _static.after_update(args[0], args[3], kwargs[str(name)].get("cache_position"))
+            supplied = _passes.cache_kwargs(next(given for given in args if isinstance(given, Tensor)))
+        fitted, named = signature.fit(args, kwargs, supplied)
+        updated = update(*fitted, **named)
+        if supplied is not None and len(args) == 4:
+            _static.after_update(args[0], args[3], supplied.get("cache_position"))
         # From 4.57 a layer that does not say so counts as empty.
         if getattr(args[0], "is_initialized", None) is False and getattr(args[0], "keys", None) is not None:
             args[0].is_initialized = True

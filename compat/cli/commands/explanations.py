@@ -1,0 +1,73 @@
+"""Prints what `kvcompat explain` makes of a traceback."""
+
+import sys
+from pathlib import Path
+
+from ...matrix.errors import HOLDS, INCOMPATIBLE, InputError
+from ...matrix.system.files import decode_leniently
+from ...migrate.changes import LEGACY
+from ...migrate.explain.explanation import Explanation, explain_text, users_frame
+from ...migrate.history import load_history
+from ..render.terminal import notice, print_json, say
+
+MAX_BYTES = 5_000_000
+
+
+def explain_and_print(file: Path | None, *, as_json: bool) -> int:
+    explanations, failures = explain_text(_read(file))
+    if as_json:
+        error = str(failures[-1]) if failures else None
+        print_json({"known": bool(explanations), "error": error, "changes": list(map(as_record, explanations))})
+    elif not explanations:
+        what = f"this error: {failures[-1]}" if failures else "any error in this text"
+        say(f"kvcompat does not know {what}\n`kvcompat scan` or `kvcompat range` may find its cause.")
+    for explanation in [] if as_json else explanations:
+        frame = users_frame(explanation.failure)
+        say(str(explanation.failure), "bold")
+        if frame:
+            say(f"  at {frame.path}:{frame.line}")
+        for line in describe(explanation):
+            say(f"  {line}")
+    return HOLDS if explanations else INCOMPATIBLE
+
+
+def _read(file: Path | None) -> str:
+    try:
+        if file is None or str(file) == "-":
+            if sys.stdin.isatty():
+                notice("Paste the traceback, and then press Ctrl-D.")
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with file.open("rb") as stream:
+                data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the text is larger than the limit of {MAX_BYTES:,} bytes; give only its end")
+    if not data.strip():
+        raise InputError("there is no text to explain")
+    return decode_leniently(data)
+
+
+def describe(explanation: Explanation) -> list[str]:
+    advice = explanation.advice
+    return [
+        f"Change: {advice.title}" + (f" [{advice.change}]" if advice.change else ""),
+        f"The old code works on: {load_history().timeline.describe(explanation.works)}",
+        f"Fix: {advice.fix}",
+        LEGACY.get(advice.legacy, "Legacy mode is not known to cover it."),
+    ]
+
+
+def as_record(explanation: Explanation) -> dict[str, object]:
+    advice, frame = explanation.advice, users_frame(explanation.failure)
+    return {
+        "change": advice.change or None,
+        "title": advice.title,
+        "works_on": load_history().timeline.specifier(explanation.works),
+        "fix": advice.fix,
+        "legacy": advice.legacy == "covers",
+        "error": str(explanation.failure),
+        "path": frame and frame.path,
+        "line": frame and frame.line,
+    }

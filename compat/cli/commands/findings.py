@@ -1,0 +1,160 @@
+"""Renders a scan as text, JSON, GitHub annotations or SARIF."""
+
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import quote
+
+from packaging.version import Version
+
+from ...matrix.errors import BAD_INPUT, HOLDS, INCOMPATIBLE, InputError
+from ...matrix.releases import MAIN
+from ...migrate.history import load_history
+from ...migrate.scan.findings import Doubt, Finding, Scan
+from ...migrate.scan.scanner import scan_paths
+from ..render.terminal import annotate, notice, print_json, say
+
+_TIMELINE = load_history().timeline
+_NO_PROOF = "A scan cannot show that code is compatible: `kvcompat range` runs it."
+
+
+def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str) -> int:
+    scan = scan_paths(paths, _targets(versions) if versions else None)
+    {"text": _print_text, "json": _print_json, "github": _print_annotations, "sarif": _print_sarif}[form](scan)
+    (say if form == "text" else notice)(_summary(scan))
+    return INCOMPATIBLE if scan.findings else BAD_INPUT if scan.unread else HOLDS
+
+
+def _targets(versions: Sequence[str]) -> int:
+    known = f"the API history covers {_TIMELINE.releases[0]} to {_TIMELINE.releases[-1]}"
+    try:
+        chosen = _TIMELINE.catalog.select(versions)
+    except InputError as error:
+        raise InputError(f"--to: {error}" if "matrix.toml" not in str(error) else f"--to: {known}") from error
+    if unknown := [
+        release for release in chosen if not isinstance(release, Version) or release not in _TIMELINE.releases
+    ]:
+        hint = "; `kvcompat range main` runs code there" if MAIN in unknown else ""
+        raise InputError(f"--to {unknown[0]}: {known}, without yanked releases{hint}")
+    return _TIMELINE.where(chosen.__contains__)
+
+
+def _summary(scan: Scan) -> str:
+    others = {"unresolved": len(scan.doubts), "not read": len(scan.unread), "ignored": scan.ignored}
+    listed = "".join(f"; {name}: {count}" for name, count in others.items() if count)
+    return f"Files: {scan.files}; findings: {len(scan.findings)}{listed}. {_NO_PROOF}"
+
+
+def _place(found: Finding | Doubt) -> str:
+    return f"{found.path}:cell {found.cell}:{found.line}" if found.cell else f"{found.path}:{found.line}"
+
+
+def _effects(finding: Finding) -> str:
+    kinds = {"works on": finding.works, "crashes on": finding.crashes, "silently wrong on": finding.silent}
+    text = "; ".join(f"{kind} {_TIMELINE.describe(mask)}" for kind, mask in kinds.items() if mask)
+    return text[0].upper() + text[1:] + (f", {finding.assumption}." if finding.assumption else ".")
+
+
+def _message(finding: Finding) -> str:
+    cell = f"Cell {finding.cell}, line {finding.line}: " if finding.cell else ""
+    return f"{cell}{finding.advice.title}. {_effects(finding)} Fix: {finding.advice.fix}"
+
+
+def _print_text(scan: Scan) -> None:
+    lines = []
+    for finding in scan.findings:
+        label = f" [{finding.advice.change}]" if finding.advice.change else ""
+        effect = "silently wrong" if finding.is_silent(scan.targets) else "crash"
+        lines += [f"{_place(finding)}: {effect}: {finding.symbol}: {finding.advice.title}{label}"]
+        lines += [f"  {_effects(finding)}", f"  Fix: {finding.advice.fix}"]
+    lines += [f"{_place(doubt)}: unresolved: {doubt.reason}" for doubt in scan.doubts]
+    lines += [f"{path}: not read: {problem}" for path, problem in scan.unread]
+    if lines:
+        say("\n".join(line.replace("\n", "\\n") for line in lines) + "\n")
+
+
+def _print_json(scan: Scan) -> None:
+    findings = [
+        {
+            "path": finding.path,
+            "line": finding.line,
+            "cell": finding.cell,
+            "column": finding.column,
+            "symbol": finding.symbol,
+            "change": finding.advice.change or None,
+            "title": finding.advice.title,
+            "works_on": _TIMELINE.specifier(finding.works),
+            "crashes_on": _TIMELINE.specifier(finding.crashes),
+            "silent_on": _TIMELINE.specifier(finding.silent),
+            "silent": finding.is_silent(scan.targets),
+            "assumption": finding.assumption or None,
+            "fix": finding.advice.fix,
+        }
+        for finding in scan.findings
+    ]
+    unresolved = [{"path": d.path, "line": d.line, "cell": d.cell, "reason": d.reason} for d in scan.doubts]
+    unread = [{"path": path, "reason": problem} for path, problem in scan.unread]
+    print_json(
+        {
+            "format": 1,
+            "findings": findings,
+            "unresolved": unresolved,
+            "unread": unread,
+            "files": scan.files,
+            "ignored": scan.ignored,
+        }
+    )
+
+
+def _relative(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _file_line(found: Finding | Doubt) -> int:
+    return 1 if found.cell else found.line  # A cell's lines are not the file's.
+
+
+def _print_annotations(scan: Scan) -> None:
+    for finding in scan.findings:
+        annotate(
+            "error", _message(finding), file=_relative(finding.path), line=_file_line(finding), title=finding.symbol
+        )
+    for doubt in scan.doubts:
+        annotate("notice", doubt.reason, file=_relative(doubt.path), line=_file_line(doubt), title="Unresolved")
+    for path, problem in scan.unread:
+        annotate("warning", problem, file=_relative(path), title="Not read")
+
+
+def _location(path: Path, line: int) -> list[dict[str, object]]:
+    shown = _relative(path)
+    uri = shown.as_uri() if shown.is_absolute() else quote(bytes(shown))
+    return [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}}}]
+
+
+def _print_sarif(scan: Scan) -> None:
+    rules = {finding.advice.change or "api-history": finding.advice for finding in scan.findings}
+    described = [
+        {"id": name, "shortDescription": {"text": advice.title if advice.change else "A name or a signature differs"}}
+        for name, advice in rules.items()
+    ]
+    results = [
+        {
+            "ruleId": finding.advice.change or "api-history",
+            "level": "error",
+            "message": {"text": _message(finding)},
+            "locations": _location(finding.path, _file_line(finding)),
+        }
+        for finding in scan.findings
+    ]
+    notes = [("note", doubt.reason, doubt.path, _file_line(doubt)) for doubt in scan.doubts]
+    notes += [("error", problem, path, 1) for path, problem in scan.unread]
+    notifications = [
+        {"level": level, "message": {"text": text}, "locations": _location(path, line)}
+        for level, text, path, line in notes
+    ]
+    run = {
+        "tool": {"driver": {"name": "kvcompat", "version": metadata.version("kvcompat"), "rules": described}},
+        "invocations": [{"executionSuccessful": not scan.unread, "toolExecutionNotifications": notifications}],
+        "results": results,
+    }
+    print_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})

@@ -1,0 +1,62 @@
+"""The `report` command."""
+
+from dataclasses import asdict
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from ...matrix.errors import InputError
+from ...matrix.record.config import Matrix, load_matrix
+from ...matrix.reports.comparing import compare_releases
+from ...matrix.reports.report import build_report
+from ..render import grids
+from ..render.summaries import comparison_lines, support_summary, titled_lists
+from ..render.terminal import print_json, say
+from .options import Json, MatrixPath
+
+
+class Format(str, Enum):
+    table = "table"
+    markdown = "markdown"
+    summary = "summary"
+    html = "html"
+
+
+def report(
+    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to show it.")] = Format.table,
+    diff: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Show what changed between two releases.")
+    ] = None,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    """Show the support that matrix.toml records."""
+    matrix = load_matrix(matrix_path)
+    if diff:
+        _print_comparison(matrix, diff, form, as_json=as_json)
+    elif as_json:
+        print_json(grids.as_json(build_report(matrix)))
+    elif form is Format.html:
+        from ..render.page import html_page
+
+        print(html_page(build_report(matrix)))
+    elif form is Format.table:
+        grids.print_table(build_report(matrix))
+    else:
+        say((grids.markdown if form is Format.markdown else support_summary)(build_report(matrix)))
+
+
+def _print_comparison(matrix: Matrix, versions: tuple[str, str], form: Format, *, as_json: bool) -> None:
+    releases = [release for version in versions for release in matrix.catalog.select([version])]
+    if len(releases) != 2 or form is Format.html:
+        raise InputError("--diff takes two releases, as in --diff 4.53 4.54, and prints a table, Markdown or JSON")
+    comparisons = compare_releases(matrix, *releases)
+    if as_json:
+        print_json({"old": releases[0], "new": releases[1], "bases": list(map(asdict, comparisons))})
+        return
+    lists = {
+        f"{releases[0]} -> {releases[1]} on {found.base}{' (STALE)' * found.is_stale}": comparison_lines(found)
+        for found in comparisons
+    }
+    say(titled_lists(lists, as_markdown=form is not Format.table))

@@ -1,0 +1,115 @@
+"""Runs the suite and prints what came of it, for `kvcompat run` and for nox sessions alike."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...matrix.errors import HOLDS, InputError
+from ...matrix.record.config import Matrix
+from ...matrix.record.results import Result, measurements
+from ...matrix.record.snapshot import other_checkout
+from ...matrix.releases import Release, compact
+from ...matrix.reports.junit import junit_xml
+from ...matrix.reports.report import join_columns
+from ...matrix.runs.runner import Request, Run, run_suite
+from ...matrix.runs.shards import Part, Shard, save_part
+from ...matrix.runs.verdicts import ABSENT_PREFIX
+from ...matrix.states import State
+from ...matrix.system.files import write_atomically
+from ...matrix.system.settings import Settings
+from ..render.grids import heading, print_columns
+from ..render.progress import Display
+from ..render.summaries import run_summary
+from ..render.terminal import notice, print_json, say
+
+_SHOWN_FOR_EACH_RELEASE = 10
+
+
+def run_and_print(
+    matrix: Matrix,
+    settings: Settings,
+    request: Request,
+    *,
+    as_json: bool = False,
+    shard: Shard | None = None,
+    out: Path | None = None,
+) -> int:
+    whole, shard = tuple(request.releases), shard or Shard()
+    request = replace(request, releases=shard.choose(whole))
+    if out:  # Now, so that a bad folder costs no run.
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
+    if checkout := other_checkout(matrix):
+        notice(f"This tests the installed kvcompat, which differs from {checkout}. To test that: pip install -e .")
+    with Display(len(request.releases)).shown() as display:
+        run = run_suite(matrix, settings, request, display)
+    if out:
+        _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), out)
+    if as_json:
+        print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
+    else:
+        _print_run(run, request)
+    if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
+        notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
+    if run.recorded:
+        notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
+    if run.signal:
+        notice(f"Interrupted after {len(run.results)} of {len(request.releases)} releases")
+    return run.status
+
+
+def _write_out(part: Part, out: Path) -> None:
+    finished = {result.release for result in part.results}
+    lost = [Result(r, error="the run was interrupted") for r in part.shard.choose(part.releases) if r not in finished]
+    if not lost:
+        save_part(part, out)
+    shown = [*part.results, *lost]
+    write_atomically(out / f"junit-{part.name}.xml", junit_xml(shown))
+    write_atomically(out / f"summary-{part.name}.md", run_summary(shown).encode(errors="replace"))
+    notice(f"Wrote the results to {out}")
+
+
+def _print_run(run: Run, request: Request) -> None:
+    measured = [result for result in run.results if not result.error]
+    if request.pytest_arguments:
+        # Whoever passes -v or -s wants to see what pytest printed.
+        for result in run.results:
+            with suppress(OSError):
+                say(Path(result.log).read_text(errors="replace"))
+    for measurement in measurements(replace(result, filtered=False) for result in measured):
+        say(f"\n{heading(measurement)}\n", "bold")
+        print_columns(join_columns(measurement, measurement.releases))
+    _print_reasons(measured)
+    for result in measured:
+        print_surprises(result)
+    if request.pytest_arguments and measured:
+        say("This run was filtered: it covers only the chosen tests, and is not recorded.")
+
+
+def _print_reasons(results: list[Result]) -> None:
+    releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
+    for result in results:
+        for verdict in result.verdicts:
+            if verdict.excused or verdict.state in (State.MENDED, State.FAULT, State.ABSENT):
+                reason = verdict.detail.removeprefix(ABSENT_PREFIX).strip()
+                releases_by_reason[verdict.state, verdict.feature, reason].add(result.release)
+    for (state, feature, reason), releases in releases_by_reason.items():
+        say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")
+
+
+def print_surprises(result: Result) -> None:
+    if result.status == HOLDS:
+        return
+    surprises = result.surprises
+    say(f"\n{result.release}", "bold red")
+    for verdict in surprises[:_SHOWN_FOR_EACH_RELEASE]:
+        first_line = verdict.detail.strip().partition("\n")[0][:300]
+        say(f"  {verdict.state}: {verdict.test}: {first_line}")
+    if len(surprises) > _SHOWN_FOR_EACH_RELEASE:
+        say(f"  and {len(surprises) - _SHOWN_FOR_EACH_RELEASE} more")
+    if not surprises:
+        say(f"  {result.error or 'not run: some features have no test'}")
+    say(f"  log: {result.log}")

@@ -1,0 +1,82 @@
+"""Short accounts in Markdown: of the support, of a run, and of what changed."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...matrix.record.results import Result
+from ...matrix.releases import Release, compact, in_order
+from ...matrix.reports.comparing import Comparison
+from ...matrix.reports.report import Report
+from ...matrix.runs.merging import Difference
+from ...matrix.states import State
+from .grids import NOTHING_MEASURED, escape, heading, markdown_table
+from .progress import summary
+
+_MOST_FAILURES = 50
+
+
+def support_summary(report: Report) -> str:
+    """One row for the features that work on the same releases, from the base with most of them."""
+    if not report.grids:
+        return NOTHING_MEASURED
+    grid = max(reversed(report.grids), key=lambda grid: (not grid.is_stale, len(grid.measurement.cells)))
+    found, alike = grid.measurement, defaultdict(list)
+    for feature in found.features:
+        right = {release for release in found.releases if found.state(release, feature).is_accepted}
+        has_run = all(found.state(release, feature).is_evidence for release in found.releases)
+        is_mended = any(found.state(release, feature) is State.MENDED for release in found.releases)
+        spans = ", ".join(compact(right, found.releases)) or ("no release" if has_run else "not run")
+        alike[spans].append(f"**{escape(feature)}**" if is_mended else escape(feature))
+    title = escape(heading(found, is_stale=grid.is_stale))
+    return "\n".join(
+        [
+            f"{len(found.cells)} releases on {title}. Bold: the shims mend an upstream fault there.",
+            "",
+            *markdown_table(["Right on", "Features"], [[spans, ", ".join(names)] for spans, names in alike.items()]),
+        ]
+    )
+
+
+def run_summary(results: Sequence[Result]) -> str:
+    rows = [[str(r.release), escape(str(r.base or "")), escape(r.error or summary(r))] for r in results]
+    surprises = [
+        f"- {result.release}, {verdict.state}: {escape(verdict.test)}: {escape(verdict.detail[:300])}"
+        for result in results
+        for verdict in result.surprises
+    ]
+    more = [f"- and {len(surprises) - _MOST_FAILURES} more"] * (len(surprises) > _MOST_FAILURES)
+    return "\n".join([*markdown_table(["Release", "Base", "Tests"], rows), "", *surprises[:_MOST_FAILURES], *more, ""])
+
+
+def difference_lines(differences: Sequence[Difference], releases: Sequence[Release]) -> dict[str, list[str]]:
+    """Group them under a title, with one line for each feature and change of state."""
+    lines: dict[str, list[str]] = {"Newly failing": [], "Other changes": []}
+
+    def kind(found: Difference) -> tuple[str, State, State]:
+        return found.feature, found.before, found.after
+
+    for (feature, before, after), group in itertools.groupby(sorted(differences, key=kind), kind):
+        members = list(group)
+        where = ", ".join(compact({found.release for found in members}, in_order(releases)))
+        title = "Newly failing" if members[0].newly_fails else "Other changes"
+        lines[title].append(f"{feature} on {where}: {after}, was {before}")
+    return lines
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    return [
+        *(f"{feature}: {old} -> {new}" for feature, (old, new) in comparison.features.items()),
+        *(f"new fault {name}: {reason}" for name, reason in comparison.new_faults.items()),
+        *(f"fault gone {name}: {reason}" for name, reason in comparison.gone_faults.items()),
+    ] or ["no difference"]
+
+
+def titled_lists(lists: dict[str, list[str]], *, as_markdown: bool) -> str:
+    blocks = [
+        "\n".join([f"**{escape(title)}**\n", *(f"- {escape(line)}" for line in lines)])
+        if as_markdown
+        else "\n  ".join([title, *lines])
+        for title, lines in lists.items()
+    ]
+    return "\n\n".join(blocks)

@@ -1,0 +1,70 @@
+"""What the suite declares: its features, and the upstream faults that it knows of."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..releases import Release, Span, covers
+from ..system.tables import Table, parse_toml, suggestion
+from .snapshot import Snapshot
+from .support import FEATURE_NAME
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    feature: str
+    releases: tuple[Span, ...]
+    tests: tuple[str, ...]
+    symptom: re.Pattern[str]
+    reason: str
+
+    def names(self, test: str) -> bool:
+        # Only `*` is special, because test ids are full of brackets.
+        return any(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), test) for pattern in self.tests)
+
+
+@dataclass(frozen=True)
+class Expectations:
+    features: dict[str, str]
+    faults: tuple[Fault, ...]
+    sampled: frozenset[str] = frozenset()  # Features that are absent only if all of their tests are.
+
+    def faults_of(self, release: Release) -> list[Fault]:
+        return [fault for fault in self.faults if covers(fault.releases, release)]
+
+
+def read_expectations(snapshot: Snapshot) -> Expectations:
+    def table(name: str, known: tuple[str, ...] | None = None) -> Table:
+        return Table(parse_toml(snapshot.files[name], Path(name)), Path(name), known=known)
+
+    described = table("suite/features.toml")
+    detailed = {
+        name: described.table(name, ("text", "absent")) for name in described.names() if described.is_table(name)
+    }
+    features = {
+        name: detailed[name].text("text") if name in detailed else described.text(name) for name in described.names()
+    }
+    keys = ("name", "feature", "releases", "tests", "symptom", "reason")
+    files = sorted(name for name in snapshot.files if re.fullmatch(r"suite/\w*faults\.toml", name))
+    entries = [entry for name in files for entry in table(name, ("faults",)).tables("faults", keys)]
+    faults = tuple(_read_fault(entry, features) for entry in entries)
+    names = [fault.name for fault in faults]
+    for entry, name in zip(entries, names, strict=True):
+        if not FEATURE_NAME.fullmatch(name) or names.count(name) > 1:
+            raise entry.error("name", "must be unique, in lower-case letters, digits and hyphens")
+    return Expectations(features, faults, frozenset(n for n, row in detailed.items() if row.text("absent") == "all"))
+
+
+def _read_fault(entry: Table, features: dict[str, str]) -> Fault:
+    feature = entry.text("feature")
+    if feature not in features:
+        raise entry.error("feature", f"is unknown; {suggestion(feature, features)}")
+    try:
+        symptom = re.compile(entry.text("symptom"))
+    except re.error as error:
+        raise entry.error("symptom", f"is not a regular expression: {error}") from error
+    if symptom.search(""):
+        raise entry.error("symptom", "would match any failure")
+    releases, tests = entry.each("releases", Span.parse), entry.each("tests", str)
+    return Fault(entry.text("name"), feature, tuple(releases), tuple(tests), symptom, entry.text("reason"))

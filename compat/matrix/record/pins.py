@@ -1,0 +1,122 @@
+"""Derives a version range from measured support."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from ..errors import InputError, PinError
+from ..releases import Catalog, Minor, compact, minor_name, minor_of
+from ..system.tables import suggestion
+from .config import DEPENDENCIES, Matrix
+from .support import Measurement
+
+# Where a major version ended. A pin across it must know which minors lie between.
+_LAST_MINOR = {4: 57}
+
+
+@dataclass(frozen=True)
+class Pin:
+    extra: str
+    specifier: str
+    measured: list[Version]
+    assumed: list[Version]  # Untested patches of minors whose last patch passed.
+
+
+def pin_name(extra: str) -> str:
+    return "the project's range" if extra == DEPENDENCIES else f"the extra `{extra}`"
+
+
+def derive_pins(matrix: Matrix, code: str, known_features: Collection[str]) -> list[Pin]:
+    if not matrix.extras:
+        raise InputError(f"{matrix.path} has no [extras], so there is nothing to pin")
+    for extra, features in matrix.extras.items():
+        for feature in set(features) - set(known_features):
+            raise InputError(
+                f"{matrix.path}: `extras.{extra}` needs the unknown feature `{feature}`; "
+                + suggestion(feature, known_features)
+            )
+    return [derive_pin(extra, needs, matrix.catalog, matrix.measured, code) for extra, needs in matrix.extras.items()]
+
+
+def derive_pin(
+    extra: str, features: Sequence[str], catalog: Catalog, measured: Sequence[Measurement], code: str
+) -> Pin:
+    current = [measurement for measurement in measured if measurement.code == code]
+    verdicts = {version: _is_accepted(version, features, current) for version in catalog.versions}
+    _require_evidence(extra, verdicts, catalog, measured, code)
+    accepted = [version for version, verdict in verdicts.items() if verdict]
+    assumed = [
+        patch
+        for patches in catalog.minors.values()
+        for patch in patches
+        if verdicts[patches[-1]] and verdicts[patch] is None
+    ]
+    if not accepted:
+        raise PinError(f"no release has every feature that {pin_name(extra)} needs")
+    _require_failures_renewed(extra, features, [*accepted, *assumed], measured, code)
+    return Pin(extra, specifier_for({*accepted, *assumed}, catalog), accepted, assumed)
+
+
+def _is_accepted(version: Version, features: Sequence[str], measured: Sequence[Measurement]) -> bool | None:
+    """A failure on any base excludes the release. None means that evidence is missing."""
+    states = [[measurement.state(version, feature) for feature in features] for measurement in measured]
+    if any(state.is_evidence and not state.is_accepted for on_base in states for state in on_base):
+        return False
+    return any(all(state.is_accepted for state in on_base) for on_base in states) or None
+
+
+def _require_evidence(
+    extra: str, verdicts: dict[Version, bool | None], catalog: Catalog, measured: Sequence[Measurement], code: str
+) -> None:
+    # Once a patch has been tried it is never assumed again, since it may be the one that failed.
+    tried = {release for measurement in measured for release in measurement.cells}
+    needed = {*catalog.last_patches, *tried}
+    lacking = [version for version, verdict in verdicts.items() if verdict is None and version in needed]
+    if not lacking:
+        return
+    is_stale = any(version in old.cells for old in measured if old.code != code for version in lacking)
+    cause = "is stale, since the code, the tests or the packages changed" if is_stale else "is missing"
+    last_patches = catalog.last_patches
+    names = [*compact(lacking, last_patches), *(str(version) for version in lacking if version not in last_patches)]
+    raise PinError(
+        f"cannot derive {pin_name(extra)}: the evidence for {len(lacking)} of the releases {cause}. "
+        f"Run: kvcompat run {' '.join(names)} --write"
+    )
+
+
+def _require_failures_renewed(
+    extra: str, features: Sequence[str], admitted: Sequence[Version], measured: Sequence[Measurement], code: str
+) -> None:
+    """A pass on one base must not outlive a failure on another just because that went stale."""
+    for old in measured:
+        failed = [str(v) for v in admitted if old.code != code and _is_accepted(v, features, [old]) is False]
+        if failed:
+            raise PinError(
+                f"cannot derive {pin_name(extra)}: a stale block excludes releases on {old.base}. "
+                f"On that base run: kvcompat run {' '.join(failed)} --write, or else delete the block"
+            )
+
+
+def specifier_for(admitted: Collection[Version], catalog: Catalog) -> str:
+    """Write the range that admits these releases of the catalog and no others."""
+    floor, top, minors = min(admitted), max(admitted), catalog.minors
+    clauses = [f">={floor}"]
+    for minor in _minors_between(minor_of(floor), minor_of(top), minors):
+        patches = [*minors.get(minor, []), *(version for version in catalog.yanked if minor_of(version) == minor)]
+        if any(patch in admitted for patch in patches):
+            clauses += [f"!={patch}" for patch in sorted(patches) if floor < patch and patch not in admitted]
+        else:
+            clauses.append(f"!={minor_name(minor)}.*")
+    if top == minors[minor_of(top)][-1]:
+        return ",".join([*clauses, f"<{top.major}.{top.minor + 1}"])
+    # The minor's last patch failed, so its next one cannot be assumed to pass.
+    later = [f"!={patch}" for patch in (*catalog.versions, *catalog.yanked) if patch > top]
+    return ",".join([*(clause for clause in clauses if clause not in later), f"<={top}"])
+
+
+def _minors_between(first: Minor, last: Minor, listed: Collection[Minor]) -> Iterator[Minor]:
+    for major in range(first[0], last[0] + 1):
+        newest = max((minor for listed_major, minor in listed if listed_major == major), default=0)
+        stop = last[1] if major == last[0] else max(newest, _LAST_MINOR.get(major, 0))
+        yield from ((major, minor) for minor in range(first[1] if major == first[0] else 0, stop + 1))

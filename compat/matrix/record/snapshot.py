@@ -1,0 +1,81 @@
+"""The part of kvcompat that runs inside a release's environment, frozen for one run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..system.files import digest, read_text_file
+from .config import FILE_NAME, PACKAGE_FOLDER, Matrix, bundled_path
+
+if TYPE_CHECKING:  # `require` reads this module where only transformers' own dependencies are installed.
+    from ..system.store import Store
+
+_RUN_TIME = ("shims", "testing", "suite", "examples")
+_SUFFIXES = (".py", ".toml", ".ini")
+
+
+def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
+    paths = {name: package / name for name in ("__init__.py", "_moved.py", "fa2.py", "legacy.py")}
+    for name in folders:
+        # A wheel has the examples inside the package, and a checkout beside it.
+        home = package if (package / name).exists() else package.parent
+        paths |= {path.relative_to(home).as_posix(): path for path in (home / name).rglob("*")}
+    # Text mode makes a checkout with CRLF the same code as one without.
+    return {
+        name: path.read_text(encoding="utf-8")
+        for name, path in paths.items()
+        if path.suffix in _SUFFIXES and not path.name.startswith(".")
+    }
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: dict[str, str]
+
+    @classmethod
+    def take(cls) -> "Snapshot":
+        return cls(_read(*_RUN_TIME))
+
+    @cached_property
+    def name(self) -> str:
+        return digest(self.files)
+
+    @cached_property
+    def running_code(self) -> str:
+        """Name what decides how each test ends. The tables of features and faults only judge that."""
+        return digest({name: text for name, text in self.files.items() if not name.endswith(".toml")})
+
+    def evidence_key(self, matrix: Matrix) -> str:
+        """Name all that a cell depends on apart from its base. Cells with another key are stale."""
+        packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
+        return digest(self.name, packages)
+
+    def install(self, store: "Store") -> Path:
+        """Return a folder for PYTHONPATH that holds this code, and what `require` answers from."""
+
+        def write(folder: Path) -> None:
+            for name, text in files.items():
+                path = folder / "kvcompat" / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")
+
+        files = {**self._support_files, **self.files}
+        return store.built("code", digest(files), write)
+
+    @cached_property
+    def _support_files(self) -> dict[str, str]:
+        matrix = {FILE_NAME: read_text_file(bundled_path()).text} if bundled_path().exists() else {}
+        return {**_read("matrix"), **matrix}
+
+
+def other_checkout(matrix: Matrix) -> Path | None:
+    """Find a checkout beside matrix.toml whose shims or suite are not the ones that would run."""
+    package = matrix.path.parent / "compat"
+    is_checkout = (package / "suite" / "harness.py").exists()
+    return package if is_checkout and _read(*_RUN_TIME, package=package) != _read(*_RUN_TIME) else None
+
+
+def judging_code() -> str:
+    """Name the code that runs and watches the tests, so that its results are not reused after a change."""
+    return digest(_read("matrix"))

@@ -1,0 +1,1 @@
+"""Arranges recorded support and results for showing."""

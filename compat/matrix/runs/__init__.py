@@ -1,0 +1,1 @@
+"""Runs the tests, and turns what happened into verdicts."""

@@ -1,0 +1,151 @@
+"""Runs pytest in one environment until every test has an outcome, whatever the tests do."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..environments.environments import Environment
+from ..environments.launcher import Launcher, Process
+from ..errors import InputError, SetupError
+from ..system.processes import POLL_SECONDS, Children, describe_exit
+from ..system.settings import Settings
+from .journal import Journal
+
+# Importing torch from a cold disk on a busy machine can take minutes.
+STARTUP_SECONDS = 600.0
+
+_PYTEST_USAGE_ERROR = 4
+_SUITE_FILE = re.compile(r"(?:[^-:][^:]*/)?(test_\w+\.py(?:::.*)?)")
+
+
+@dataclass
+class Supervisor:
+    environment: Environment
+    settings: Settings
+    children: Children
+    launcher: Launcher
+    folder: Path
+    workers: int
+    pytest_arguments: Sequence[str]
+    on_progress: Callable[[int, int], None]
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "pytest.log"
+
+    def run(self) -> Journal:
+        journal = Journal(self.folder / "journal.jsonl")
+        journal.path.touch()
+        while True:
+            finished = set(journal.outcomes)
+            ending = self._attempt(journal)
+            if not journal.processes:
+                raise SetupError(f"pytest {ending} before it could check the environment: {self._last_words()}")
+            if journal.planned is None:
+                outcome = "timeout" if ending == "hung" else "crash"
+                journal.uncollected.append({"path": "the suite", "outcome": outcome, "detail": f"pytest {ending}"})
+            outcomes = {new["outcome"] for test, new in journal.outcomes.items() if test not in finished}
+            did_its_share = outcomes and len(journal.remaining) == journal.postponed
+            # Otherwise pytest stopped by its own choice, as after -x, and would again.
+            if not journal.remaining or not (did_its_share or outcomes & {"crash", "timeout"}):
+                return journal
+
+    def _attempt(self, journal: Journal) -> str:
+        """Run pytest once on the tests that have no outcome, and say how it ended."""
+        orders = {
+            "journal": str(journal.path),
+            "finished": list(journal.outcomes),
+            "filtered": bool(self.pytest_arguments),
+            "supervisor": os.getpid(),
+            "isolate": self.settings.device == "cuda",
+        }
+        (self.folder / "orders.json").write_text(json.dumps(orders))
+        with (
+            self.log.open("ab") as log,
+            self.launcher.start(
+                self.environment, self._command(journal), cwd=Path.cwd(), env=self._variables(), output=log
+            ) as process,
+        ):
+            hung, status = self._watch(process, journal), process.poll() or 0
+        journal.catch_up()
+        if hung is not None:
+            for test in hung:
+                journal.finish(test, {"outcome": "timeout", "detail": f"no result in {self.settings.timeout:g} s"})
+            journal.running.clear()  # Those on other workers are not to blame, and run again.
+            return "hung"
+        if status == _PYTEST_USAGE_ERROR and self.pytest_arguments and not journal.running:
+            raise InputError(f"pytest refused its arguments: {self._last_words()}")
+        ending = describe_exit(status)
+        for test in list(journal.running):
+            journal.finish(test, {"outcome": "crash", "detail": f"the process {ending} in the middle of the test"})
+        return ending
+
+    def _watch(self, process: Process, journal: Journal) -> list[str] | None:
+        """Wait for the process to end. If it hangs instead, return the tests that did."""
+        started: dict[str, float] = {}
+        last_event = time.monotonic()
+        while process.poll() is None:
+            time.sleep(POLL_SECONDS)
+            self.children.check_cancelled()
+            now = time.monotonic()
+            if journal.catch_up():
+                last_event = now
+                self.on_progress(len(journal.outcomes), len(journal.planned or ()))
+            started = {test: started.get(test, now) for test in journal.running}
+            overdue = [test for test, start in started.items() if now - start > self.settings.timeout]
+            if overdue or (not started and now - last_event > max(STARTUP_SECONDS, self.settings.timeout)):
+                return overdue
+        return None
+
+    def _command(self, journal: Journal) -> list[str | Path]:
+        suite = self.environment.code / "kvcompat" / "suite"
+        # Unlike `python -m pytest`, the script keeps the caller's folder off sys.path.
+        command: list[str | Path] = [self.environment.folder / "bin" / "pytest", "-p", "kvcompat.suite.harness"]
+        command += [f"--config-file={suite / 'pytest.ini'}", f"--rootdir={suite}", f"--confcutdir={suite}"]
+        command += [f"--basetemp={self.folder / 'tmp'}", "--max-worker-restart=0"]
+        has_one_test = 0 < len(journal.remaining) <= journal.postponed
+        if self.workers > 1 and not has_one_test:
+            command.append(f"--numprocesses={self.workers}")
+        return [*command, *_with_suite_paths(self.pytest_arguments, suite)]
+
+    def _variables(self) -> dict[str, str]:
+        return {
+            **self.environment.variables("PYTHON", "HYPOTHESIS_", "KVCOMPAT_"),
+            "KVCOMPAT_ORDERS": str(self.folder / "orders.json"),
+            "KVCOMPAT_DEVICE": self.settings.device,
+            "HYPOTHESIS_STORAGE_DIRECTORY": str(self.folder / "hypothesis"),
+            "PYTHONHASHSEED": "0",
+            "PYTHONSAFEPATH": "1",
+            "PYTHONUNBUFFERED": "1",
+            "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "1",  # The models are tiny, and other releases need the cores.
+        }
+
+    def _last_words(self) -> str:
+        lines = [line.strip() for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
+        errors = [line for line in lines if re.search(r"error\b", line, re.IGNORECASE)]
+        return (errors or lines or ["it printed nothing"])[-1]
+
+
+def _with_suite_paths(arguments: Sequence[str], suite: Path) -> list[str]:
+    """Point the names of test files at the copy that runs. Without any, name the whole suite."""
+    translated, has_file = [], False
+    arguments = [part for whole in arguments for part in _split_path_option(whole)]
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        file = _SUITE_FILE.fullmatch(argument)
+        if file is None or previous in ("-k", "-m"):
+            translated.append(argument)
+        elif previous == "--deselect":
+            translated.append(file[1])
+        else:
+            translated.append(str(suite / file[1]))
+            has_file |= previous != "--ignore"
+    return translated if has_file else [str(suite), *translated]
+
+
+def _split_path_option(argument: str) -> list[str]:
+    return argument.split("=", 1) if argument.startswith(("--ignore=", "--deselect=")) else [argument]

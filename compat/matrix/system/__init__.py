@@ -1,0 +1,1 @@
+"""Files, TOML, settings, the cache folder and processes."""

@@ -1,0 +1,1 @@
+"""Names the change of transformers behind an error."""

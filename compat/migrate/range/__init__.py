@@ -1,0 +1,1 @@
+"""Finds the releases on which a user's command passes."""

@@ -1,0 +1,108 @@
+"""Joins the trials of a command into segments of releases that end alike, each with the change behind it."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from ...matrix.downstream.trials import Trial
+from ...matrix.releases import Release
+from ...matrix.states import State
+from ..changes import Change, load_changes
+from ..explain.explanation import Explanation, explain, users_frame
+from ..explain.tracebacks import clean_lines, parse_failures
+from ..history import load_history
+from .search import Outcome
+
+# What differs from one environment or run to the next without being another error.
+_INCIDENTAL = re.compile(
+    r" \(/.*\)|/\S*-packages/|/envs/[^/]+/[^/]+/|/(tmp\w{8}|pytest-\d+)\b"
+    r"|0x[0-9a-f]+|\d+\.\d+[\w.+-]*|\. Did you mean.*"
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one trial says."""
+
+    trial: Trial
+    message: str = ""
+    path: str = ""
+    line: int = 0
+    explanation: Explanation | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        state = self.trial.state
+        kind = state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
+        return Outcome(state is State.PASS, kind, state.is_evidence)
+
+
+@dataclass(frozen=True)
+class Segment:
+    releases: list[Release]
+    run: list[Release]
+    reading: Reading
+    suspects: list[Change]  # Without an explanation: the known changes since the release before.
+
+    @property
+    def state(self) -> State:
+        return self.reading.trial.state
+
+    @property
+    def inferred(self) -> list[Release]:
+        return [release for release in self.releases if release not in self.run]
+
+
+def read_trial(trial: Trial) -> Reading:
+    if trial.state is State.PASS:
+        skipped = sum(outcome == "skipped" for _, outcome, _ in trial.tests)
+        return Reading(trial, f"{skipped} of {len(trial.tests)} tests were skipped" if skipped else "")
+    failures = parse_failures(trial.output) if trial.state is State.FAIL else []
+    if not failures:
+        last_words = [line.strip() for line in clean_lines(trial.output) if line.strip()][-1:]
+        return Reading(trial, ": ".join([trial.reason, *(last_words if trial.state is State.FAIL else [])]))
+    failure = next((found for found in reversed(failures) if found.frames), failures[-1])
+    frame = users_frame(failure)
+    explanation = explain(failure) or next(filter(None, map(explain, reversed(failures[-3:]))), None)
+    if explanation and explanation.works & _mask(trial.release):
+        explanation = None  # It looks like that change, but this release is not affected.
+    message = re.sub(r" \(/[^()]*-packages/[^()]*\)", "", str(failure))
+    return Reading(trial, message, _shown(frame.path) if frame else "", frame.line if frame else 0, explanation)
+
+
+def _shown(path: str) -> str:
+    return path.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+
+
+def _mask(release: Release) -> int:
+    return load_history().timeline.only(release)
+
+
+def join_segments(stretches: Sequence[Sequence[Release]], readings: Mapping[Release, Reading]) -> list[Segment]:
+    """An inferred release has its neighbour's reading. One without any, as after an interruption, ends a segment."""
+    segments: list[Segment] = []
+    for stretch in stretches:
+        before: Release | None = None
+        for outcome, group in itertools.groupby(stretch, lambda r: readings[r].outcome if r in readings else None):
+            releases = list(group)
+            if outcome:
+                reading = readings[releases[0]]
+                run = [release for release in releases if readings[release].trial.release == release]
+                is_open = reading.trial.state is State.FAIL and not reading.explanation
+                segments.append(Segment(releases, run, reading, _suspects(before, releases[0]) if is_open else []))
+            before = releases[-1] if outcome else None
+    return segments
+
+
+def _suspects(before: Release | None, release: Release) -> list[Change]:
+    if not isinstance(before, Version) or not _mask(release):
+        return []
+    old, new = _mask(before), _mask(release)
+    changes = load_changes().values()
+    return [c for c in changes if c.silent & new and not c.silent & old] or [
+        change for change in changes if change.works & old and not change.works & new
+    ]

@@ -1,0 +1,1 @@
+"""The attention hooks: `on_attention` and `compress`."""

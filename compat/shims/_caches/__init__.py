@@ -1,0 +1,1 @@
+"""The caches that the shims build, and ListCache."""

@@ -1,0 +1,99 @@
+"""Calls a subclass's methods as 4.37 did, whatever the release passes."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import cache_utils
+
+from .._errors import unsupported
+
+# On 4.38-4.40 Llama swaps any cache but a StaticCache for a plain copy, and returns its to_legacy_cache().
+POSES_AS_STATIC = "to_legacy_cache" in vars(getattr(cache_utils, "StaticCache", object))
+
+_ARGUMENTS = ("key_states", "value_states", "layer_idx", "cache_kwargs")
+_ADAPTED = "_kvcompat_adapted"
+
+
+def is_adapted(method: object) -> bool:
+    return hasattr(method, _ADAPTED)
+
+
+class UpdateSignature:
+    """How an `update` takes `cache_kwargs`. Models pass that to 5.3, nothing to 5.23, and then a keyword `kwargs`."""
+
+    def __init__(self, update: Callable[..., Any], position: int) -> None:
+        """`position` is where `cache_kwargs` stands among the positional parameters."""
+        self._parameters, self._position = inspect.signature(update).parameters, position
+        kinds = {name: found.kind for name, found in self._parameters.items()}
+        self.positional = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+        self.name = self.positional[position] if len(self.positional) > position else None
+        self._takes_more = inspect.Parameter.VAR_POSITIONAL in kinds.values()
+        self._takes_any = inspect.Parameter.VAR_KEYWORD in kinds.values()
+
+    def lacks(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Tell whether it has a parameter for `cache_kwargs` that this call leaves out."""
+        return self.name is not None and self.name not in kwargs and len(args) <= self._position
+
+    def fit(self, args: Sequence[Any], kwargs: dict[str, Any], cache_kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+        """Leave out a `kwargs` that it does not take, and add `cache_kwargs`, unless None, where it takes that."""
+        args, kwargs = list(args), dict(kwargs)
+        if not self._takes_any and "kwargs" not in self._parameters:
+            kwargs.pop("kwargs", None)
+        if cache_kwargs is None:
+            return args, kwargs
+        if len(args) >= self._position and (self.name or self._takes_more):
+            args.insert(self._position, cache_kwargs)
+        elif self.name or self._takes_any or "cache_kwargs" in self._parameters:
+            kwargs[self.name or "cache_kwargs"] = cache_kwargs
+        return args, kwargs
+
+
+def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
+    signature = UpdateSignature(update, len(_ARGUMENTS))
+    usual_names = dict(zip(signature.positional[1:], _ARGUMENTS, strict=False))
+
+    @functools.wraps(update)
+    def adapted(cache: Any, *args: Any, **kwargs: Any) -> Any:
+        given = {usual_names.get(name, name): value for name, value in kwargs.items()}
+        given.update(zip(_ARGUMENTS, args, strict=False))
+        if missing := [name for name in _ARGUMENTS[:3] if name not in given]:
+            raise TypeError(f"update() is missing {missing[0]}")
+        keys, values, layer = (given.pop(name) for name in _ARGUMENTS[:3])
+        cache_kwargs = given.pop("cache_kwargs", None) or {}
+        fitted, named = signature.fit([cache, keys, values, layer, *args[4:]], given, cache_kwargs)
+        is_outermost = type(cache).update is adapted
+        if is_outermost:
+            _check_model_can_go_on(cache, keys, layer, cache_kwargs)
+        before = cache._seen_tokens
+        updated = update(*fitted, **named)
+        # generate reads this count on 4.37-4.38, whether or not the subclass keeps it.
+        if is_outermost and layer == 0 and cache._seen_tokens == before:
+            cache._seen_tokens += keys.shape[-2]
+        return updated
+
+    setattr(adapted, _ADAPTED, True)
+    return adapted
+
+
+def _check_model_can_go_on(cache: Any, keys: Tensor, layer: int, cache_kwargs: dict[str, Any]) -> None:
+    tokens = keys.shape[-2]
+    if POSES_AS_STATIC and "cache_position" in cache_kwargs and tokens > 1 and cache.get_seq_length(layer):
+        raise unsupported(cache, "this model may drop the causal mask for several new tokens; pass one at a time")
+    # Until 4.52 Gemma 2 and its kin leave the window to a HybridCache, and say so with this key.
+    # https://github.com/huggingface/transformers/pull/37866
+    window = None if hasattr(cache_utils.Cache, "get_mask_sizes") else cache_kwargs.get("sliding_window")
+    if window and 0 < cache.get_seq_length(layer) > window - tokens:
+        raise unsupported(cache, f"beyond its window of {window} tokens this model needs its own HybridCache")
+
+
+def adapt_length(get_seq_length: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(get_seq_length)
+    def adapted(cache: Any, *args: Any, **kwargs: Any) -> Any:
+        # On 4.54-4.55 an EncoderDecoderCache also passes `cache_position`.
+        return get_seq_length(cache, *args[:1], **kwargs)
+
+    setattr(adapted, _ADAPTED, True)
+    return adapted

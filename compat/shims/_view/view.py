@@ -1,0 +1,219 @@
+"""`view`: one interface to a cache, whichever release made it."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, SupportsIndex
+
+from torch import Tensor
+
+from .._errors import describe, unsupported
+from .._storage import positions
+from .._storage.base import NO_EVICTION
+from .._storage.detect import storage_for
+from .._storage.lineage import halves
+from .._storage.quantized import QuantizedForm, QuantizedStorage
+from .._validate import check_pair, row_indices, same_but_for_tokens, token_count
+from .overrides import check_own_length, own_method
+from .sides import SideList, check_write, layer_index, read, write
+
+
+class CacheView:
+    """A live window on a cache. It keeps nothing itself, so all views of one cache agree."""
+
+    # With slots, a misspelt assignment is an error instead of a lost write.
+    __slots__ = ("_storage",)
+
+    def __init__(self, cache: object) -> None:
+        self._storage = storage_for(cache)
+
+    def __len__(self) -> int:
+        return self._storage.written("keys")
+
+    def __getitem__(self, layer: int) -> tuple[Tensor, Tensor]:
+        """Return the stored keys and values, each [batch, kv_heads, tokens, head_dim], dequantized."""
+        if type(layer) is int and layer >= 0 and (pair := self._storage.plain(layer)):
+            return pair
+        layer = layer_index(layer, len(self))
+        return read(self._storage, layer, "keys"), read(self._storage, layer, "values")
+
+    def __setitem__(self, layer: int, pair: tuple[Tensor, Tensor]) -> None:
+        """Replace a layer, or add the next one. Fewer tokens is an eviction, so `seen_tokens` stays."""
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise TypeError(f"layer {layer}: expected a (keys, values) pair")
+        keys, values = pair
+        if type(layer) is int and layer >= 0 and (old := self._storage.plain(layer)):
+            old_tokens, tokens = lengths = same_but_for_tokens(old[0], keys)
+            is_alike = tokens == old_tokens and same_but_for_tokens(old[1], values) == lengths
+            if is_alike and self._storage.swap(layer, keys, values):
+                return
+        layer = layer_index(layer, len(self), may_append=True)
+        check_write(self._storage, layer, "keys", keys)
+        check_write(self._storage, layer, "values", values)
+        check_pair(layer, keys, values)
+        values = self._storage.protected(layer, "values", values)
+        write(self._storage, layer, "keys", keys)
+        write(self._storage, layer, "values", values)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return (self[layer] for layer in range(len(self)))
+
+    @property
+    def key_cache(self) -> SideList:
+        return SideList(self._storage, "keys")
+
+    @key_cache.setter
+    def key_cache(self, tensors: Iterable[Tensor]) -> None:
+        self.key_cache[:] = tensors
+
+    @property
+    def value_cache(self) -> SideList:
+        return SideList(self._storage, "values")
+
+    @value_cache.setter
+    def value_cache(self, tensors: Iterable[Tensor]) -> None:
+        self.value_cache[:] = tensors
+
+    def stored_tokens(self, layer: int = 0) -> int:
+        """Count the tokens that a layer holds: 0 if the model has not reached it yet."""
+        if isinstance(layer, SupportsIndex) and operator.index(layer) >= len(self):
+            return 0
+        return self._storage.stored(layer_index(layer, len(self)))
+
+    @property
+    def seen_tokens(self) -> int:
+        """The number of tokens processed, which is the next position."""
+        return positions.seen_tokens(self._storage)
+
+    @seen_tokens.setter
+    def seen_tokens(self, tokens: int) -> None:
+        self._storage.check_writable()
+        positions.set_seen_tokens(self._storage, token_count("seen_tokens", tokens))
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The number of tokens that the cache can process, or None when unbounded."""
+        return self._storage.max_tokens()
+
+    def quantized(self, layer: int) -> QuantizedForm:
+        """Return a quantized layer as it is stored, without dequantizing it."""
+        if not isinstance(self._storage, QuantizedStorage):
+            raise unsupported(self._storage.cache, "it is not quantized")
+        return self._storage.form(layer_index(layer, len(self)))
+
+    def truncate(self, tokens: int) -> None:
+        """Roll back to the state after the first `tokens` tokens."""
+        storage, tokens = self._storage, token_count("tokens", tokens)
+        storage.check_writable()
+        if tokens == 0:
+            if len(self) or storage.counter():
+                self.reset()
+            return
+        surplus = self.seen_tokens - tokens
+        if surplus <= 0:
+            return
+        crop = own_method(storage, "crop")
+        lengths = positions.lengths_after_rollback(storage, tokens)
+        with undone_on_error(storage.cache):
+            if crop is not None:
+                # A negative count is the one form of crop() that every release reads alike.
+                crop(-surplus)
+                if any(storage.stored(layer) != length for layer, length in lengths.items()):
+                    raise unsupported(storage.cache, f"its crop(-{surplus}) did not remove the last {surplus} tokens")
+            else:
+                for layer, length in lengths.items():
+                    if length < storage.stored(layer):
+                        storage.cut(layer, length)
+            storage.set_counter(tokens)
+            check_own_length(storage, tokens, "crop")
+
+    def reorder(self, rows: Tensor | Sequence[int]) -> None:
+        """Make row `i` of the batch a copy of row `rows[i]`. Rows may repeat or drop out."""
+        storage = self._storage
+        reorder_cache = own_method(storage, "reorder_cache")
+        layers = positions.attention_layers(storage)
+        if not layers:
+            return
+        indices = row_indices(rows, batch=read(storage, layers[0], "keys").shape[0])
+        with undone_on_error(storage.cache):
+            if reorder_cache is not None:
+                reorder_cache(indices)
+                return
+            for layer in layers:
+                storage.select_rows(layer, indices)
+
+    def reset(self) -> None:
+        """Empty the cache, so that it can serve a new sequence."""
+        storage = self._storage
+        reset = own_method(storage, "reset")
+        with undone_on_error(storage.cache):
+            for layer in positions.attention_layers(storage):
+                storage.set_eviction(layer, NO_EVICTION)
+            if reset is not None:
+                reset()
+            # An override that relies on the inherited reset() keeps its tokens until 5.17.
+            # https://github.com/huggingface/transformers/pull/48809
+            if reset is None or len(self):
+                storage.clear()
+            storage.set_counter(0)
+            check_own_length(storage, 0, "reset")
+        if storage.filled_flags is not None:
+            storage.filled_flags.update(dict.fromkeys(storage.filled_flags, False))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return view, (self._storage.cache,)
+
+    def __repr__(self) -> str:
+        return f"<view of {describe(self._storage.cache)}: {len(self)} layers>"
+
+
+class EncoderDecoderView(CacheView):
+    """Reads, writes and counts are the decoder's. `reorder` and `reset` act on both halves."""
+
+    __slots__ = ("_whole", "cross_attention", "self_attention")
+
+    def __init__(self, cache: object, own: object, cross: object) -> None:
+        super().__init__(own)
+        self._whole, self.self_attention, self.cross_attention = cache, CacheView(own), CacheView(cross)
+        self.cross_attention._storage.filled_flags = getattr(cache, "is_updated", None)
+
+    def _on_both(self, name: str, operation: Callable[[CacheView], None]) -> None:
+        self._storage.check_writable()
+        own_method(self.cross_attention._storage, name)  # Refuses before the first half has changed.
+        with undone_on_error(self._storage.cache):
+            operation(self.self_attention)
+            operation(self.cross_attention)
+
+    def reorder(self, rows: Tensor | Sequence[int]) -> None:
+        self._on_both("reorder_cache", lambda half: half.reorder(rows))
+
+    def reset(self) -> None:
+        self._on_both("reset", CacheView.reset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return view, (self._whole,)
+
+
+def view(cache: object) -> CacheView:
+    """Open a cache, or a legacy tuple of (keys, values) pairs, which is read-only."""
+    if isinstance(cache, CacheView):
+        return cache
+    both = halves(cache)
+    return CacheView(cache) if both is None else EncoderDecoderView(cache, *both)
+
+
+@contextmanager
+def undone_on_error(cache: Any) -> Iterator[None]:
+    """Restore the attributes of the cache and its layers. Tensors changed in place stay changed."""
+    state = vars(cache)
+    owners = [cache, *state.get("layers", ()), state.get("cache_processor")]
+    namespaces = [vars(owner) for owner in owners if hasattr(owner, "__dict__")]
+    members = [value for namespace in namespaces for value in namespace.values() if isinstance(value, (list, dict))]
+    saved: list[tuple[Any, Any]] = [(container, container.copy()) for container in (*namespaces, *members)]
+    try:
+        yield
+    except BaseException:
+        for container, content in saved:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(content)
+        raise

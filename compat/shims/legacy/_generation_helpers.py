@@ -1,0 +1,194 @@
+"""The helpers of `generate`, where old code replaces them or calls them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import GenerationMixin
+from transformers.cache_utils import Cache, DynamicCache
+
+from .._find import KEYWORDS, USUAL_KEYWORD, find_cache, model_keyword
+from . import _call_sites, _passes
+from ._callers import adapter_of, caller, is_adapter, is_old, old_function
+from ._keywords import AnyKeyword, Expectation, expectation, under_one_name
+from ._methods import pairs
+from ._mode import MODE, on_each_subclass, refusal
+from ._models import adapt_attribute
+from ._restoring import restore
+
+_PREPARE = "prepare_inputs_for_generation"
+_PREPARE_CACHE = "_prepare_cache_for_generation"
+_HELPERS = (_PREPARE, _PREPARE_CACHE, "_update_model_kwargs_for_generation")
+_PREPARE_ARGUMENTS = inspect.signature(getattr(GenerationMixin, _PREPARE)).parameters
+KEYWORD = model_keyword(_PREPARE_ARGUMENTS)
+# From 5.3 the helpers slice by a length and let `cache_position` grow, and from 5.4 they know nothing of it.
+# https://github.com/huggingface/transformers/pull/44130
+_SLICES_BY_LENGTH = "next_sequence_length" in _PREPARE_ARGUMENTS
+_KNOWS_POSITIONS = "cache_position" in _PREPARE_ARGUMENTS
+
+
+def _adapt_helper(helper: Callable[..., Any], name: str) -> Any:
+    old = old_function(helper)
+
+    @adapter_of(helper)
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        if not MODE.is_on:
+            return helper(*args, **kwargs)
+        expects = known()
+        if name == _PREPARE:
+            return _prepare(helper, old, expects, args, kwargs)
+        return _share_model_kwargs(helper, old, expects, args, kwargs)
+
+    known = functools.cache(lambda: expectation(helper))
+    return adapted
+
+
+def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, kwargs: dict[str, Any]) -> Any:
+    """These helpers change `model_kwargs` in place, where the cache's key is `cache` from 5.24."""
+    if old is None:
+        result = helper(*args, **kwargs)
+        return _as_update_used_to(result, kwargs) if isinstance(result, dict) and is_old(caller()) else result
+    original = next((given for given in (*args, *kwargs.values()) if type(given) in (dict, AnyKeyword)), None)
+    shown = None if original is None else AnyKeyword(original, KEYWORD)
+    kwargs = {name: shown if given is original else given for name, given in kwargs.items()}
+    if not expects.takes_any and kwargs.get("num_new_tokens") == 1 and "num_new_tokens" not in expects.names:
+        del kwargs["num_new_tokens"]
+    expects.drop_unknown(kwargs)
+    result = helper(*(shown if given is original else given for given in args), **kwargs)
+    if original is not None:
+        changed = under_one_name(result if isinstance(result, dict) else shown, KEYWORD)
+        # A replaced update knows nothing of the positions that generate keeps from 5.2.
+        # https://github.com/huggingface/transformers/pull/43734
+        running = _passes.generation.get()
+        if isinstance(result, dict) and running and running.made_positions:
+            _extend_positions(changed, original.get("position_ids"))
+        original.clear()
+        original.update(changed)
+    return original if isinstance(result, dict) else result
+
+
+def _as_update_used_to(model_kwargs: dict[str, Any], options: dict[str, Any]) -> AnyKeyword:
+    if _SLICES_BY_LENGTH and (positions := model_kwargs.get("cache_position")) is not None:
+        model_kwargs["cache_position"] = positions[-1:] + (0 if _KNOWS_POSITIONS else options.get("num_new_tokens", 1))
+    return AnyKeyword(under_one_name(model_kwargs, KEYWORD), KEYWORD)
+
+
+def _as_prepare_used_to(args: Any, kwargs: dict[str, Any]) -> None:
+    """It used to leave out the cached tokens, and to work out positions from the mask."""
+    ids, mask = next(filter(torch.is_tensor, (*args, kwargs.get("input_ids"))), None), kwargs.get("attention_mask")
+    cache, positions = find_cache(args, kwargs), kwargs.get("cache_position")
+    if ids is None or "next_sequence_length" in kwargs:
+        return
+    past = int(cache.get_seq_length()) if isinstance(cache, Cache) else 0
+    total = ids.shape[1] if mask is None else max(ids.shape[1], mask.shape[-1])
+    new = total - past if positions is None else len(positions)
+    kwargs["next_sequence_length"] = new if past and new > 0 else None
+    if mask is not None and mask.ndim == 2 and kwargs.get("position_ids") is None:
+        kwargs["position_ids"] = (mask.long().cumsum(-1) - 1).clamp(min=0)
+
+
+def _extend_positions(model_kwargs: dict[str, Any], before: Any) -> None:
+    is_stale = model_kwargs.get("position_ids") is before
+    if before is not None and is_stale:
+        model_kwargs["position_ids"] = torch.cat([before, before[..., -1:] + 1], -1)
+
+
+def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: dict[str, Any]) -> Any:
+    expects.fit(kwargs)
+    if old is None and not is_old(caller()):
+        return prepare(*args, **kwargs)
+    if old is None:
+        if _SLICES_BY_LENGTH:
+            _as_prepare_used_to(args, kwargs)
+        return AnyKeyword(prepare(*args, **kwargs), KEYWORD)
+    cache, running = find_cache((), kwargs), _passes.generation.get()
+    is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in KEYWORDS)
+    is_hidden = False
+    if is_own_signature and running is not None and not is_old(caller()):
+        _as_generate_used_to(kwargs, expects, next(given for given in args if torch.is_tensor(given)), cache, running)
+        # Until 4.41 the first step had no cache, and code from then takes any cache for a processed prompt.
+        # https://github.com/huggingface/transformers/pull/30536
+        is_new = type(cache) is DynamicCache and running.made_cache and not cache.get_seq_length()
+        if is_hidden := is_new and not expects.wants_position:
+            MODE.note("None for an empty cache", old)
+            kwargs[str(expects.keyword)] = None
+    expects.drop_unknown(kwargs)
+    inputs = prepare(*args, **kwargs)
+    if len({id(found) for name in KEYWORDS if (found := dict.get(inputs, name)) is not None}) > 1 and cache:
+        raise refusal(
+            "A replaced prepare_inputs_for_generation missed the cache, and made another",
+            "Call kvcompat.legacy.enable() before the library patches the model.",
+        )
+    inputs = under_one_name(inputs, KEYWORD)
+    if is_hidden and inputs.get(KEYWORD) is None:
+        inputs[KEYWORD] = cache
+    return AnyKeyword(inputs, KEYWORD) if is_old(caller()) else inputs
+
+
+def _as_generate_used_to(
+    kwargs: dict[str, Any], expects: Expectation, ids: Any, cache: Any, running: _passes.Generation
+) -> None:
+    """It used to pass a mask always, `cache_position`, and no positions of its own."""
+    positions, mask = kwargs.get("position_ids"), kwargs.get("attention_mask")
+    if positions is None or not running.made_positions:
+        return
+    # 5.2 keeps only the newest position, and later releases drop a mask that is all ones.
+    # https://github.com/huggingface/transformers/pull/48814
+    total, new = (positions if mask is None else mask).shape[-1], kwargs.get("next_sequence_length")
+    if cache is None or kwargs.get("use_cache") is False:
+        new = total
+    elif new is None:
+        new = total - (running.tokens if 0 < running.tokens < total else int(cache.get_seq_length()))
+    running.tokens, kwargs["position_ids"] = total, positions[..., -new:]
+    if mask is None:
+        kwargs["attention_mask"] = ids.new_ones(len(ids), total)
+    if expects.wants_position:
+        kwargs["cache_position"] = torch.arange(total - new, total, device=ids.device)
+
+
+def _adapt_class(cls: Any) -> None:
+    for name in _HELPERS:
+        helper = vars(cls).get(name)
+        if inspect.isfunction(helper) and not is_adapter(helper) and (name != _PREPARE_CACHE or old_function(helper)):
+            MODE.patch(cls, name, _adapt_helper(helper, name))
+
+
+def adapt_helpers(model: Any) -> None:
+    if isinstance(model, GenerationMixin):
+        for base in type(model).__mro__:
+            _adapt_class(base)
+        for name in _HELPERS:
+            adapt_attribute(model, name, functools.partial(_adapt_helper, name=name))
+
+
+def _extract_past(model: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """It returned the cache to 4.41, when it also took a second argument, and then the cache's name too."""
+    cache = find_cache((), dict(outputs))
+    is_pair = not (args or kwargs) and _call_sites.size_of_result(caller()) == 2
+    return (USUAL_KEYWORD, cache) if is_pair else cache
+
+
+def _initial_cache_position(model: Any, sequence: Any, *rest: Any) -> Any:
+    """It took the tokens to 4.51, and then their number and a device."""
+    model_kwargs, cache = rest[-1], find_cache((), rest[-1])
+    total, device = (sequence, rest[0]) if isinstance(sequence, int) else (sequence.shape[1], sequence.device)
+    model_kwargs["cache_position"] = torch.arange(int(cache.get_seq_length()) if cache else 0, total, device=device)
+    return model_kwargs
+
+
+def _reorder_tuples(past_key_values: Any, beam_idx: Any) -> Any:
+    layers = pairs(past_key_values) if isinstance(past_key_values, Cache) else past_key_values
+    return tuple(tuple(state.index_select(0, beam_idx.to(state.device)) for state in layer) for layer in layers)
+
+
+def install() -> None:
+    _adapt_class(GenerationMixin)
+    on_each_subclass(GenerationMixin, _adapt_class)
+    if hasattr(DynamicCache, "crop"):
+        restore(GenerationMixin, _extract_past_from_model_output=_extract_past)
+    if _SLICES_BY_LENGTH and not _KNOWS_POSITIONS:
+        restore(GenerationMixin, _get_initial_cache_position=_initial_cache_position)
+    if not hasattr(GenerationMixin, "_reorder_cache"):
+        restore(GenerationMixin, _reorder_cache=staticmethod(_reorder_tuples))
