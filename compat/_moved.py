@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -103,17 +104,11 @@ MOVED = {
 _PREFIX = f"{__package__}."
 
 
-class MovedModules:
-    """Answers only for the paths in MOVED."""
+def spec_of(name: str) -> ModuleSpec | None:
+    return ModuleSpec(name, _Loader()) if name.removeprefix(_PREFIX) in MOVED else None
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in MOVED:
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
-        return None
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
+class _Loader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         heirs = [import_module(_PREFIX + name) for name in MOVED[module.__name__.removeprefix(_PREFIX)].split()]
         if len(heirs) == 1:

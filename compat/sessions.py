@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import nox
+from nox.logger import OUTPUT, logger
 
 from .cli.commands.running import run_and_print
 from .cli.render.terminal import complain
@@ -66,7 +67,9 @@ def _requested() -> list[str]:
 def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
     try:
         request = Request(matrix.catalog.select(versions), session.posargs, fresh=True)
-        status = run_and_print(matrix, read_settings(), request)
+        status = run_and_print(
+            matrix, read_settings(), request, verbose=logger.isEnabledFor(OUTPUT)
+        )  # As `nox --verbose` sets it.
     except KvcompatError as error:
         complain(str(error))
         status = error.status

@@ -54,6 +54,11 @@ def _detail(report: pytest.TestReport | pytest.CollectReport) -> str:
     return (crash.message if crash else last_line)[:_MAX_DETAIL]
 
 
+def _feature(item: pytest.Item) -> str | None:
+    mark = item.get_closest_marker("feature")
+    return mark.args[0] if mark and mark.args else None
+
+
 class _Harness:
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
@@ -90,12 +95,11 @@ class _Harness:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # Unless the user chose a subset, a test that some plugin drops is a test that did not run.
         planned = items if self._orders["filtered"] else self._collected
-        markers = {item.nodeid: item.get_closest_marker("feature") for item in planned}
-        self._write(
-            "plan", tests={test: mark.args[0] if mark and mark.args else None for test, mark in markers.items()}
-        )
+        features = {item.nodeid: _feature(item) for item in planned}
+        without = self._orders["without"]
+        self._write("plan", tests={test: feature for test, feature in features.items() if feature not in without})
         finished = set(self._orders["finished"])
-        items[:] = [item for item in items if item.nodeid not in finished]
+        items[:] = [item for item in items if item.nodeid not in finished and _feature(item) not in without]
         if self._orders["isolate"]:
             # After an illegal access every later CUDA call of the process fails, whatever the test.
             waiting = len(items)

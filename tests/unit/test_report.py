@@ -46,7 +46,7 @@ def test_json_has_each_cell(project):
 
 
 def test_stock_stands_beside_shimmed(project):
-    name = "b4-reset-keeps-the-length"
+    name = "reset-keeps-the-length"
     project.measure(reset="pass")
     project.measure("4.56.2 4.57.6", reset="mended", faults={name: State.MENDED})
     project.measure("5.0.0", reset="fault", faults={name: State.FAULT})

@@ -36,7 +36,7 @@ def test_an_accepted_release_is_silent(project, require, state):
 @pytest.mark.parametrize(
     ("state", "cause"),
     [
-        ("fault", "Fault b10-chunks-need-a-cache: Chunked prefill raises"),
+        ("fault", "Fault chunks-need-a-cache: Chunked prefill raises"),
         ("absent", "does not have it"),
         ("crash", "crash"),
     ],

@@ -1,13 +1,13 @@
 """Prints how the pins in pyproject.toml compare with the measured ones."""
 
 from dataclasses import asdict
+from pathlib import Path
 
-from ...matrix.downstream.declarations import Declared, require_declared
-from ...matrix.downstream.project import find_root
+from ...matrix.downstream.declarations import Declared
+from ...matrix.downstream.pin_targets import pin_target
 from ...matrix.errors import HOLDS, INCOMPATIBLE
-from ...matrix.record.config import DEPENDENCIES, Matrix
-from ...matrix.record.pins import derive_pins, pin_name
-from ...matrix.record.pyproject import Comparison, compare_pins, write_pins
+from ...matrix.record.config import Matrix
+from ...matrix.record.pins import current_pins, pin_name, require_nothing_stale
 from ...matrix.runs.evidence import current_evidence
 from ..render.grids import describe_pin
 from ..render.terminal import complain, notice, print_json, say
@@ -17,14 +17,13 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
     if check or write:
         matrix.require_own_file("--check" if check else "--write")
     evidence = current_evidence(matrix)
-    pins = derive_pins(matrix, evidence.code, evidence.expectations.features)
-    path, comparisons, is_written = matrix.path.with_name("pyproject.toml"), [], write
-    if (check or write) and pins[0].extra == DEPENDENCIES:
-        declared = require_declared(find_root(matrix.path.absolute().parent))
-        path, comparisons = declared.path, [Comparison(pins[0], declared.text, declared.equals(pins[0].specifier))]
-        is_written = write and write_or_print(declared, pins[0].specifier)
-    elif check or write:
-        comparisons = write_pins(path, pins) if write else compare_pins(path, pins)
+    pins, comparisons, path, is_written = current_pins(matrix, evidence), [], None, False
+    if check:
+        require_nothing_stale(matrix, evidence)
+    if check or write:
+        target = pin_target(matrix)
+        path, comparisons = target.path, target.compare(pins)
+        is_written = write and _advise(target.path, target.write(pins))
     differences = [comparison for comparison in comparisons if not comparison.agrees]
     if as_json:
         differing = [{"extra": found.pin.extra, "declared": found.declared} for found in differences]
@@ -44,8 +43,10 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
 
 def write_or_print(declared: Declared, specifier: str) -> bool:
     """Tell whether the file now declares the range."""
-    if declared.is_editable or declared.equals(specifier):
-        declared.write(specifier)
-        return True
-    notice(f"kvcompat does not edit {declared.path}. Put this in it:\n    {declared.line_for(specifier)}")
-    return False
+    return _advise(declared.path, declared.write_or_advise(specifier))
+
+
+def _advise(path: Path, line: str | None) -> bool:
+    if line is not None:
+        notice(f"kvcompat does not edit {path}. Put this in it:\n    {line}")
+    return line is None

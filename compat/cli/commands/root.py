@@ -69,16 +69,20 @@ def run(
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Run only what matrix.toml has no current evidence for.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
 ) -> None:
     """Run the suite, by default on every minor. Arguments after -- go to pytest."""
     matrix = load_matrix(matrix_path)
     settings = read_settings(
         jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
-    request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write)
+    request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write, stale)
     part = None if shard is None else Shard.parse(shard)
     out = out or (OUT if part else None)
-    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out))
+    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out, verbose=verbose))
 
 
 @app.command("exec", context_settings={"allow_extra_args": True})

@@ -1,24 +1,22 @@
 """Runs the suite and prints what came of it, for `kvcompat run` and for nox sessions alike."""
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ...matrix.errors import HOLDS, InputError
 from ...matrix.record.config import Matrix
-from ...matrix.record.results import Result, measurements
+from ...matrix.record.expectations import Expectations
+from ...matrix.record.results import Result
 from ...matrix.record.snapshot import other_checkout
-from ...matrix.releases import Release, compact
+from ...matrix.releases import compact
 from ...matrix.reports.junit import junit_xml
-from ...matrix.reports.report import join_columns
 from ...matrix.runs.runner import Request, Run, run_suite
 from ...matrix.runs.shards import Part, Shard, save_part
-from ...matrix.runs.verdicts import ABSENT_PREFIX
-from ...matrix.states import State
 from ...matrix.system.files import write_atomically
 from ...matrix.system.settings import Settings
-from ..render.grids import heading, print_columns
+from ..render.conclusion import last_line
+from ..render.features import print_differences, print_everything
 from ..render.progress import Display
 from ..render.summaries import run_summary
 from ..render.terminal import notice, print_json, say
@@ -34,6 +32,7 @@ def run_and_print(
     as_json: bool = False,
     shard: Shard | None = None,
     out: Path | None = None,
+    verbose: bool = False,
 ) -> int:
     whole, shard = tuple(request.releases), shard or Shard()
     request = replace(request, releases=shard.choose(whole))
@@ -48,16 +47,19 @@ def run_and_print(
         run = run_suite(matrix, settings, request, display)
     if out:
         _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), out)
+    evidence = run.evidence
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
-    else:
-        _print_run(run, request)
+    elif evidence:
+        _print_run(run, request, evidence.expectations, verbose=verbose)
     if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
         notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
     if run.recorded:
         notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
     if run.signal:
         notice(f"Interrupted after {len(run.results)} of {len(request.releases)} releases")
+    if evidence and not as_json:
+        say(f"\n{last_line(run, request, matrix)}", "bold green" if run.status == HOLDS else "bold red")
     return run.status
 
 
@@ -72,32 +74,21 @@ def _write_out(part: Part, out: Path) -> None:
     notice(f"Wrote the results to {out}")
 
 
-def _print_run(run: Run, request: Request) -> None:
+def _print_run(run: Run, request: Request, expectations: Expectations, *, verbose: bool) -> None:
     measured = [result for result in run.results if not result.error]
     if request.pytest_arguments:
         # Whoever passes -v or -s wants to see what pytest printed.
         for result in run.results:
             with suppress(OSError):
                 say(Path(result.log).read_text(errors="replace"))
-    for measurement in measurements(replace(result, filtered=False) for result in measured):
-        say(f"\n{heading(measurement)}\n", "bold")
-        print_columns(join_columns(measurement, measurement.releases))
-    _print_reasons(measured)
+    if verbose or request.pytest_arguments:
+        print_everything(measured)
+    else:
+        print_differences(measured, expectations.parts)
     for result in measured:
         print_surprises(result)
     if request.pytest_arguments and measured:
         say("This run was filtered: it covers only the chosen tests, and is not recorded.")
-
-
-def _print_reasons(results: list[Result]) -> None:
-    releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
-    for result in results:
-        for verdict in result.verdicts:
-            if verdict.excused or verdict.state in (State.MENDED, State.FAULT, State.ABSENT):
-                reason = verdict.detail.removeprefix(ABSENT_PREFIX).strip()
-                releases_by_reason[verdict.state, verdict.feature, reason].add(result.release)
-    for (state, feature, reason), releases in releases_by_reason.items():
-        say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")
 
 
 def print_surprises(result: Result) -> None:

@@ -19,9 +19,19 @@ _NOTE_COLUMNS = ["feature", "releases", "stock", "shimmed", "upstream fault"]
 NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
 
 
+def style_of(state: State) -> str:
+    return _STYLES.get(state, "bold red")
+
+
 def heading(measurement: Measurement, *, is_stale: bool = False) -> str:
     commit = f"; main is {measurement.main_commit}" if measurement.main_commit else ""
     return f"{measurement.base}{commit}" + (" (STALE: measured with other code)" if is_stale else "")
+
+
+def grid_heading(grid: Grid) -> str:
+    if grid.stale_parts:
+        return f"{heading(grid.measurement)} (STALE in {', '.join(grid.stale_parts)}: measured with other code)"
+    return heading(grid.measurement, is_stale=grid.is_stale)
 
 
 def print_columns(columns: Sequence[Column]) -> None:
@@ -32,7 +42,7 @@ def print_columns(columns: Sequence[Column]) -> None:
         table.show_edge = table.pad_edge = False
         for feature in features:
             states = [column.states[feature] for column in page]
-            table.add_row(feature, *(Text(str(state), _STYLES.get(state, "bold red")) for state in states))
+            table.add_row(feature, *(Text(str(state), style_of(state)) for state in states))
         out.print(table)
         out.print()
 
@@ -82,7 +92,7 @@ def _coverage(grid: Grid) -> str:
 
 def print_table(report: Report) -> None:
     for grid in report.grids:
-        say(heading(grid.measurement, is_stale=grid.is_stale), "bold")
+        say(grid_heading(grid), "bold")
         say(_coverage(grid) + "\n")
         print_columns(grid.columns)
         if grid.notes:
@@ -107,7 +117,7 @@ def markdown_table(titles: list[str], rows: list[list[str]]) -> list[str]:
 def markdown(report: Report) -> str:
     lines = [] if report.grids else [NOTHING_MEASURED]
     for grid in report.grids:
-        lines += [f"**{escape(heading(grid.measurement, is_stale=grid.is_stale))}.** {_coverage(grid)}", ""]
+        lines += [f"**{escape(grid_heading(grid))}.** {_coverage(grid)}", ""]
         rows = [
             [escape(name), *(str(column.states[name]) for column in grid.columns)] for name in grid.measurement.features
         ]

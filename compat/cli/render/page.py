@@ -8,7 +8,7 @@ from packaging.version import Version
 from ...matrix.releases import Release, minor_name, minor_of
 from ...matrix.reports.report import Grid, Report
 from ...matrix.states import State
-from .grids import describe_pin, heading, pin_label
+from .grids import describe_pin, grid_heading, pin_label
 
 _SIGNS = {
     State.PASS: "✓",
@@ -47,7 +47,7 @@ def _details(grid: Grid, report: Report) -> dict[str, object]:
     """What the page's script shows for a cell."""
     device = "" if grid.measurement.base.device == "cpu" else " --device cuda"
     return {
-        "base": heading(grid.measurement, is_stale=grid.is_stale),
+        "base": grid_heading(grid),
         "command": "kvcompat run {release} --fresh"
         + device
         + ("" if report.is_a_projects else " -- --feature={feature}"),
@@ -62,7 +62,7 @@ def html_page(report: Report) -> str:
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     page: str = template.render(
         report=report,
-        grids=[(grid, heading(grid.measurement, is_stale=grid.is_stale), _minors(grid)) for grid in report.grids],
+        grids=[(grid, grid_heading(grid), _minors(grid)) for grid in report.grids],
         pins=[(pin_label(pin), pin.specifier, describe_pin(pin)) for pin in report.pins],
         signs=_SIGNS,
         meanings=_MEANINGS,

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from ...matrix.errors import HOLDS
-from ...matrix.record.results import Result
+from ...matrix.record.results import RECORDED, Result
 from ...matrix.releases import Release
 from ...matrix.states import State
 from .terminal import console, say
@@ -61,6 +61,10 @@ class Display:
 def summary(result: Result) -> str:
     if result.error:
         return str(next(iter(result.features.values()), State.NOT_RUN))
-    counts = Counter(verdict.state for verdict in result.verdicts)
+    counts = Counter(verdict.state for verdict in result.verdicts if verdict.test != RECORDED)
+    recorded = len({verdict.feature for verdict in result.verdicts if verdict.test == RECORDED})
+    if recorded and not counts:
+        return RECORDED
     tests = ", ".join(f"{counts[state]} {state}" for state in State if counts[state]) or "no tests"
-    return f"{tests} (reused)" if result.reused else f"{tests} in {result.seconds:g} s"
+    tests = f"{tests} (reused)" if result.reused else f"{tests} in {result.seconds:g} s"
+    return f"{tests}; {recorded} features {RECORDED}" if recorded else tests

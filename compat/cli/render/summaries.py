@@ -10,7 +10,7 @@ from ...matrix.reports.comparing import Comparison
 from ...matrix.reports.report import Report
 from ...matrix.runs.merging import Difference
 from ...matrix.states import State
-from .grids import NOTHING_MEASURED, escape, heading, markdown_table
+from .grids import NOTHING_MEASURED, escape, grid_heading, markdown_table
 from .progress import summary
 
 _MOST_FAILURES = 50
@@ -28,7 +28,7 @@ def support_summary(report: Report) -> str:
         is_mended = any(found.state(release, feature) is State.MENDED for release in found.releases)
         spans = ", ".join(compact(right, found.releases)) or ("no release" if has_run else "not run")
         alike[spans].append(f"**{escape(feature)}**" if is_mended else escape(feature))
-    title = escape(heading(found, is_stale=grid.is_stale))
+    title = escape(grid_heading(grid))
     return "\n".join(
         [
             f"{len(found.cells)} releases on {title}. Bold: the shims mend an upstream fault there.",

@@ -6,11 +6,12 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -36,6 +37,7 @@ class _Entry:
     keys: _Keys = ()  # Where it is in a TOML file.
     line: Line | None = None
     extra: str = ""  # Or the dependency group.
+    spelling: str = ""  # The whole requirement, as it stands in the file.
 
     @property
     def applies(self) -> bool:
@@ -104,6 +106,32 @@ class Declared:
             else:
                 file.replace(_set_in_lines(file.text, [entry.line for entry in entries if entry.line], specifier))
 
+    def write_or_advise(self, specifier: str) -> str | None:
+        """Where the file cannot be edited, return the line that a person has to put in it."""
+        if not self.is_editable and not self.equals(specifier):
+            return self.line_for(specifier)
+        self.write(specifier)
+        return None
+
+
+def without_ranges(path: Path) -> str:
+    """Return a file's text with every range of transformers that it declares left out."""
+    with _reading(path):
+        file, found = read_text_file(path), list(_reader(path)(path))
+        if path.suffix == ".toml":
+            found += _optional_in_pyproject(path)
+    entries = [entry for entry in found if entry.file == file and not entry.requirement.url]
+    if path.suffix == ".toml":
+        document = tomlkit.parse(file.text)
+        _set_in_toml(entries, "", document)
+        return tomlkit.dumps(document)
+    text = _set_in_lines(file.text, [entry.line for entry in entries if entry.line], "")
+    for spelling in sorted({entry.spelling for entry in entries if entry.spelling}, key=len, reverse=True):
+        # Only the name and the range, since a marker's quotes may be escaped in a setup.py.
+        requirement = spelling.partition(";")[0].strip()
+        text = text.replace(requirement, with_range(requirement, ""))
+    return text
+
 
 def _set_in_toml(entries: Sequence[_Entry], specifier: str, values: Any) -> None:
     for entry in entries:
@@ -127,12 +155,18 @@ def find_declared(root: Path | None, named: Path | None = None) -> Declared | No
     readers: list[tuple[Callable[[Path], Iterator[_Entry]], Path]] = [(_reader(path), path) for path in paths]
     readers += [(_optional_in_pyproject, path) for path in paths if path.suffix == ".toml"]
     for read, path in readers:
-        try:
+        with _reading(path):
             if entries := list(read(path)):
                 return Declared(tuple([entry for entry in entries if entry.applies] or entries), path)
-        except (AttributeError, TypeError, ValueError, configparser.Error) as error:
-            raise InputError(f"{path}: cannot read its dependencies: {error}") from error
     return None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError, configparser.Error) as error:
+        raise InputError(f"{path}: cannot read its dependencies: {error}") from error
 
 
 def require_declared(root: Path | None, named: Path | None = None) -> Declared:
@@ -151,7 +185,7 @@ def _entry(file: TextFile, text: str, keys: _Keys = ()) -> Iterator[_Entry]:
     if re.match(r"(?i)\s*transformers(?![\w.-])", text):
         requirement = Requirement(text)
         written = f" @ {requirement.url}" if requirement.url else declared_range(text)
-        yield _Entry(file, written, (str(requirement.specifier),), requirement, keys)
+        yield _Entry(file, written, (str(requirement.specifier),), requirement, keys, spelling=text)
 
 
 def _in_list(file: TextFile, values: Any, *keys: str) -> Iterator[_Entry]:

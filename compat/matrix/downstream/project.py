@@ -5,22 +5,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..errors import InputError
 from ..system.files import digest
 from ..system.listing import user_files
+from .declarations import without_ranges
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|bash|mk|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|Makefile")
-_CLAUSE = r"[<>=!~^]*[ \t]*[\d*][\w.*]*"
-_IN_A_REQUIREMENT = rf"[ \t]*\(?(?:{_CLAUSE}[ \t]*,[ \t]*)*{_CLAUSE}\)?"
-_IN_POETRY = r"""["']?[ \t]*=[ \t]*(?:\{[^}\n]*?version[ \t]*=[ \t]*)?["'][^"'\n]*["']"""
-_IN_A_POETRY_LIST = r"""["']?[ \t]*=[ \t]*\[(?:\s*\{[^}]*\},?)+\s*\]"""
-_IN_A_POETRY_TABLE = r"""["']?\](?:(?!\n\[)[\s\S])*?\n[ \t]*version[ \t]*=[ \t]*"""
-# `--write` changes the declared range, and that is no change of the code that was measured.
-_RANGE = re.compile(
-    rf"""(?i)(dependencies\.["']?transformers{_IN_A_POETRY_TABLE})["'][^"'\n]*["']|"""
-    rf"((?<![\w-])transformers(?:[ \t]*\[[\w, -]*\])?)(?:{_IN_POETRY}|{_IN_A_POETRY_LIST}|{_IN_A_REQUIREMENT})"
-)
 
 
 def find_root(start: Path) -> Path | None:
@@ -78,13 +70,23 @@ def _is_script(path: Path) -> bool:
     return False
 
 
-def content(path: Path) -> str:
-    """Digest a file of code, so that neither its line endings nor its range of transformers count."""
+def declares_requirements(path: Path) -> bool:
+    return path.name in BUILD_FILES or _lists_requirements(path)
+
+
+def read_code(path: Path) -> str:
     try:
-        text = path.read_bytes().decode(errors="backslashreplace").replace("\r\n", "\n")
+        return path.read_bytes().decode(errors="backslashreplace").replace("\r\n", "\n")
     except OSError:
         return ""
-    return digest(_RANGE.sub(r"\1\2", text) if path.name in BUILD_FILES or _lists_requirements(path) else text)
+
+
+def content(path: Path) -> str:
+    """Digest a file of code. Its line endings do not count, nor its range of transformers, which `--write` changes."""
+    if declares_requirements(path):
+        with suppress(InputError):  # A file that cannot be understood counts whole.
+            return digest(without_ranges(path).replace("\r\n", "\n"))
+    return digest(read_code(path))
 
 
 def code_digest(root: Path) -> str:

@@ -143,7 +143,7 @@ class Environments:
             )
 
     def expected_base(self) -> Base:
-        """Describe the base without the test process's word for it."""
+        """Predict Python, torch and the device without running a test."""
         torch = self._torch.get(before_install=lambda: None)
         device = self._settings.device
         kernel = f"flash-attn {torch.versions.get('flash-attn', 'missing')}" if device == "cuda" else "reference kernel"

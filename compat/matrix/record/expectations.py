@@ -1,13 +1,21 @@
 """What the suite declares: its features, and the upstream faults that it knows of."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..releases import Release, Span, covers
 from ..system.tables import Table, parse_toml, suggestion
-from .snapshot import Snapshot
+from .parts import SuitePart, read_parts
 from .support import FEATURE_NAME
+
+if TYPE_CHECKING:
+    from .snapshot import Snapshot
+
+# They say how to judge the tests, which never read them.
+TABLES = re.compile(r"suite/(features|parts|\w*faults)\.toml")
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,21 @@ class Expectations:
     features: dict[str, str]
     faults: tuple[Fault, ...]
     sampled: frozenset[str] = frozenset()  # Features that are absent only if all of their tests are.
+    parts: tuple[SuitePart, ...] = ()
 
     def faults_of(self, release: Release) -> list[Fault]:
         return [fault for fault in self.faults if covers(fault.releases, release)]
 
+    def of_parts(self, parts: Sequence[SuitePart]) -> "Expectations":
+        chosen = {feature for part in parts for feature in part.features}
+        features = {name: text for name, text in self.features.items() if name in chosen}
+        faults = tuple(fault for fault in self.faults if fault.feature in chosen)
+        return Expectations(features, faults, self.sampled & chosen, tuple(parts))
 
-def read_expectations(snapshot: Snapshot) -> Expectations:
+
+def read_expectations(snapshot: "Snapshot") -> Expectations:
     def table(name: str, known: tuple[str, ...] | None = None) -> Table:
-        return Table(parse_toml(snapshot.files[name], Path(name)), Path(name), known=known)
+        return Table(parse_toml(snapshot.files.get(name, ""), Path(name)), Path(name), known=known)
 
     described = table("suite/features.toml")
     detailed = {
@@ -53,7 +68,8 @@ def read_expectations(snapshot: Snapshot) -> Expectations:
     for entry, name in zip(entries, names, strict=True):
         if not FEATURE_NAME.fullmatch(name) or names.count(name) > 1:
             raise entry.error("name", "must be unique, in lower-case letters, digits and hyphens")
-    return Expectations(features, faults, frozenset(n for n, row in detailed.items() if row.text("absent") == "all"))
+    sampled = frozenset(name for name, row in detailed.items() if row.text("absent") == "all")
+    return Expectations(features, faults, sampled, read_parts(table("suite/parts.toml"), features, snapshot.files))
 
 
 def _read_fault(entry: Table, features: dict[str, str]) -> Fault:

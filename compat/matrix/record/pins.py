@@ -1,18 +1,20 @@
 """Derives a version range from measured support."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from ..errors import InputError, PinError
-from ..releases import Catalog, Minor, compact, minor_name, minor_of
+from ..releases import Catalog, Minor, Release, compact, minor_name, minor_of
 from ..system.tables import suggestion
 from .config import DEPENDENCIES, Matrix
+from .staleness import Evidence
 from .support import Measurement
 
 # Where a major version ended. A pin across it must know which minors lie between.
 _LAST_MINOR = {4: 57}
+_STALE = "is stale, since the code, the tests or the packages changed"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,31 @@ class Pin:
 
 def pin_name(extra: str) -> str:
     return "the project's range" if extra == DEPENDENCIES else f"the extra `{extra}`"
+
+
+def current_pins(matrix: Matrix, evidence: Evidence) -> list[Pin]:
+    """A block that is stale in part still speaks for its other features."""
+    by_age = replace(matrix, measured=evidence.split_by_age(matrix.measured))
+    return derive_pins(by_age, evidence.code, evidence.expectations.features)
+
+
+def require_nothing_stale(matrix: Matrix, evidence: Evidence) -> None:
+    """Raise unless each recorded cell, whether or not a pin needs it, is current on some base."""
+    stale: set[tuple[Release, str]] = set()
+    current: set[tuple[Release, str]] = set()
+    for block in evidence.split_by_age(matrix.measured):
+        cells = current if block.code == evidence.code else stale
+        cells.update((release, name) for release in matrix.catalog.versions for name in block.cells.get(release, ()))
+    lacking = stale - current
+    features = {feature for _, feature in lacking}
+    if parts := [part.name for part in evidence.expectations.parts if features.intersection(part.features)]:
+        releases = [
+            release for release in matrix.catalog.versions if any((release, name) in lacking for name in features)
+        ]
+        raise PinError(
+            f"the evidence for {', '.join(parts)} on {len(releases)} of the releases {_STALE}. "
+            f"Run: kvcompat run {_as_arguments(releases, matrix.catalog)} --write --stale"
+        )
 
 
 def derive_pins(matrix: Matrix, code: str, known_features: Collection[str]) -> list[Pin]:
@@ -44,7 +71,7 @@ def derive_pin(
 ) -> Pin:
     current = [measurement for measurement in measured if measurement.code == code]
     verdicts = {version: _is_accepted(version, features, current) for version in catalog.versions}
-    _require_evidence(extra, verdicts, catalog, measured, code)
+    _require_evidence(extra, features, verdicts, catalog, measured, code)
     accepted = [version for version, verdict in verdicts.items() if verdict]
     assumed = [
         patch
@@ -58,7 +85,14 @@ def derive_pin(
     return Pin(extra, specifier_for({*accepted, *assumed}, catalog), accepted, assumed)
 
 
-def _is_accepted(version: Version, features: Sequence[str], measured: Sequence[Measurement]) -> bool | None:
+def is_admitted(
+    release: Release, features: Sequence[str], fresh: Sequence[Measurement], known: Sequence[Measurement]
+) -> bool:
+    """Tell whether the `fresh` blocks show all these features, and no `known` one, stale or not, speaks against it."""
+    return _is_accepted(release, features, fresh) is True and _is_accepted(release, features, known) is not False
+
+
+def _is_accepted(version: Release, features: Sequence[str], measured: Sequence[Measurement]) -> bool | None:
     """A failure on any base excludes the release. None means that evidence is missing."""
     states = [[measurement.state(version, feature) for feature in features] for measurement in measured]
     if any(state.is_evidence and not state.is_accepted for on_base in states for state in on_base):
@@ -67,7 +101,12 @@ def _is_accepted(version: Version, features: Sequence[str], measured: Sequence[M
 
 
 def _require_evidence(
-    extra: str, verdicts: dict[Version, bool | None], catalog: Catalog, measured: Sequence[Measurement], code: str
+    extra: str,
+    features: Sequence[str],
+    verdicts: dict[Version, bool | None],
+    catalog: Catalog,
+    measured: Sequence[Measurement],
+    code: str,
 ) -> None:
     # Once a patch has been tried it is never assumed again, since it may be the one that failed.
     tried = {release for measurement in measured for release in measurement.cells}
@@ -75,14 +114,21 @@ def _require_evidence(
     lacking = [version for version, verdict in verdicts.items() if verdict is None and version in needed]
     if not lacking:
         return
-    is_stale = any(version in old.cells for old in measured if old.code != code for version in lacking)
-    cause = "is stale, since the code, the tests or the packages changed" if is_stale else "is missing"
-    last_patches = catalog.last_patches
-    names = [*compact(lacking, last_patches), *(str(version) for version in lacking if version not in last_patches)]
+    stale = [old for old in measured if old.code != code and not set(features).isdisjoint(old.features)]
+    is_stale = any(version in old.cells for old in stale for version in lacking)
+    cause, options = (_STALE, "--write --stale") if is_stale else ("is missing", "--write")
     raise PinError(
         f"cannot derive {pin_name(extra)}: the evidence for {len(lacking)} of the releases {cause}. "
-        f"Run: kvcompat run {' '.join(names)} --write"
+        f"Run: kvcompat run {_as_arguments(lacking, catalog)} {options}"
     )
+
+
+def _as_arguments(releases: Sequence[Version], catalog: Catalog) -> str:
+    last_patches = catalog.last_patches
+    earlier = [str(version) for version in releases if version not in last_patches]
+    if earlier and len(releases) == len(catalog.versions):
+        return "--all-patches"
+    return " ".join([*compact(releases, last_patches), *earlier])
 
 
 def _require_failures_renewed(

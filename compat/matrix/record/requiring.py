@@ -13,6 +13,7 @@ from ..system.tables import suggestion
 from .config import Matrix, bundled_matrix
 from .expectations import Expectations, read_expectations
 from .snapshot import Snapshot
+from .staleness import Evidence
 from .support import Measurement
 
 
@@ -26,7 +27,8 @@ class UntestedReleaseWarning(UserWarning):
 
 def require(feature: str) -> None:
     """Raise if `feature` is known not to work on the installed transformers, and warn if that is not known."""
-    matrix, expectations, measured = _shipped()
+    matrix, evidence, measured = _shipped()
+    expectations = evidence.expectations
     name = str(feature).strip().lower()
     if name not in expectations.features:
         raise ValueError(f"unknown feature {feature!r}; {suggestion(name, expectations.features)}")
@@ -35,25 +37,35 @@ def require(feature: str) -> None:
         release = Version(installed)
     except InvalidVersion:
         release = None
-    states = {version: state for version in matrix.catalog.versions if (state := _state(measured, version, name))}
+    current = [block for block in measured if block.code == evidence.code]
+    # A stale pass proves nothing. What was seen to fail is refused until it is seen to work.
+    states = {
+        version: state
+        for version in matrix.catalog.versions
+        if (state := _state(measured, version, name)) and (not state.is_accepted or _state(current, version, name))
+    }
     if release is None or release not in states:
         same_minor = [version for version in states if release and minor_of(version) == minor_of(release)]
         hint = f"; on {same_minor[-1]} the result is: {states[same_minor[-1]]}" if same_minor else ""
+        if release and _state(measured, release, name):
+            hint = " with this code of kvcompat"
         message = f"`{name}` has not been measured on transformers {installed}{hint}"
         warnings.warn(message, UntestedReleaseWarning, stacklevel=2)
     elif not states[release].is_accepted:
-        good = [version for version, state in states.items() if state.is_accepted]
+        good = [v for v in matrix.catalog.versions if (state := _state(measured, v, name)) and state.is_accepted]
         nearest = [*[version for version in good if version < release][-1:], *[v for v in good if v > release][:1]]
         advice = f"Nearest releases with it: {', '.join(map(str, nearest))}." if good else "No release has it."
+        if _state(current, release, name) is not states[release]:
+            advice += " This was measured before kvcompat's code last changed."
         cause = _cause(states[release], release, name, expectations, measured)
         raise UnsupportedReleaseError(f"`{name}` does not work on transformers {installed}. {cause} {advice}")
 
 
 @cache
-def _shipped() -> tuple[Matrix, Expectations, list[Measurement]]:
+def _shipped() -> tuple[Matrix, Evidence, list[Measurement]]:
     matrix, snapshot = bundled_matrix(), Snapshot.take()
-    code = snapshot.evidence_key(matrix)
-    return matrix, read_expectations(snapshot), [found for found in matrix.measured if found.code == code]
+    evidence = Evidence(snapshot.evidence_key(matrix), read_expectations(snapshot))
+    return matrix, evidence, list(evidence.split_by_age(matrix.measured))
 
 
 def _installed_version() -> str:

@@ -11,9 +11,10 @@ from ..errors import HOLDS, NO_ENVIRONMENT, worst_status
 from ..releases import Release, exact_release
 from ..states import State, worst_state
 from ..system.files import write_atomically
-from .support import FEATURE_NAME, Base, Measurement, merge
+from .support import FEATURE_NAME, Base, Measurement, fault_name, merge
 
 FORMAT = 1
+RECORDED = "as recorded in matrix.toml"  # In place of a test's name, for a verdict that `--stale` took over.
 
 _PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), bool: (bool,), float: (int, float)}
 
@@ -74,7 +75,10 @@ def result_from_json(stored: dict[str, Any]) -> Result:
         raise ValueError(f"format {stored['format']}")
     fields["release"] = exact_release(stored["release"])
     fields["features"] = {name: State(state) for name, state in stored["features"].items()}
-    fields["verdicts"] = tuple(Verdict(**{**item, "state": State(item["state"])}) for item in stored["verdicts"])
+    fields["verdicts"] = tuple(
+        Verdict(**{**item, "state": State(item["state"]), "fault": fault_name(item.get("fault", ""))})
+        for item in stored["verdicts"]
+    )
     fields["base"] = stored["base"] and Base(**stored["base"])
     result = Result(**fields)
     for record in (result, *result.verdicts, *filter(None, [result.base])):

@@ -1,12 +1,16 @@
 """The part of kvcompat that runs inside a release's environment, frozen for one run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..system.files import digest, read_text_file
+from ..system.meaning import meaning
 from .config import FILE_NAME, PACKAGE_FOLDER, Matrix, bundled_path
+from .expectations import TABLES, read_expectations
+from .parts import SuitePart
 
 if TYPE_CHECKING:  # `require` reads this module where only transformers' own dependencies are installed.
     from ..system.store import Store
@@ -29,6 +33,10 @@ def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
     }
 
 
+def _name_code(files: dict[str, str]) -> str:
+    return digest({name: meaning(name, text) for name, text in files.items()})
+
+
 @dataclass(frozen=True)
 class Snapshot:
     files: dict[str, str]
@@ -44,12 +52,34 @@ class Snapshot:
     @cached_property
     def running_code(self) -> str:
         """Name what decides how each test ends. The tables of features and faults only judge that."""
-        return digest({name: text for name, text in self.files.items() if not name.endswith(".toml")})
+        return _name_code({name: text for name, text in self.files.items() if not TABLES.fullmatch(name)})
+
+    def of_parts(self, parts: Iterable[SuitePart]) -> "Snapshot":
+        """Keep what the tests of these parts can reach."""
+        reached = {name for part in parts for name in part.files}
+        return Snapshot({name: text for name, text in self.files.items() if name in reached})
 
     def evidence_key(self, matrix: Matrix) -> str:
-        """Name all that a cell depends on apart from its base. Cells with another key are stale."""
+        """Name, for each part, all that its cells depend on apart from their base."""
         packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
-        return digest(self.name, packages)
+        expectations, keys = read_expectations(self), []
+        for part in expectations.parts:
+            own = expectations.of_parts([part])
+            faults = [
+                (
+                    fault.name,
+                    fault.feature,
+                    [(s.first, s.last) for s in fault.releases],
+                    fault.tests,
+                    fault.symptom.pattern,
+                )
+                for fault in own.faults
+            ]
+            key = digest(
+                self.of_parts([part]).running_code, sorted(own.features), sorted(own.sampled), faults, packages
+            )
+            keys.append(f"{part.name}:{key}")
+        return " ".join(keys)
 
     def install(self, store: "Store") -> Path:
         """Return a folder for PYTHONPATH that holds this code, and what `require` answers from."""
@@ -78,4 +108,4 @@ def other_checkout(matrix: Matrix) -> Path | None:
 
 def judging_code() -> str:
     """Name the code that runs and watches the tests, so that its results are not reused after a change."""
-    return digest(_read("matrix"))
+    return _name_code(_read("matrix"))

@@ -13,6 +13,11 @@ from ..system.tables import Table
 FEATURE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 
 
+def fault_name(stored: str) -> str:
+    """The first release of kvcompat put a number in front of some names, as in `b4-reset-keeps-the-length`."""
+    return re.sub(r"^[bs]\d+-", "", stored)
+
+
 @dataclass(frozen=True)
 class Base:
     """What a result was measured on, apart from transformers."""
@@ -82,7 +87,8 @@ MEASUREMENT_KEYS = (*_BASE_KEYS, "code", "main-commit", "releases", "features", 
 def read_measurement(table: Table) -> Measurement:
     releases = table.each("releases", exact_release)
     cells = _read_states(table.table("features"), releases)
-    faults = {r: states for r, states in _read_states(table.table("faults", optional=True), releases).items() if states}
+    seen = _read_states(table.table("faults", optional=True), releases)
+    faults = {r: {fault_name(name): state for name, state in row.items()} for r, row in seen.items() if row}
     base = Base(*(table.text(key) for key in _BASE_KEYS))
     return Measurement(base, table.text("code"), cells, table.text("main-commit", ""), faults)
 

@@ -35,7 +35,7 @@ def compare_releases(matrix: Matrix, old: Release, new: Release) -> list[Compari
         came, went = (
             {n: text for n, text in one.items() if n not in other} for one, other in ((after, before), (before, after))
         )
-        found.append(Comparison(measurement.base, measurement.code != evidence.code, changed, came, went))
+        found.append(Comparison(measurement.base, bool(evidence.stale_features(measurement)), changed, came, went))
     if not found:
         raise InputError(f"no base has results for both. Run: kvcompat run {old} {new} --write")
     return found

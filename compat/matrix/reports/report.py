@@ -8,7 +8,7 @@ from packaging.version import Version
 from ..errors import PinError
 from ..record.config import Matrix
 from ..record.expectations import Expectations
-from ..record.pins import Pin, derive_pins
+from ..record.pins import Pin, current_pins
 from ..record.support import Measurement
 from ..releases import Release, compact, covers, in_order
 from ..runs.evidence import current_evidence
@@ -44,6 +44,7 @@ class Grid:
     columns: list[Column]
     notes: list[Note]
     untested_patches: int  # Earlier patches of the minors shown.
+    stale_parts: tuple[str, ...] = ()  # Named only if the others are current.
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,18 @@ class Report:
 
 def build_report(matrix: Matrix) -> Report:
     evidence = current_evidence(matrix)
-    code, expectations = evidence.code, evidence.expectations
+    expectations = evidence.expectations
     grids = []
     for measurement in matrix.measured:
         shown = in_order([*measurement.cells, *matrix.catalog.last_patches])
         untested = len(set(matrix.catalog.versions) - set(shown))
         notes = fault_notes(measurement, expectations)
-        grids.append(Grid(measurement, measurement.code != code, join_columns(measurement, shown), notes, untested))
+        stale = evidence.stale_features(measurement)
+        parts = tuple(part.name for part in expectations.parts if not set(stale).isdisjoint(part.features))
+        some = parts if len(stale) < len(measurement.features) else ()
+        grids.append(Grid(measurement, bool(stale), join_columns(measurement, shown), notes, untested, some))
     try:
-        pins, why_not = derive_pins(matrix, code, expectations.features) if matrix.extras else [], ""
+        pins, why_not = current_pins(matrix, evidence) if matrix.extras else [], ""
     except PinError as error:
         pins, why_not = [], str(error)
     return Report(grids, pins, why_not, expectations.features, matrix.project is not None)

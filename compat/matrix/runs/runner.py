@@ -1,7 +1,7 @@
 """Runs the suite on many releases side by side."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Protocol
 
 from packaging.version import Version
 
-from ..downstream.own_tests import as_result, project_job
+from ..downstream.own_tests import project_job
 from ..downstream.trials import Trials
 from ..environments.environments import Environments
 from ..environments.launcher import Launcher
@@ -17,6 +17,7 @@ from ..errors import BrokenReleaseError, InputError, KvcompatError, SetupError, 
 from ..record.config import Matrix
 from ..record.recording import record
 from ..record.results import Result, measurements
+from ..record.staleness import Evidence
 from ..record.support import Measurement
 from ..releases import Release
 from ..states import State
@@ -24,6 +25,8 @@ from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
 from ..system.store import Store
 from .evidence import current_evidence
+from .project_runs import ProjectRuns
+from .recorded import completed, recorded_result
 from .suite_runs import SuiteRuns
 
 # Each worker imports torch for itself, so a few tests on each would be slower than one process.
@@ -41,12 +44,27 @@ class Listener(Protocol):
     def finished(self, result: Result) -> None: ...
 
 
+class _Tests(Protocol):
+    """The suite, or a project's own tests."""
+
+    def run(
+        self,
+        release: Release,
+        on_stage: Callable[[str], None],
+        on_progress: Callable[[int, int], None],
+        *,
+        fresh: bool,
+        without: Collection[str] = (),
+    ) -> Result: ...
+
+
 @dataclass(frozen=True)
 class Request:
     releases: Sequence[Release]
     pytest_arguments: Sequence[str] = ()
     fresh: bool = False
     write: bool = False
+    stale: bool = False  # Run only the parts that matrix.toml has no current evidence for.
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class Run:
     signal: int = 0  # What interrupted it.
     code: str = ""
     broken: Sequence[Measurement] = ()
+    evidence: Evidence | None = None  # None if it was interrupted before it began.
 
     @property
     def status(self) -> int:
@@ -65,6 +84,8 @@ class Run:
 def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Listener) -> Run:
     if request.write:
         _check_writable(matrix, request)
+    if request.stale and request.pytest_arguments:
+        raise InputError("--stale takes no pytest arguments: it runs whole parts of the suite")
     if idle := [argument for argument in request.pytest_arguments if argument in _RUN_NO_TEST]:
         raise InputError(f"{idle[0]} runs no test; use it with: kvcompat exec VERSION -- pytest")
     children = Children()
@@ -78,7 +99,12 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
         if request.write and (found or broken):
             record(matrix.path, [*found, *broken], Store(settings.cache_dir))
     return Run(
-        results, sum(len(measurement.cells) for measurement in found), children.signal, runner.evidence.code, broken
+        results,
+        sum(len(measurement.cells) for measurement in found),
+        children.signal,
+        runner.evidence.code,
+        broken,
+        runner.evidence,
     )
 
 
@@ -104,11 +130,10 @@ class _Runner:
         self._broken: set[Release] = set()
         self._results: dict[Release, Result] = {}
         shared = settings, store, children, self._environments, self._launcher
-        self._tests: Trials | SuiteRuns
+        self._tests: _Tests
         if matrix.project:
-            self._tests = Trials(
-                project_job(matrix, matrix.project, request.pytest_arguments), *shared, listener.notice
-            )
+            trials = Trials(project_job(matrix, matrix.project, request.pytest_arguments), *shared, listener.notice)
+            self._tests = ProjectRuns(trials, self._environments, self.evidence.code, bool(request.pytest_arguments))
         else:
             # Releases side by side come first; spare cores go to pytest-xdist.
             workers = 1 if request.pytest_arguments else min(settings.jobs // max(count, 1), MAX_WORKERS)
@@ -139,14 +164,17 @@ class _Runner:
         self._listener.finished(self._results[release])
 
     def _measure(self, release: Release) -> Result:
-        request, stage = self._request, partial(self._listener.stage, release)
+        stage, progress = partial(self._listener.stage, release), partial(self._listener.progress, release)
+        run = partial(self._tests.run, release, stage, progress, fresh=self._request.fresh)
         stage("preparing")
-        if isinstance(self._tests, SuiteRuns):
-            return self._tests.run(release, stage, partial(self._listener.progress, release), fresh=request.fresh)
-        trial = self._tests.run(release, stage, fresh=request.fresh)
-        return as_result(
-            trial, self._environments.expected_base, self.evidence.code, filtered=bool(request.pytest_arguments)
-        )
+        if not self._request.stale:
+            return run()
+        features, base = self.evidence.expectations.features, self._environments.expected_base()
+        recorded = recorded_result(self._matrix.measured, self.evidence, base, release)
+        if recorded.features.keys() == features.keys():
+            return replace(recorded, features={name: recorded.features[name] for name in features})
+        result = run(without=recorded.features)
+        return completed(result, recorded, features) if result.base == base or not recorded.features else run()
 
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
         if isinstance(error, BrokenReleaseError):

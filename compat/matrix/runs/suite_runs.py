@@ -1,50 +1,27 @@
-"""Runs the suite on one release, or judges again what an earlier run of the same tests there recorded."""
+"""Runs the suite on one release. A part that has run there with the same code is only judged again."""
 
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..environments.environments import Environment, Environments
 from ..environments.extensions import has_compiler
 from ..environments.launcher import Launcher
 from ..errors import HOLDS, InputError, KvcompatError, SetupError
+from ..record.parts import SuitePart
 from ..record.results import Result
 from ..record.snapshot import judging_code
-from ..record.support import Base
+from ..record.staleness import Evidence
 from ..releases import Release
-from ..system.files import digest, write_atomically
+from ..system.files import digest
 from ..system.processes import Children
 from ..system.settings import Settings
 from ..system.store import Store
-from .evidence import Evidence
 from .identity import verified_base
-from .journal import Journal
+from .outcomes import FORMAT as FORMAT
+from .outcomes import Outcomes, joined
 from .supervisor import Supervisor
 from .verdicts import feature_states, judge
-
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class _Outcomes:
-    journal: Journal
-    base: Base
-    log: str
-
-    def save(self, path: Path) -> None:
-        events = {name: getattr(self.journal, name) for name in ("planned", "uncollected", "outcomes")}
-        stored = {"format": FORMAT, "journal": events, "base": asdict(self.base), "log": self.log}
-        write_atomically(path, json.dumps(stored).encode())
-
-    @classmethod
-    def load(cls, path: Path) -> "_Outcomes | None":
-        try:
-            stored = json.loads(path.read_bytes())
-            found = cls(Journal(path, **stored["journal"]), Base(**stored["base"]), stored["log"])
-            return found if stored["format"] == FORMAT else None
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
 
 
 @dataclass
@@ -59,33 +36,63 @@ class SuiteRuns:
     workers: int
 
     def __post_init__(self) -> None:
-        self._key = digest(
-            self.environments.snapshot.running_code, judging_code(), self.settings.device, has_compiler()
-        )
+        snapshot, tool = self.environments.snapshot, (judging_code(), self.settings.device, has_compiler())
+        self._keys = {
+            part: digest(snapshot.of_parts([part]).running_code, part.features, tool)
+            for part in self.evidence.expectations.parts
+        }
 
     def run(
-        self, release: Release, on_stage: Callable[[str], None], on_progress: Callable[[int, int], None], *, fresh: bool
+        self,
+        release: Release,
+        on_stage: Callable[[str], None],
+        on_progress: Callable[[int, int], None],
+        *,
+        fresh: bool,
+        without: Collection[str] = (),
     ) -> Result:
-        plan, is_filtered = self.environments.plan(release), bool(self.pytest_arguments)
-        path = self.store.folder("outcomes") / f"{plan.name}-{self._key}.json"
-        if stored := None if fresh or is_filtered else _Outcomes.load(path):
-            result = self._judge(release, stored, plan.source.revision)
-            # A failure may come from the machine's load or memory, so it is always tried again.
-            if result.status == HOLDS:
-                return replace(result, reused=True)
+        plan, folder = self.environments.plan(release), self.store.folder("outcomes")
+        parts = [part for part in self._keys if set(part.features).isdisjoint(without)]
+        paths = {part: folder / f"{plan.name}-{self._keys[part]}.json" for part in parts}
+        stored = {} if fresh or self.pytest_arguments else self._reusable(release, paths)
+        needed = [part for part in parts if part not in stored]
+        if stored and not needed:
+            return replace(self._judge(release, joined([*stored.values()]), parts, plan.source.revision), reused=True)
         environment = self.environments.carry_out(plan, lambda: on_stage("installing"))
         try:
-            outcomes = self._test(environment, on_stage, on_progress)
+            outcomes = self._test(environment, needed, on_stage, on_progress)
         except SetupError:
-            path.unlink(missing_ok=True)  # An earlier pass must not answer for a release that no longer runs.
+            for path in paths.values():  # An earlier pass must not answer for a release that no longer runs.
+                path.unlink(missing_ok=True)
             raise
-        if not is_filtered:
-            outcomes.save(path)
-        return self._judge(release, outcomes, environment.commit)
+        if not self.pytest_arguments:
+            for part in needed:
+                outcomes.without(self._features_outside([part])).save(paths[part])
+        if any(found.base != outcomes.base for found in stored.values()):  # As after a change of GPU.
+            return self.run(release, on_stage, on_progress, fresh=True, without=without)
+        return self._judge(release, joined([*stored.values(), outcomes]), parts, environment.commit)
+
+    def _reusable(self, release: Release, paths: dict[SuitePart, Path]) -> dict[SuitePart, Outcomes]:
+        reusable = {}
+        for part, path in paths.items():
+            # A failure may come from the machine's load or memory, so it is always tried again.
+            if (found := Outcomes.load(path)) and self._judge(release, found, [part], "").status == HOLDS:
+                reusable[part] = found
+        return reusable if len({found.base for found in reusable.values()}) == 1 else {}
+
+    def _features_outside(self, parts: Collection[SuitePart]) -> list[str]:
+        return [feature for part in self._keys if part not in parts for feature in part.features]
 
     def _test(
-        self, environment: Environment, on_stage: Callable[[str], None], on_progress: Callable[[int, int], None]
-    ) -> _Outcomes:
+        self,
+        environment: Environment,
+        parts: Sequence[SuitePart],
+        on_stage: Callable[[str], None],
+        on_progress: Callable[[int, int], None],
+    ) -> Outcomes:
+        if without := self._features_outside(parts):
+            # The tests get only the files in their keys, so one that reaches for more fails.
+            environment = replace(environment, code=self.environments.snapshot.of_parts(parts).install(self.store))
         if self.settings.device == "cuda" and "flash-attn" not in environment.torch.versions:
             raise SetupError(
                 f"--device cuda needs CUDA and flash-attn, and {environment.torch.interpreter.executable} has no "
@@ -103,6 +110,7 @@ class SuiteRuns:
             self.workers,
             self.pytest_arguments,
             on_progress,
+            without,
         )
         try:
             journal = supervisor.run()
@@ -112,10 +120,10 @@ class SuiteRuns:
         except KvcompatError as error:
             error.log = str(supervisor.log)
             raise
-        return _Outcomes(journal, base, str(supervisor.log))
+        return Outcomes(journal, base, str(supervisor.log))
 
-    def _judge(self, release: Release, outcomes: _Outcomes, commit: str) -> Result:
-        expectations, filtered = self.evidence.expectations, bool(self.pytest_arguments)
+    def _judge(self, release: Release, outcomes: Outcomes, parts: Sequence[SuitePart], commit: str) -> Result:
+        expectations, filtered = self.evidence.expectations.of_parts(parts), bool(self.pytest_arguments)
         verdicts = judge(outcomes.journal, expectations, release, filtered=filtered)
         states = feature_states(verdicts, expectations, filtered=filtered)
         return Result(

@@ -32,6 +32,7 @@ class Supervisor:
     workers: int
     pytest_arguments: Sequence[str]
     on_progress: Callable[[int, int], None]
+    without: Sequence[str] = ()  # Features whose tests are left out.
 
     @property
     def log(self) -> Path:
@@ -60,6 +61,7 @@ class Supervisor:
             "journal": str(journal.path),
             "finished": list(journal.outcomes),
             "filtered": bool(self.pytest_arguments),
+            "without": list(self.without),
             "supervisor": os.getpid(),
             "isolate": self.settings.device == "cuda",
         }

@@ -22,9 +22,15 @@ _STOCK = re.compile(r"\[stock(?=[-\]])")
 def judge(journal: Journal, expectations: Expectations, release: Release, *, filtered: bool) -> list[Verdict]:
     faults, planned = expectations.faults_of(release), journal.planned or {}
     verdicts = list(_collection_verdicts(journal))
+    # An edit to such a file would leave the feature's cells looking current.
+    files = frozenset().union(*(part.files for part in expectations.parts))
+    beyond_reach = {feature: files - part.files for part in expectations.parts for feature in part.features}
     for test, feature in planned.items():
         if feature is None or feature not in expectations.features:
             verdicts.append(Verdict(test, "", State.FAIL, "its feature marker names nothing in features.toml"))
+            continue
+        if f"suite/{test.partition('::')[0]}" in beyond_reach.get(feature, ()):
+            verdicts.append(Verdict(test, feature, State.FAIL, f"parts.toml does not list its file beside {feature}"))
             continue
         recorded = [fault for fault in faults if fault.feature == feature and fault.names(test)]
         verdicts.append(Verdict(test, feature, *_judge_test(journal.outcomes.get(test), recorded)))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,7 +17,7 @@ from ...matrix.record.config import Matrix
 from ...matrix.record.pins import specifier_for
 from ...matrix.releases import Catalog, Release, in_order, minor_of
 from ...matrix.states import State
-from ...matrix.system.processes import Children
+from ...matrix.system.processes import Cancelled, Children
 from ...matrix.system.settings import Settings
 from ...matrix.system.store import Store
 from ..changes import load_changes
@@ -152,6 +152,7 @@ def measure_range(matrix: Matrix, settings: Settings, question: Question, listen
         children.cancelled_by_signals(),
         store.in_use(),
         closing(Launcher(settings, children, len(releases))) as launcher,
+        suppress(Cancelled),
     ):
         environments = Environments(matrix, settings, store, children, listener.notice)
         trials = Trials(question.job, settings, store, children, environments, launcher, listener.notice)

@@ -1,0 +1,67 @@
+"""Prints what a run found, feature by feature."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...matrix.record.parts import SuitePart
+from ...matrix.record.results import Result, measurements
+from ...matrix.releases import Release, compact
+from ...matrix.reports.report import join_columns
+from ...matrix.runs.verdicts import ABSENT_PREFIX, LACKING_PREFIX
+from ...matrix.states import State
+from .grids import heading, print_columns, style_of
+from .terminal import console, say
+
+_INDENT = " " * 6
+
+
+def print_differences(results: Sequence[Result], parts: Sequence[SuitePart]) -> None:
+    """Print a heading for each part, and under it the features that did not simply pass."""
+    for measurement in measurements(results):
+        say(f"\n{heading(measurement)}\n")
+        on_base = [result for result in results if result.base == measurement.base]
+        for part in parts:
+            _print_part(part, on_base)
+
+
+def _print_part(part: SuitePart, results: Sequence[Result]) -> None:
+    everywhere, is_single = [result.release for result in results], len(results) == 1
+    counts = Counter(all(result.features[name] is State.PASS for result in results) for name in part.features)
+    say(f"{part.title}: {counts[True]} of {len(part.features)} pass" + ("" if is_single else " everywhere"), "bold")
+    for state in (state for state in State if state is not State.PASS):
+        alike: dict[str, list[str]] = defaultdict(list)
+        for name in part.features:
+            if releases := [result.release for result in results if result.features[name] is state]:
+                alike["" if is_single else f" on {', '.join(compact(releases, everywhere))}"].append(name)
+        for where, names in alike.items():
+            say(f"  {state}{where}: {', '.join(names)}", style_of(state))
+            # For many releases the faults would fill pages.
+            if state is State.NOT_RUN or (is_single and state is State.FAULT):
+                for reason in _reasons(results, names, state):
+                    say(textwrap.fill(reason, console().width, initial_indent="    - ", subsequent_indent=_INDENT))
+
+
+def _reasons(results: Sequence[Result], features: Sequence[str], state: State) -> list[str]:
+    verdicts = (found for result in results for found in result.verdicts if found.fault or found.excused)
+    details = (found.detail for found in verdicts if found.feature in features and found.state is state)
+    return list(dict.fromkeys(detail.removeprefix(LACKING_PREFIX).strip() for detail in details))
+
+
+def print_everything(results: list[Result]) -> None:
+    for measurement in measurements(replace(result, filtered=False) for result in results):
+        say(f"\n{heading(measurement)}\n", "bold")
+        print_columns(join_columns(measurement, measurement.releases))
+    _print_reasons(results)
+
+
+def _print_reasons(results: list[Result]) -> None:
+    releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
+    for result in results:
+        for verdict in result.verdicts:
+            if verdict.excused or verdict.state in (State.MENDED, State.FAULT, State.ABSENT):
+                reason = verdict.detail.removeprefix(ABSENT_PREFIX).strip()
+                releases_by_reason[verdict.state, verdict.feature, reason].add(result.release)
+    for (state, feature, reason), releases in releases_by_reason.items():
+        say(f"{state} in {feature} on {', '.join(compact(releases, [result.release for result in results]))}: {reason}")

@@ -1,0 +1,49 @@
+"""How each test ended, before it is judged. It is stored part by part."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from ..record.support import Base
+from ..system.files import write_atomically
+from .journal import Journal
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    journal: Journal
+    base: Base
+    log: str
+
+    def without(self, features: Collection[str]) -> "Outcomes":
+        """What belongs to no known feature stays, since it counts against all."""
+        planned = {test: feature for test, feature in (self.journal.planned or {}).items() if feature not in features}
+        outcomes = {test: outcome for test, outcome in self.journal.outcomes.items() if test in planned}
+        return replace(self, journal=replace(self.journal, planned=planned, outcomes=outcomes))
+
+    def save(self, path: Path) -> None:
+        events = {name: getattr(self.journal, name) for name in ("planned", "uncollected", "outcomes")}
+        stored = {"format": FORMAT, "journal": events, "base": asdict(self.base), "log": self.log}
+        write_atomically(path, json.dumps(stored).encode())
+
+    @classmethod
+    def load(cls, path: Path) -> "Outcomes | None":
+        try:
+            stored = json.loads(path.read_bytes())
+            found = cls(Journal(path, **stored["journal"]), Base(**stored["base"]), stored["log"])
+            return found if stored["format"] == FORMAT else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+
+def joined(parts: Sequence[Outcomes]) -> Outcomes:
+    """The base and the log are those of the last."""
+    journal = Journal(parts[-1].journal.path)
+    for part in parts:
+        journal.planned = {**(journal.planned or {}), **(part.journal.planned or {})}
+        journal.outcomes |= part.journal.outcomes
+        journal.uncollected += part.journal.uncollected
+    return replace(parts[-1], journal=journal)
