@@ -90,6 +90,14 @@ def test_the_counter_moves_only_in_update(cache, device):
     assert cache.seen_tokens == 17
 
 
+def test_reset_forgets_what_was_added_to_the_counter(cache, pairs):
+    need_class("CacheLayerMixin")
+    cache.seen_tokens += 10
+    cache.reset()
+    assert (cache.get_seq_length(), cache.seen_tokens) == (0, 0)
+    assert append(cache, pairs).seen_tokens == 6
+
+
 def test_an_update_that_is_patched_into_the_stock_class(mistral, padded, monkeypatch):
     def update(self, key_states, value_states, layer_idx, cache_kwargs=None):
         if len(self.key_cache) <= layer_idx:
@@ -131,6 +139,23 @@ def test_crop(cache, pairs, argument, kept):
     cache.crop(max_length=argument)
     assert (cache.get_seq_length(), cache.seen_tokens) == (kept, kept)
     assert_layers(seen_by_attention(cache, pairs), select(pairs, tokens=slice(kept)))
+
+
+def test_crop_sets_the_counter_whatever_was_evicted(cache, pairs, device):
+    need_crop()
+    for layer, (keys, values) in enumerate(select(pairs, tokens=[0, 1, 4, 5])):
+        cache.key_cache[layer], cache.value_cache[layer] = keys, values
+    cache.seen_tokens += 10
+    cache.crop(3)
+    assert (cache.get_seq_length(), cache.seen_tokens) == (3, 3)
+    assert_layers(seen_by_attention(cache, pairs), select(pairs, tokens=[0, 1, 4]))
+    assert append(cache, random_pairs(1, name="more", device=device)).seen_tokens == 4
+
+
+def test_removing_more_tokens_than_there_are_leaves_none(cache):
+    need_class("CacheLayerMixin")  # The lists' own crop() takes the shortfall for another count from the end.
+    cache.crop(-8)
+    assert (cache.get_seq_length(), cache.seen_tokens) == (0, 0)
 
 
 def test_splitting_a_batch(cache, pairs):

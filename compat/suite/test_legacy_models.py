@@ -285,6 +285,15 @@ def test_a_loop_of_ones_own_over_the_helpers(own, padded):
     assert options["cache_position"].tolist() == [14]
 
 
+def test_prepared_positions_begin_at_zero(own, ids):
+    absent_unless(hasattr(DynamicCache, "crop"), "cache_position in every model")
+    cache, positions = DynamicCache(), torch.arange(12, device=ids.device)
+    options = {"past_key_values": cache, "attention_mask": torch.ones_like(ids), "cache_position": positions}
+    own(**own.prepare_inputs_for_generation(ids, use_cache=True, **options))
+    # RoPE hides a shift of all positions from the logits, but not from the keys.
+    assert_close(cache[0][0], reference_forward("mistral", ids).layers[0][0], "keys")
+
+
 def test_helpers_that_bring_their_own_cache(own, ids):
     absent_unless(hasattr(own, "_prepare_cache_for_generation"), "_prepare_cache_for_generation")
     made, original = [], own.prepare_inputs_for_generation

@@ -15,8 +15,9 @@ from ..testing.families import TAKING_HOOKS
 from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model
 from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from ..testing.reference import reference_forward
+from ..testing.stock import stock_static
 from ..testing.weights import KV_HEADS, LAYERS, PAD
-from .needs import need_static
+from .needs import need_class, need_static
 from .policies import scattered, shared
 from .subjects import keep_all, on_subjects
 
@@ -65,6 +66,16 @@ def test_a_sliding_layer_shows_every_key_that_it_attended_to(sliding_model, ids)
     assert_close(steps[0].keys, keys[:, :, :8])
     assert_close(steps[LAYERS].keys[:, :, -5:], keys[:, :, -5:])
     assert_close(steps[LAYERS].values[:, :, -5:], values[:, :, -5:])
+
+
+def test_a_full_static_window_shows_the_keys_from_before_it_slid(sliding_model, ids, device):
+    need_class("StaticSlidingWindowLayer")
+    steps = []
+    with on_attention(sliding_model, steps.append):
+        decode(sliding_model, ids, stock_static(sliding_model.config, 2, 20, device), [8, 9])
+    keys, values = reference_forward("mistral", ids[:, :9]).layers[0]
+    assert_close(steps[LAYERS].keys[:, :, -4:], keys[:, :, -4:], "keys")
+    assert_close(steps[LAYERS].values[:, :, -4:], values[:, :, -4:], "values")
 
 
 def test_the_padding_before_and_after_an_eviction(llama, padded):

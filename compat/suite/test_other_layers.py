@@ -69,6 +69,22 @@ def test_their_state_is_never_left_behind(kinds, pairs):
         assert_layers([kv[0], kv[2]], pairs[::2])
 
 
+def test_a_static_layer_among_dynamic_ones_is_refused_too(pairs):
+    layers = [
+        need_class("LinearAttentionLayer")(),
+        cache_utils.DynamicLayer(),
+        cache_utils.StaticLayer(max_cache_len=8),
+    ]
+    cache = cache_utils.Cache(layers=layers)
+    cache.update(*pairs[1], 1)
+    kv = view(cache)
+    for use in (lambda: kv[0], lambda: kv[2], kv.reset, lambda: kv.truncate(1), lambda: dynamic_cache(cache)):
+        with pytest.raises(UnsupportedCacheError, match="not a dynamic attention layer"):
+            use()
+    assert (len(kv), kv.seen_tokens) == (3, 6)
+    assert_layers([kv[1]], [pairs[1]])
+
+
 def test_a_made_static_cache_serves_a_hybrid_model_twice(kinds, ids, device):
     model = tiny_model("lfm2", device=device)
     cache = static_cache(model.config, batch_size=2, max_tokens=20)

@@ -13,7 +13,7 @@ from ..testing.oracle import assert_layers
 from ..testing.reference import reference_forward
 from ..testing.rounding import assert_rounded, step
 from ..testing.stock import quantized_options, stock_quantized
-from .needs import BACKENDS, absent_unless, need_backend
+from .needs import BACKENDS, absent_unless, need_backend, need_class
 
 BITS = {"hqq": 4, "quanto": 4, "fp8": 8}
 
@@ -184,6 +184,33 @@ def test_reordering_a_made_cache_never_rounds_again(llama, tokens):
         assert view(twin).quantized(0).rows.tolist() == [1, 0]
 
 
+@pytest.mark.feature("quantized")
+def test_the_caller_may_reuse_the_rows_of_a_reorder(llama, tokens, device):
+    need_backend("hqq")
+    kv, rows = view(append(small_cache(llama.config, "hqq"), tokens)), torch.tensor([1, 0], device=device)
+    kv.reorder(rows)
+    rows.zero_()
+    assert_rounded(kv, select(tokens, rows=[1, 0]), "hqq", 4)
+
+
+@pytest.mark.feature("quantized")
+def test_repeated_rows_lie_next_to_each_other(llama, tokens):
+    need_backend("hqq")
+    cache = append(small_cache(llama.config, "hqq"), tokens)
+    cache.batch_repeat_interleave(2)
+    assert_rounded(view(cache), select(tokens, rows=[0, 0, 1, 1]), "hqq", 4)
+
+
+@pytest.mark.feature("quantized")
+def test_dropping_the_whole_residual_never_rounds_again(llama, tokens):
+    need_backend("hqq")
+    cache = append(small_cache(llama.config, "hqq"), tokens)
+    before, kv = list(view(cache)), view(append(cache, select(tokens, tokens=[0])))
+    kv.reorder([1])  # Packing again would now form other groups, and so give other values.
+    kv.truncate(10)
+    assert_layers(kv, select(before, rows=[1]))
+
+
 @pytest.mark.parametrize("name", [pytest.param("hqq", marks=pytest.mark.feature("quantized-generate")), *BACKENDS[1:]])
 def test_the_cache_that_generate_makes(name, llama, ids, device):
     need_backend(name)
@@ -213,3 +240,11 @@ def test_cache_processor_access(origin, name, llama, tokens, device):
     kv[1] = tokens[2]
     written = processor._dequantize(processor._quantized_keys[1])
     assert 0 < (written - tokens[2][0]).abs().max() < step(tokens[2][0], 4)
+
+
+@pytest.mark.feature("cache-processor")
+def test_an_unknown_processor_is_refused(cache):
+    absent_unless(hasattr(dynamic_cache(), "cache_processor"), "cache_processor")
+    cache.cache_processor = object.__new__(need_class("CacheProcessor"))
+    with pytest.raises(UnsupportedCacheError, match="keeps tokens outside the layers"):
+        view(cache)

@@ -6,7 +6,7 @@ import transformers
 from transformers import cache_utils
 
 from .. import UnsupportedCacheError, dynamic_cache, view
-from ..testing.caches import append, random_pairs, stock_cache
+from ..testing.caches import append, random_pairs, select, stock_cache
 from ..testing.models import forward, prefilled
 from ..testing.oracle import assert_close, assert_layers
 from ..testing.reference import reference_forward
@@ -71,6 +71,17 @@ def test_every_placeholder_for_a_skipped_layer_reads_as_no_tokens(pairs):
         skipping = pairs[0], (placeholder, placeholder), pairs[2]
         assert_layers(view(skipping), [pairs[0], empty, pairs[2]])
         assert_layers(view(dynamic_cache(skipping)), [pairs[0], empty, pairs[2]])
+
+
+def test_a_layer_that_update_skipped_reads_as_no_tokens(pairs):
+    cache, last = stock_cache(pairs[:1]), select(pairs, tokens=slice(2))[2]
+    expected = [pairs[0], select(pairs, tokens=slice(0))[1], last]
+    try:
+        cache.update(*last, 2)
+    except IndexError:  # Up to 4.44 it appends the layer in the next place, and then cannot find it.
+        del expected[1]
+    assert_layers(view(cache), expected)
+    assert_layers(view(dynamic_cache(cache)), expected)
 
 
 @pytest.mark.parametrize(("index", "error"), [(LAYERS, IndexError), (-LAYERS - 1, IndexError), ("0", TypeError)])

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from .. import UnsupportedCacheError, static_cache, view
+from .. import UnsupportedCacheError, dynamic_cache, static_cache, view
 from ..testing.caches import select
 from ..testing.models import decode, generate, prefilled, tiny_model
 from ..testing.oracle import assert_close, assert_generated, assert_layers, uncached_logits
@@ -36,6 +36,30 @@ def test_writing_and_reordering_a_window_that_has_slid(sliding_model, ids):
     assert_close(
         decode(sliding_model, swapped, cache, [10, 12], start=9), uncached_logits(sliding_model, swapped)[:, 9:]
     )
+
+
+@pytest.mark.feature("sliding-window")
+def test_a_layer_that_slides_refuses_what_it_cannot_hold(sliding_model, pairs):
+    kv = view(dynamic_cache(pairs, config=sliding_model.config))
+    slides = kv.stored_tokens(0) < 6  # Up to 4.55 a sliding model stores every token.
+    if slides:
+        with pytest.raises(ValueError, match="left the sliding window"):
+            kv.truncate(5)
+        with pytest.raises(ValueError, match="at most 3 tokens"):
+            kv[0] = select(pairs, tokens=slice(4))[0]
+        with pytest.raises(IndexError, match="built for 3 layers"):
+            kv[3] = select(pairs, tokens=slice(1))[0]
+    assert kv.seen_tokens == 6
+    assert_layers(kv, select(pairs, tokens=slice(3 if slides else 0, None)))
+
+
+@pytest.mark.feature("sliding-window")
+def test_an_eviction_from_a_window_shortens_its_mask(sliding_model, pairs):
+    cache, kept = dynamic_cache(pairs, config=sliding_model.config), select(pairs, tokens=[3, 5])
+    for layer, pair in enumerate(kept):
+        view(cache)[layer] = pair
+    assert (view(cache).seen_tokens, cache.get_seq_length()) == (6, 2)
+    assert_layers(view(cache), kept)
 
 
 @pytest.fixture

@@ -98,6 +98,14 @@ def test_padding_with_zero_keys_is_counted(empty, pairs):
     assert_layers(view(empty), pairs)
 
 
+def test_one_row_that_ends_in_zero_keys_does_not_shorten_the_others(empty, pairs):
+    for layer, (keys, values) in enumerate(pairs):
+        keys[0, :, 4:] = 0
+        view(empty)[layer] = keys, values
+    assert view(empty).seen_tokens == 6
+    assert_layers(view(empty), pairs)
+
+
 def test_a_made_cache_appends_and_counts_even_zeros(new_cache, llama, pairs):
     cache, zeros = new_cache(llama), [(0 * keys, 0 * values) for keys, values in pairs]
     saved = append(cache, pairs).get_seq_length()
@@ -172,6 +180,13 @@ def test_truncate(filled, llama, ids):
 def test_reorder(filled, llama, ids, rows):
     view(filled).reorder(rows)
     assert_close(stock_forward(llama, ids[rows, 8:], filled)[0], uncached_logits(llama, ids[rows])[:, 8:])
+
+
+def test_a_reorder_keeps_the_buffers(filled, prefix):
+    # A compiled model goes on reading the tensors that it was given.
+    held = list(view(filled))
+    view(filled).reorder([1, 0])
+    assert_layers(held, select(prefix, rows=[1, 0]))
 
 
 def test_reset(filled, llama, ids):

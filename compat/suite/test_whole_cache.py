@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers.cache_utils import DynamicCache
 
-from .. import UnsupportedCacheError, view
+from .. import ListCache, UnsupportedCacheError, view
 from ..testing.caches import append, random_pairs, seen_by_attention, select
 from ..testing.models import forward, generate, prefilled
 from ..testing.oracle import assert_close, assert_greedy, assert_layers, uncached_logits
@@ -109,6 +109,19 @@ def test_reset_forgets_tokens_evictions_and_the_batch_size(cache, pairs, device)
 
 
 @pytest.mark.feature("reset")
+@pytest.mark.parametrize("kind", [DynamicCache, ListCache])
+def test_an_eviction_does_not_outlive_the_caches_own_reset(kind, pairs, device):
+    cache = append(kind(), pairs)
+    view(cache)[0] = select(pairs, tokens=[0, 5])[0]
+    if hasattr(cache, "reset"):
+        cache.reset()
+    if cache.get_seq_length():  # Until 5.17 a DynamicCache has no reset() that empties it.
+        view(cache).reset()
+    append(cache, random_pairs(3, name="new", device=device))
+    assert view(cache).seen_tokens == 3
+
+
+@pytest.mark.feature("reset")
 def test_generating_after_a_reset(model, ids, device):
     cache = prefilled(model, ids)
     view(cache).reset()
@@ -204,3 +217,18 @@ def test_a_subclass_that_cannot_follow_is_left_as_it_was(pairs, kind, operation,
         operation(view(cache))
     assert view(cache).seen_tokens == 6
     assert_layers(seen_by_attention(cache, pairs), pairs)
+
+
+@pytest.mark.feature("reorder")
+def test_an_eviction_within_a_failed_operation_is_undone(pairs):
+    class Shrinking(DynamicCache):
+        def reorder_cache(self, rows):
+            view(self)[0] = select(view(self), tokens=[0])[0]
+            raise MemoryError
+
+    kv, expected = view(append(Shrinking(), pairs)), [*select(pairs[:1], tokens=[0, 4, 5]), *pairs[1:]]
+    kv[0] = expected[0]
+    with pytest.raises(MemoryError):
+        kv.reorder([1, 0])
+    assert kv.seen_tokens == 6
+    assert_layers(kv, expected)
