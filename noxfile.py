@@ -98,8 +98,8 @@ def readme(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def speed(session: nox.Session) -> None:
-    """Time kvcompat against plain nox with uv, on every minor or on the releases after --."""
-    install(session, "tests")
+    """Time kvcompat against nox and tox, both with uv, on every minor or on the releases after --."""
+    install(session, "speed")
     session.run("python", "tests/benchmarks/against_nox.py", *session.posargs)
 
 
@@ -176,14 +176,17 @@ def migration(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def history(session: nox.Session) -> None:
-    """Make the API history from every release's source, and the migration guide from that."""
+    """Make the API history from every release's source, and docs/migration.md and docs/upstream.md."""
     install(session)
     if session.posargs != ["guide"]:
         session.run("python", "-m", "kvcompat.migrate.survey")
-    guide = session.run(
-        "python", "-c", "from kvcompat.migrate import guide; print(end=guide.guide_text())", silent=True
-    )
-    (ROOT / "docs" / "migration.md").write_text(str(guide), encoding="utf-8")
+    for page, module, function in (
+        ("migration", "guide", "guide_text"),
+        ("upstream", "upstream_page", "upstream_text"),
+    ):
+        program = f"from kvcompat.migrate.{module} import {function}; print(end={function}())"
+        text = session.run("python", "-c", program, silent=True)
+        (ROOT / "docs" / f"{page}.md").write_text(str(text), encoding="utf-8")
 
 
 @nox.session(name="legacy-suite", python=False)

@@ -140,7 +140,8 @@ jobs:
         run: |
           test -s "$RUNNER_TEMP/proposal.patch" || exit 0
           git apply --index --include=matrix.toml --include=pyproject.toml --include=README.md \
-            --include=docs/migration.md --include=compat/migrate/history.json "$RUNNER_TEMP/proposal.patch"
+            --include=docs/migration.md --include=docs/upstream.md \
+            --include=compat/migrate/history.json "$RUNNER_TEMP/proposal.patch"
           git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
             commit --message "$TITLE"
           git push --force origin "HEAD:refs/heads/$BRANCH"

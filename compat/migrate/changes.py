@@ -38,6 +38,15 @@ class Change:
     after: str
 
 
+@dataclass(frozen=True)
+class SilentChange:
+    """A silent change that has no example to run."""
+
+    title: str
+    fix: str
+    proofs: tuple[str, ...]
+
+
 def _error_patterns(text: str) -> tuple[re.Pattern[str], re.Pattern[str] | None]:
     message, _, code = text.partition(" <- ")
     return re.compile(message), re.compile(code) if code else None
@@ -63,11 +72,20 @@ def _read(name: str, entry: Table, timeline: Timeline) -> Change:
     )
 
 
+def _read_file() -> Table:
+    root = Table(parse_toml(PATH.read_text(encoding="utf-8"), PATH), PATH, known=("format", "changes", "differences"))
+    root.check_format(FORMAT)
+    return root
+
+
+def load_differences() -> list[SilentChange]:
+    entries = _read_file().tables("differences", ("title", "fix", "proofs"))
+    return [SilentChange(entry.text("title"), entry.text("fix"), tuple(entry.each("proofs", str))) for entry in entries]
+
+
 @cache
 def load_changes() -> dict[str, Change]:
-    root = Table(parse_toml(PATH.read_text(encoding="utf-8"), PATH), PATH, known=("format", "changes"))
-    root.check_format(FORMAT)
-    table, timeline = root.table("changes"), load_history().timeline
+    table, timeline = _read_file().table("changes"), load_history().timeline
     return {name: _read(name, table.table(name, _KEYS), timeline) for name in table.names()}
 
 

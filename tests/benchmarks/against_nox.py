@@ -1,6 +1,6 @@
-"""Times kvcompat and a plain noxfile with the uv backend, one after the other, on the same 20 tests.
+"""Times `kvcompat range`, plain nox with uv, and `tox -p` with tox-uv, one after the other, on the same 20 tests.
 
-Both get the same torch, and a uv cache that already holds every download.
+All get the same torch, and a uv cache that already holds every download.
 """
 
 import json
@@ -26,40 +26,59 @@ def tests(session, release):
 """
 
 
-def timed(label, command, folder, env):
+def tox_config(releases, torch):
+    names = {f"r{release.replace('.', '_')}": release for release in releases}
+    lines = [f"env_list = {json.dumps(list(names))}", "[env_run_base]", "skip_install = true"]
+    # Like kvcompat, it runs releases side by side, so each gets one thread.
+    lines += ['commands = [["pytest", "-q"]]', 'pass_env = ["*"]', 'set_env = { OMP_NUM_THREADS = "1" }']
+    for name, release in names.items():
+        lines += [f"[env.{name}]", f"deps = {json.dumps([torch, f'transformers=={release}', 'pytest'])}"]
+    return "\n".join(lines)
+
+
+def timed(label, command, folder, env, releases):
     start = time.perf_counter()
-    with (folder / "output.log").open("wb") as log:
-        done = subprocess.run(command, cwd=folder, env=env, stdout=log, stderr=log)
-    if done.returncode:
-        sys.exit(f"{label} failed:\n{(folder / 'output.log').read_text()[-3000:]}")
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     seconds = time.perf_counter() - start
-    print(f"{label}: {seconds:.0f} s", flush=True)
+    if done.returncode or ("--json" in command and json.loads(done.stdout)["passes"] != releases):
+        sys.exit(f"{label} failed:\n{(done.stdout + done.stderr)[-3000:]}")
+    print(f"{label}: {seconds:.1f} s", flush=True)
     return seconds
 
 
 def main(versions):
     releases = [str(release) for release in bundled_matrix().catalog.select(versions)]
-    kvcompat, nox = [sys.executable, "-m", "kvcompat"], [sys.executable, "-m", "nox"]
+    kvcompat, nox, tox = ([sys.executable, "-m", name] for name in ("kvcompat", "nox", "tox"))
     with tempfile.TemporaryDirectory() as scratch:
-        ours, peer = Path(scratch, "ours"), Path(scratch, "peer")
         env = {**os.environ, "KVCOMPAT_CACHE_DIR": str(Path(scratch, "cache"))}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)  # It would make every import of the peer's slow.
-        for folder in (ours, peer):
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # It would make every import of the peers slow.
+
+        def new_and_reused(name, new, reused, files):
+            folder = Path(scratch, name)
             folder.mkdir()
             shutil.copy(Path(__file__).with_name("small_tests.py"), folder / "test_small.py")
-        subprocess.run([*kvcompat, "init", *versions], cwd=ours, env=env, check=True, stdout=subprocess.DEVNULL)
+            for file, text in files.items():
+                (folder / file).write_text(text)
+            first = timed(f"{name}, new environments", new, folder, env, releases)
+            second = timed(f"{name}, environments re-used", reused, folder, env, releases)
+            shutil.rmtree(folder)
+            return first, second
 
-        new = timed("kvcompat, new environments", [*kvcompat, "run"], ours, env)
-        reused = timed("kvcompat, environments re-used", [*kvcompat, "run", "--fresh", "--write"], ours, env)
-        report = json.loads(subprocess.check_output([*kvcompat, "report", "--json"], cwd=ours, env=env))
-        assert list(report["measured"][0]["releases"]) == releases
+        measure = [*kvcompat, "range", *releases, "--exhaustive", "--fresh", "--json", "--", "pytest", "-q"]
+        ours = new_and_reused("kvcompat", measure, measure, {})
 
-        torch = [f"--find-links={place}" for place in pip_setting("find-links").split()]
-        torch = [*(torch or ["--torch-backend=cpu"]), f"torch=={report['measured'][0]['base']['torch']}"]
-        (peer / "noxfile.py").write_text(NOXFILE.format(releases=releases, torch=torch))
-        peer_new = timed("nox + uv, new environments", nox, peer, env)
-        peer_reused = timed("nox + uv, environments re-used", [*nox, "-R"], peer, env)
-    print(f"{len(releases)} releases: {peer_new / new:.1f} times faster new, {peer_reused / reused:.1f} re-used")
+        ask = [*kvcompat, "exec", releases[-1], "--", "python", "-c", "import torch; print(torch.__version__)"]
+        torch = f"torch=={subprocess.check_output(ask, env=env, text=True, stderr=subprocess.DEVNULL).strip()}"
+        places = pip_setting("find-links").split()
+        env |= {"UV_FIND_LINKS": ",".join(places)} if places else {"UV_TORCH_BACKEND": "cpu"}
+        side_by_side = [*tox, "-p", str(os.cpu_count())]
+        peers = {
+            "nox + uv": (nox, [*nox, "-R"], {"noxfile.py": NOXFILE.format(releases=releases, torch=[torch])}),
+            "tox -p + tox-uv": (side_by_side, side_by_side, {"tox.toml": tox_config(releases, torch)}),
+        }
+        for name, peer in peers.items():
+            new, reused = (theirs / own for theirs, own in zip(new_and_reused(name, *peer), ours, strict=True))
+            print(f"{len(releases)} releases: {new:.1f} times as fast as {name} new, {reused:.1f} re-used", flush=True)
 
 
 if __name__ == "__main__":

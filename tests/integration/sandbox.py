@@ -54,7 +54,7 @@ class Sandbox:
         for name, body in bodies.items():
             source += f"@pytest.mark.feature({name!r})\ndef test_{name}():\n{textwrap.indent(body, '    ')}\n"
         # The path makes this suite unlike any other test's, so no result is shared by accident.
-        (suite / "test_it.py").write_text(f"{source}# {self.folder}\n")
+        (suite / "test_it.py").write_text(f"{source}FOLDER = {str(self.folder)!r}\n")
         (suite / "features.toml").write_text("".join(f'{name} = ""\n' for name in bodies))
         (suite / "faults.toml").write_text(faults)
 

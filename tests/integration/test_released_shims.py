@@ -1,5 +1,7 @@
 """The shims of commit 794d400 keep their names, and its pickles open. See tests/promises."""
 
+import shutil
+
 import pytest
 from sandbox import CHECKOUT
 
@@ -23,3 +25,17 @@ def test_each_pickled_cache_decodes_on(sandbox, release):
         "dynamic:DynamicCache evicted:DynamicCache static:CountingStaticCache quantized:MendedHQQCache "
         "list:ListCache view:CacheView"
     )
+
+
+def test_a_copy_of_the_shims_opens_the_pickles_of_an_earlier_copy(sandbox):
+    sandbox.add_packages("4.53..", "hqq==0.2.8.post1")
+    # As long as "kvcompat", so that it can take that name's place in a pickle.
+    shutil.copytree(sandbox.package / "shims", sandbox.folder / "theirlib" / "shims")
+    program = f"""
+        import pickle, sys
+        from theirlib.shims import view
+        stored = open({str(PROMISES / "released" / "caches-5.27.1.pickle")!r}, "rb").read()
+        caches = pickle.loads(stored.replace(b"kvcompat.shims", b"theirlib.shims"))
+        print(*(view(cache).seen_tokens for cache in caches.values()), "kvcompat" in sys.modules)
+    """
+    assert sandbox.python("5.27.1", program) == "8 8 8 8 8 8 False"

@@ -7,6 +7,7 @@ import pytest
 import kvcompat
 from kvcompat.matrix.record import requiring
 from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.runs.evidence import current_evidence
 
 
 @pytest.fixture
@@ -72,3 +73,25 @@ def test_stale_support_is_no_answer(project, require):
 def test_a_misspelt_feature(require):
     with pytest.raises(ValueError, match="did you mean `quantized`"):
         require("5.0.0", "quantised")
+
+
+@pytest.mark.parametrize("state", ["fault", "absent"])
+def test_a_stale_fault_or_absence_is_still_refused(project, require, state):
+    project.measure(code="older", flash="pass")
+    project.measure("5.0.0", code="older", flash=state)
+    with pytest.raises(
+        kvcompat.UnsupportedReleaseError, match=r"with it: 4\.57\.6, 5\.1\.0\. This was measured before"
+    ):
+        require("5.0.0", "flash")
+    project.measure("5.0.0", torch="2.13.0", flash="pass")
+    with pytest.raises(kvcompat.UnsupportedReleaseError):
+        require("5.0.0", "flash")
+    project.measure("5.0.0", flash="pass")
+    assert require("5.0.0", "flash") is None
+
+
+def test_only_the_edited_part_loses_its_passes(project, require):
+    project.measure(code=current_evidence(load_matrix()).code.replace("legacy:", "legacy:0"), legacy="pass")
+    assert require("5.0.0", "write") is None
+    with pytest.warns(kvcompat.UntestedReleaseWarning, match="with this code of kvcompat"):
+        require("5.0.0", "legacy")

@@ -1,24 +1,27 @@
-"""docs/upstream.md accounts for every known change, and names only tests and faults that exist."""
+"""docs/upstream.md is made from changes.toml, and names only tests that exist."""
 
 import re
 
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
 from kvcompat.matrix.record.expectations import read_expectations
 from kvcompat.matrix.record.snapshot import Snapshot
+from kvcompat.migrate.changes import load_changes, load_differences
+from kvcompat.migrate.upstream_page import upstream_text
 
 PAGE = (PACKAGE_FOLDER.parent / "docs" / "upstream.md").read_text()
 
 
-def test_each_silent_change_has_a_test_or_a_reason():
+def test_the_page_is_current():
+    assert upstream_text() == PAGE, "run: nox -s history -- guide"
+
+
+def test_each_silent_change_has_a_row_and_a_test():
     suite = "".join(text for name, text in Snapshot.take().files.items() if name.startswith("suite/test_"))
-    rows = dict(re.findall(r"(?m)^\| S(\d+) \|.*\| (.+) \|$", PAGE))
-    assert list(rows) == [str(number) for number in range(1, 28)]
-    for evidence in rows.values():
-        tests = re.findall(r"`(test_\w+)`", evidence)
-        assert tests or evidence.startswith("Outside the shims: ")
-        assert [test for test in tests if f"def {test}(" not in suite] == []
+    rows = re.findall(r"(?m)^\| .* \| (`test_.*) \|$", PAGE)
+    assert len(rows) == len(load_differences()) + sum(bool(change.silent) for change in load_changes().values())
+    assert [test for row in rows for test in re.findall(r"test_\w+", row) if f"def {test}(" not in suite] == []
 
 
-def test_each_numbered_fault_is_recorded():
+def test_faults_are_named_in_words():
     names = [fault.name for fault in read_expectations(Snapshot.take()).faults]
-    assert {int(found[1]) for name in names if (found := re.match(r"b(\d+)-", name))} == set(range(1, 17))
+    assert [name for name in names if re.match(r"[a-z]\d+-", name)] == []

@@ -5,8 +5,10 @@ and reports its pid and then its exit status. It kills the worker if the other e
 """
 
 import atexit
+import functools
 import gc
 import importlib
+import importlib.util
 import io
 import json
 import os
@@ -18,6 +20,7 @@ import sys
 import sysconfig
 import threading
 import types
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -26,8 +29,21 @@ from typing import Any, NoReturn
 
 # Nothing may compute here: a child hangs if its parent has run a parallel torch operation.
 PRELOADED = ("numpy", "torch", "torch._dynamo", "pytest")
+# transformers imports these on every release. They seldom get new versions, so environments agree on them.
+PRELOADED_IF_THERE = ("jinja2.ext", "jinja2.sandbox", "yaml")
 # hqq calls torch.compile as it is imported, which loads these.
 PRELOADED_FOR_HQQ = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
+
+
+def _load_sibling(name: str) -> Any:
+    """This file runs as a script, and must leave no trace of kvcompat in sys.modules."""
+    spec: Any = importlib.util.spec_from_file_location(name, Path(__file__).with_name(f"{name}.py"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+_export_list = _load_sibling("export_list")
 
 
 class _Misses:
@@ -43,19 +59,17 @@ class _Misses:
 
 def _providers(names: Sequence[str], search_path: list[str]) -> dict[str, str | None]:
     """Say what each name would import: a version of a distribution, a file of none, or nothing."""
-    owners: dict[Path, dict[str, str]] = {}
     found: dict[str, str | None] = dict.fromkeys(names)
     for name in names:
         spec = PathFinder.find_spec(name, search_path)
         if spec is not None:
             places = list(spec.submodule_search_locations or [spec.origin or ""])
             entry = Path(places[0])
-            if entry.parent not in owners:
-                owners[entry.parent] = _owners(entry.parent)
-            found[name] = owners[entry.parent].get(entry.name, str(entry))
+            found[name] = _owners(entry.parent).get(entry.name, str(entry))
     return found
 
 
+@functools.cache  # A fork inherits the answer for torch's folder, whose record is long.
 def _owners(folder: Path) -> dict[str, str]:
     return {
         line.partition("/")[0].partition(",")[0]: record.parent.name
@@ -70,7 +84,10 @@ def _preload() -> dict[str, str | None]:
     gc.disable()
     for name in PRELOADED:
         importlib.import_module(name)
-    for name in PRELOADED_FOR_HQQ if PathFinder.find_spec("hqq") else ():
+    optional = list(PRELOADED_IF_THERE)
+    if PathFinder.find_spec("hqq"):
+        optional += PRELOADED_FOR_HQQ
+    for name in optional:
         with suppress(ImportError):
             importlib.import_module(name)
     sys.meta_path.remove(misses)
@@ -78,6 +95,9 @@ def _preload() -> dict[str, str | None]:
         raise SystemExit("importing torch did more than a fork can undo")
     loaded = {name for name in sys.modules if "." not in name} - {"__main__", *sys.builtin_module_names}
     providers = _providers(sorted(loaded | misses.names), sys.path)
+    for found in gc.get_objects():
+        if type(found) is weakref.finalize:
+            found.atexit = False  # What the preloaded modules hold is not a worker's to clean up.
     gc.freeze()
     gc.enable()
     return providers
@@ -95,6 +115,7 @@ def _become(order: dict[str, Any], standard_library: list[str]) -> None:
     sys.path[:] = [*given, *standard_library]
     sys.path_importer_cache.clear()
     site.addsitedir(order["site_packages"])
+    _export_list.remember_exports(order["site_packages"])
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, _first_on_path(order["arguments"]))
     sys.modules["numpy"].random.seed()

@@ -1,0 +1,61 @@
+"""The shims' looks at the stack and at bytecode, and the facts that they share with the tool. None needs torch."""
+
+import ast
+import functools
+import importlib.util
+
+from kvcompat.matrix.record.config import PACKAGE_FOLDER
+from kvcompat.migrate.keywords import CACHE_KEYWORDS
+
+SHIMS = PACKAGE_FOLDER / "shims"
+
+spec = importlib.util.spec_from_file_location("probes", SHIMS / "_probes.py")
+probes = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(probes)
+
+
+def decorated(method):
+    return functools.wraps(method)(lambda *args: method(*args))
+
+
+class Model:
+    @decorated
+    def generate(self, inner):
+        return inner()
+
+
+def test_a_method_is_running_only_on_its_own_object():
+    one, other = Model(), Model()
+    seen = one.generate(lambda: [probes.is_running(model.generate, model) for model in (one, other)])
+    assert (seen, probes.is_running(one.generate, one), probes.is_running(None, one)) == ([True, False], False, False)
+
+
+def test_the_innermost_self_of_a_method_of_that_module():
+    outer, inner = Model(), Model()
+    seen = outer.generate(lambda: inner.generate(lambda: [probes.running_self(m, "generate") for m in (__name__, "x")]))
+    assert (seen, probes.running_self(__name__, "generate")) == ([inner, None], None)
+
+
+def test_the_name_of_the_caller():
+    def asks():
+        return probes.name_of_caller()
+
+    assert asks() == "test_the_name_of_the_caller"
+
+
+def test_a_starred_assignment():
+    def fixed(values):
+        first, second = values
+        return [*first, second]
+
+    def starred(values):
+        first, *_ = values
+        return first
+
+    assert (probes.unpacks_any_number(fixed), probes.unpacks_any_number(starred)) == (False, True)
+
+
+def test_the_shims_and_the_scan_know_the_same_keywords():
+    nodes = ast.parse((SHIMS / "_find.py").read_text()).body
+    (value,) = (node.value for node in nodes if isinstance(node, ast.Assign) and node.targets[0].id == "KEYWORDS")
+    assert ast.literal_eval(value)[::-1] == CACHE_KEYWORDS

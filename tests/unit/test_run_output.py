@@ -1,0 +1,105 @@
+"""What a run prints at its end. The results are made up, and everything after them is real."""
+
+import pytest
+from packaging.version import Version
+
+from kvcompat.cli.commands import running
+from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.record.results import Result, Verdict
+from kvcompat.matrix.record.support import Base
+from kvcompat.matrix.runs.evidence import current_evidence
+from kvcompat.matrix.runs.runner import Run
+from kvcompat.matrix.states import State
+
+
+@pytest.fixture
+def run(project, monkeypatch):
+    project.edit("[extras]\n", '[extras]\nflash = ["flash"]\n')
+    evidence = current_evidence(load_matrix())
+
+    def result(release, states):
+        if states is None:
+            return Result(Version(release), error="no index", error_status=3)
+        features = {name: State(states.get(name, "pass")) for name in evidence.expectations.features}
+        verdicts = tuple(
+            Verdict("test_it", name, State(state), f"Why {name} is so.", "a-fault" * (state in ("fault", "mended")))
+            for name, state in states.items()
+        )
+        return Result(Version(release), features, verdicts, Base("3.11", "2.13.0", "cpu", "none"), evidence.code)
+
+    def printed(found, *options, signal=0, more=()):
+        results = [result(release, states) for release, states in found.items()]
+        monkeypatch.setattr(running, "run_suite", lambda *_: Run(results, signal=signal, evidence=evidence))
+        output = project("run", *found, *more, *options)
+        return output.status, output.out.splitlines()
+
+    return printed
+
+
+def test_it_shows_only_what_differs_from_a_pass(run):
+    status, lines = run({"5.0.0": {"flash": "fault", "copy": "mended", "quantized-fp8": "absent"}})
+    assert (status, lines[3:]) == (
+        0,
+        [
+            "Dynamic caches: 8 of 9 pass",
+            "  mended: copy",
+            "Decoding: 13 of 13 pass",
+            "Quantized caches: 4 of 5 pass",
+            "  absent: quantized-fp8",
+            "Static, sliding and other caches: 9 of 9 pass",
+            "Custom caches: 3 of 3 pass",
+            "FlashAttention-2: 4 of 5 pass",
+            "  fault: flash",
+            "    - Why flash is so.",
+            "Attention hooks: 6 of 6 pass",
+            "Legacy mode: 4 of 4 pass",
+            "",
+            "OK: everything is as expected on 5.0.0. Extras that admit it: transformers (not flash).",
+        ],
+    )
+
+
+def test_verbose_shows_every_row_and_reason(run):
+    _, lines = run({"5.0.0": {"copy": "mended"}}, "--verbose")
+    assert ["left-padding", "pass"] in [line.split() for line in lines]
+    assert "mended in copy on 5.0.0: Why copy is so." in lines
+    assert lines[-1].startswith("OK: ")
+
+
+@pytest.mark.parametrize(
+    ("found", "status", "line"),
+    [
+        ({"5.0.0": {"read": "fail"}}, 1, "FAILED on 5.0.0. Extras that admit it: flash (not transformers)."),
+        ({"5.0.0": {"legacy": "crash"}}, 1, "FAILED on 5.0.0. Extras that admit it: flash, transformers."),
+        ({"5.0.0": None}, 3, "NO VERDICT: evidence is missing on 5.0.0."),
+        (
+            {"5.0.0": {"flash": "not run"}},
+            3,
+            "NO VERDICT: evidence is missing on 5.0.0. Extras that admit it: transformers (not flash).",
+        ),
+        (
+            {"4.56.2": {"flash": "fail"}, "5.0.0": None, "5.1.0": {}},
+            1,
+            "FAILED on 4.56.2, and evidence is missing on 5.0.0. "
+            "Extras: flash admits 5.1.0; transformers admits 4.56.2, 5.1.0.",
+        ),
+        (
+            {"5.2.0rc1": {}},
+            0,
+            "OK: everything is as expected on 5.2.0rc1. Only a release that matrix.toml lists can enter an extra.",
+        ),
+    ],
+)
+def test_the_last_line(run, found, status, line):
+    ended, lines = run(found)
+    assert (ended, lines[-1]) == (status, line)
+
+
+def test_an_interrupted_run_is_not_called_ok(run):
+    status, lines = run({"5.0.0": {}}, signal=2, more=["5.1.0"])
+    assert (status, lines[-1]) == (130, "INTERRUPTED after 1 of 2 releases.")
+
+
+def test_a_failure_on_another_base_keeps_a_release_out_of_an_extra(project, run):
+    project.measure("5.0.0", flash="fault")
+    assert run({"5.0.0": {}})[1][-1].endswith("Extras that admit it: transformers (not flash).")
