@@ -34,7 +34,7 @@ The [migration guide](migration.md) has the changes that raise an exception too,
 
 def upstream_text() -> str:
     timeline = load_history().timeline
-    rows = [
+    rows: list[tuple[str, str, tuple[str, ...]]] = [
         (f"{change.title}. Old code is wrong on {timeline.describe(change.silent)}.", change.fix, (change.proof,))
         for change in load_changes().values()
         if change.silent

@@ -68,7 +68,7 @@ class Storage(ABC):
         return None
 
     def swap(self, layer: int, keys: Tensor, values: Tensor) -> bool:
-        """Replace a plain layer with tensors of the same form. False leaves it to the general path."""
+        """Replace a plain layer's tensors, and change no count. False leaves it to the general path."""
         return False
 
     def protected(self, layer: int, side: Side, tensor: Tensor) -> Tensor:
@@ -125,6 +125,9 @@ class Storage(ABC):
 
     def set_counter(self, tokens: int) -> None:  # noqa: B027
         """Set that count, where there is one."""
+
+    def raise_counter(self, tokens: int) -> None:  # noqa: B027
+        """Set that count if it is lower."""
 
     def check_writable(self) -> None:  # noqa: B027
         """Raise if the cache cannot be changed."""

@@ -67,6 +67,10 @@ class ListStorage(Storage):
         if name := self._counter_name():
             setattr(self.cache, name, tokens)
 
+    def raise_counter(self, tokens: int) -> None:
+        if tokens > self.counter():
+            self.set_counter(tokens)
+
     def clear(self) -> None:
         self.cache.key_cache.clear()
         self.cache.value_cache.clear()

@@ -37,6 +37,10 @@ def _set_seen_by_layer(storage: Storage, layer: int, seen: int) -> None:
     # transformers sizes masks from the layer's own count, so that has to match the tensor.
     window = storage.window(layer)
     counted = seen if window is not None and stored == window - 1 else stored
+    _note_lag(storage, layer, seen, counted)
+
+
+def _note_lag(storage: Storage, layer: int, seen: int, counted: int) -> None:
     storage.set_counted(layer, counted)
     storage.set_eviction(layer, Eviction(seen - counted, seen) if seen > counted else NO_EVICTION)
 
@@ -71,7 +75,19 @@ def put_keys(storage: Storage, layer: int, keys: Tensor) -> None:
     seen = max(tokens, seen_by_layer(storage, layer) if is_filled else 0)
     storage.put(layer, "keys", keys)
     _set_seen_by_layer(storage, layer, seen)
-    storage.set_counter(max(seen, storage.counter()))
+    storage.raise_counter(seen)
+
+
+def replace_plain(storage: Storage, layer: int, keys: Tensor, values: Tensor, old_tokens: int, tokens: int) -> bool:
+    """The quick way to store as many tokens or fewer in a layer that `plain` gave. False leaves it to `put_keys`."""
+    if tokens == old_tokens:
+        return storage.swap(layer, keys, values)
+    seen = seen_by_layer(storage, layer)
+    if storage.window(layer) is not None or not storage.swap(layer, keys, values):
+        return False
+    _note_lag(storage, layer, seen, tokens)
+    storage.raise_counter(seen)
+    return True
 
 
 def lengths_after_rollback(storage: Storage, position: int) -> dict[int, int]:

@@ -7,7 +7,7 @@ from typing import Any, overload
 from torch import Tensor
 
 from .._storage.base import OTHER_SIDE, Side, Storage
-from .._storage.positions import put_keys
+from .._storage.positions import put_keys, replace_plain
 from .._validate import check_pair, check_replaces, check_same_batch, check_tensor, same_but_for_tokens
 
 
@@ -102,11 +102,12 @@ class SideList(Sequence[Tensor]):
             return False
         is_values = self._side == "values"
         old_tokens, tokens = same_but_for_tokens(pair[is_values], new)
-        if tokens != old_tokens:
+        if not 0 <= tokens <= old_tokens:
             return False
+        # Counts follow the keys.
         if is_values:
             return self._storage.swap(layer, pair[0], new)
-        return self._storage.swap(layer, new, pair[1])
+        return replace_plain(self._storage, layer, new, pair[1], old_tokens, tokens)
 
     def append(self, tensor: Tensor) -> None:
         self[len(self)] = tensor

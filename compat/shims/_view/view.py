@@ -44,8 +44,8 @@ class CacheView:
         keys, values = pair
         if type(layer) is int and layer >= 0 and (old := self._storage.plain(layer)):
             old_tokens, tokens = lengths = same_but_for_tokens(old[0], keys)
-            is_alike = tokens == old_tokens and same_but_for_tokens(old[1], values) == lengths
-            if is_alike and self._storage.swap(layer, keys, values):
+            is_valid = 0 <= tokens <= old_tokens and same_but_for_tokens(old[1], values) == lengths
+            if is_valid and positions.replace_plain(self._storage, layer, keys, values, old_tokens, tokens):
                 return
         layer = layer_index(layer, len(self), may_append=True)
         check_write(self._storage, layer, "keys", keys)
