@@ -35,3 +35,10 @@ def test_under_each_name_even_when_empty(name, ids):
     assert find_cache((ids, (ids, ids)), others) is None
     with pytest.raises(TypeError, match="positional arguments first"):
         find_cache({name: cache})
+
+
+@pytest.mark.parametrize("name", ["past_key_value", "past_key_values"])
+def test_a_legacy_tuple_is_known_by_its_name(name, pairs):
+    for layers in ((), tuple(pairs)):
+        assert find_cache((), {name: layers}) is layers
+        assert find_cache((layers,), {"cache": layers}) is None

@@ -2,16 +2,16 @@
 
 import copy
 import sys
-from functools import partial
+from functools import partial, wraps
 from types import MethodType, SimpleNamespace
 
 import pytest
 import torch
 from transformers.cache_utils import DynamicCache
 
-from .. import legacy, view
+from .. import compress, legacy, view
 from ..testing.eviction import evicted_logits
-from ..testing.models import generate, tiny_model
+from ..testing.models import decode, generate, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, beam_options, uncached_logits
 from ..testing.reference import reference_forward
 from .needs import absent_unless
@@ -211,6 +211,24 @@ def test_copied_forwards(own, padded, parts, place, monkeypatch):
             elif part in parts:
                 monkeypatch.setattr(type(module), "forward", forward)
     assert_close(torch.stack(generate(own, padded, 3)[0].scores), torch.stack(expected.scores))
+
+
+def test_compress_leaves_no_trace_on_a_patched_class(own, ids, monkeypatch):
+    attention = own.model.layers[0].self_attn
+    original = type(attention).forward
+
+    @wraps(original)
+    def forward(self, *args, **kwargs):
+        return original(self, *args, **kwargs)
+
+    def policy(step):
+        return [0, 1, 9, 10] if step.is_prefill else None
+
+    monkeypatch.setattr(type(attention), "forward", forward)
+    with compress(own, policy):
+        logits = decode(own, ids, DynamicCache(), [11, 12])
+    assert_close(logits, evicted_logits("mistral", ids, [11, 12], policy))
+    assert "forward" not in vars(attention)
 
 
 def test_a_loop_over_the_layers(own, ids):

@@ -7,8 +7,9 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from .. import legacy
 from ..testing import check_cache, tiny_model
+from ..testing.caches import select
 from ..testing.models import decode, generate
-from ..testing.oracle import assert_close, assert_generated, beam_options, uncached_logits
+from ..testing.oracle import assert_close, assert_generated, assert_layers, beam_options, uncached_logits
 from .needs import absent_unless, need_class, need_static
 
 pytestmark = [pytest.mark.feature("legacy"), pytest.mark.usefixtures("legacy_mode")]
@@ -52,6 +53,15 @@ def test_a_filled_cache_whose_class_is_swapped(mistral, ids):
     assert_close(decode(mistral, ids, cache, [12], start=8), uncached_logits(mistral, ids)[:, 8:])
 
 
+def test_swapping_the_class_keeps_the_count_of_evicted_tokens(cache, pairs):
+    kept = select(pairs, tokens=[0, 5])
+    for layer, (keys, values) in enumerate(kept):
+        cache.key_cache[layer], cache.value_cache[layer] = keys, values
+    cache.__class__ = DefinedBefore
+    assert (cache.get_seq_length(), cache.seen_tokens) == (2, 6)
+    assert_layers(zip(cache.key_cache, cache.value_cache, strict=True), kept)
+
+
 def test_a_subclass_that_calls_its_base_by_name():
     class ByName(DynamicCache):
         def update(self, keys, values, layer_idx, cache_kwargs=None):
@@ -87,6 +97,33 @@ def test_a_subclass_that_only_passes_four_arguments_on(mistral, ids):
     assert_close(cos.square() + sin.square(), torch.ones_like(cos))
     if "cache_position" in received[0] or hasattr(cache_utils, "CacheLayerMixin"):
         assert [found["cache_position"].tolist() for found in received[::3]] == [list(range(12)), [12]]
+
+
+def test_update_is_told_the_rotation(mistral, ids):
+    received = []
+
+    class Logging(DynamicCache):
+        def update(self, keys, values, layer_idx, cache_kwargs):
+            received.append(cache_kwargs)
+            return super().update(keys, values, layer_idx, cache_kwargs)
+
+    decode(mistral, ids, Logging(), [12])
+    # The first dimension turns by one radian for each position.
+    angles = torch.arange(12.0, device=ids.device)
+    for name, expected in {"cos": angles.cos(), "sin": angles.sin()}.items():
+        assert_close(received[0][name][..., 0].flatten()[:12], expected, name)
+
+
+def test_an_update_that_is_set_on_one_cache(mistral, ids):
+    cache, received = DynamicCache(), []
+
+    def update(keys, values, layer_idx, cache_kwargs):
+        received.append((layer_idx, "cos" in cache_kwargs))
+        return DynamicCache.update(cache, keys, values, layer_idx, cache_kwargs)
+
+    cache.update = update
+    assert_close(decode(mistral, ids, cache, [11, 12]), uncached_logits(mistral, ids))
+    assert received == [(0, True), (1, True), (2, True)] * 2
 
 
 def test_a_cache_from_scratch_never_ignores_beams(mistral, ids):
@@ -153,3 +190,17 @@ def test_a_layer_written_for_4_56(mistral, padded):
     cache = Cache(layers=[Layer() for _ in range(3)])
     assert_generated(mistral, padded, generate(mistral, padded, 3, cache)[0])
     assert cache.get_max_length() is None
+
+
+def test_cache_kwargs_given_by_name_reach_a_layer(pairs):
+    need_class("QuantizedLayer")
+    received = []
+
+    class Layer(cache_utils.DynamicLayer):
+        def update(self, key_states, value_states, cache_kwargs=None):
+            received.append(cache_kwargs)
+            return super().update(key_states, value_states, cache_kwargs)
+
+    updated = Cache(layers=[Layer()]).update(*pairs[0], 0, cache_kwargs={"scale": 2})
+    assert received == [{"scale": 2}]
+    assert_layers([updated], pairs[:1])

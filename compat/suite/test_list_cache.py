@@ -101,6 +101,26 @@ def test_the_old_methods(pairs):
     assert (cache.key_cache, cache.seen_tokens, ListCache().key_cache) == ([], 0, [])
 
 
+def test_the_usable_length_leaves_room_for_the_new_tokens(pairs):
+    class Bounded(ListCache):
+        def get_max_length(self):
+            return 8
+
+    cache = append(Bounded(), pairs)
+    assert [cache.get_usable_length(tokens) for tokens in (1, 2, 3, 8)] == [6, 6, 5, 0]
+
+
+def test_a_subclass_that_counts_for_its_base_counts_once(pairs):
+    class Counting(Uncounted):
+        def update(self, keys, values, layer_idx):
+            updated = super().update(keys, values, layer_idx)
+            if layer_idx == 0:
+                self._seen_tokens += keys.shape[-2]
+            return updated
+
+    assert append(Counting(), pairs).seen_tokens == 6
+
+
 def test_a_view(pairs):
     cache = append(Negating(), pairs)
     kv = view(cache)
@@ -156,3 +176,14 @@ def test_a_subclass_keeps_its_own_names(pairs):
     cache.update(key_states=keys, value_states=values, layer_idx=0)
     cache.crop(max_length=7)
     assert (cache.layers, cache.get_seq_length(0, None), view(cache).stored_tokens(0)) == (3, 7, 7)
+
+
+def test_an_update_that_takes_any_keyword_gets_every_one(pairs):
+    class Open(ListCache):
+        def update(self, keys, values, layer_idx, cache_kwargs=None, **options):
+            self.received = cache_kwargs, options
+            return super().update(keys, values, layer_idx)
+
+    cache = Open()
+    cache.update(*pairs[0], 0, kwargs={"scale": 2})
+    assert cache.received == ({}, {"kwargs": {"scale": 2}})

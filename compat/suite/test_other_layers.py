@@ -6,7 +6,7 @@ import pytest
 from transformers import MistralConfig, cache_utils
 
 from .. import UnsupportedCacheError, dynamic_cache, static_cache, view
-from ..testing.caches import select
+from ..testing.caches import append, select
 from ..testing.models import decode, tiny_model
 from ..testing.oracle import assert_close, assert_layers, uncached_logits
 from .needs import need_class
@@ -83,6 +83,13 @@ def test_a_static_layer_among_dynamic_ones_is_refused_too(pairs):
             use()
     assert (len(kv), kv.seen_tokens) == (3, 6)
     assert_layers([kv[1]], [pairs[1]])
+
+
+def test_the_layer_that_is_furthest_gives_the_count(kinds, pairs):
+    others = [cache_utils.StaticLayer(max_cache_len=8) for _ in range(2)]
+    cache = append(cache_utils.Cache(layers=[cache_utils.DynamicLayer(), *others]), select(pairs, tokens=slice(4)))
+    cache.update(*select(pairs, tokens=slice(4, 6))[1], 1)
+    assert view(cache).seen_tokens == 6
 
 
 def test_a_made_static_cache_serves_a_hybrid_model_twice(kinds, ids, device):

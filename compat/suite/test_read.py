@@ -65,6 +65,19 @@ def test_an_emptied_layer_keeps_its_index(cache, pairs):
     assert_layers(kv, [pairs[0], empty, pairs[2]])
 
 
+def test_an_emptied_last_layer_still_counts(cache, pairs):
+    kv, empty = view(cache), select(pairs, tokens=slice(0))[2]
+    kv[2] = empty
+    assert len(kv) == len(kv.key_cache) == len(kv.value_cache) == LAYERS
+    assert_layers(kv, [*pairs[:2], empty])
+
+
+def test_a_negative_index_counts_from_the_last_filled_layer(llama, pairs):
+    kv = view(append(dynamic_cache(config=llama.config), pairs[:2]))
+    assert_layers([kv[-2], kv[-1]], pairs[:2])
+    assert_layers([(kv.key_cache[layer], kv.value_cache[layer]) for layer in (-2, -1)], pairs[:2])
+
+
 def test_every_placeholder_for_a_skipped_layer_reads_as_no_tokens(pairs):
     empty = pairs[1][0][:, :, :0], pairs[1][1][:, :, :0]
     for placeholder in (None, [], torch.empty(0)):

@@ -91,6 +91,7 @@ BAD_WRITES = {
     "dtype": (lambda keys, values: (keys, values.double()), ValueError, "float64"),
     "device": (lambda keys, values: (keys, values.to("meta")), ValueError, "meta"),
     "lengths": (lambda keys, values: (keys[:, :, :2], values), ValueError, "disagree"),
+    "shorter-values": (lambda keys, values: (keys, values[:, :, :2]), ValueError, "disagree"),
 }
 
 
