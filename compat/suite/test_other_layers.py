@@ -92,6 +92,13 @@ def test_the_layer_that_is_furthest_gives_the_count(kinds, pairs):
     assert view(cache).seen_tokens == 6
 
 
+def test_a_dynamic_layer_among_static_ones_is_counted(kinds, pairs):
+    first, last = (cache_utils.StaticLayer(max_cache_len=8) for _ in range(2))
+    kv = view(append(cache_utils.Cache(layers=[first, cache_utils.DynamicLayer(), last]), pairs))
+    assert (kv.seen_tokens, kv.max_tokens) == (6, 8)
+    assert_layers([kv[0], kv[2]], [pairs[0], pairs[2]])
+
+
 def test_a_made_static_cache_serves_a_hybrid_model_twice(kinds, ids, device):
     model = tiny_model("lfm2", device=device)
     cache = static_cache(model.config, batch_size=2, max_tokens=20)

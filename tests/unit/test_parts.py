@@ -31,7 +31,7 @@ def staled(changes):
         ("suite/test_something_new.py", EVERY_PART),
         ("suite/conftest.py", EVERY_PART),
         ("shims/legacy/_methods.py", {"legacy"}),
-        ("shims/_attention/hooks.py", {"hooks"}),
+        ("shims/_attention/hooks.py", {"hooks", "legacy"}),
         ("shims/fa2/contract.py", {"flash", "hooks"}),
         ("examples/snapkv.py", {"hooks"}),
         ("suite/test_write.py", {"view"}),

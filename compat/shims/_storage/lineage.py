@@ -1,6 +1,5 @@
 """Tells the kinds of cache and layer apart by their ancestors in transformers.
 
-from typing import Any
 isinstance would not do: quantized, offloaded, compressed and linear-attention classes all derive from dynamic ones.
 """
 

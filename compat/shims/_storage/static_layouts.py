@@ -48,7 +48,8 @@ class StaticLayers(StaticStorage, LayerStorage):
 
     def slides(self, layer: int) -> bool:
         # Under a window as long as the whole cache nothing ever slides.
-        whole = [other.max_cache_len for other in self.cache.layers if getattr(other, "is_sliding", True) is False]
+        unsliding = (other for other in self.cache.layers if getattr(other, "is_sliding", True) is False)
+        whole = [getattr(other, "max_cache_len", None) for other in unsliding]
         return bool(self.layer(layer).is_sliding) and self.capacity(layer) not in whole
 
     def window(self, layer: int) -> None:
