@@ -81,7 +81,7 @@ def test_verbose_shows_every_row_and_reason(run):
             {"4.56.2": {"flash": "fail"}, "5.0.0": None, "5.1.0": {}},
             1,
             "FAILED on 4.56.2, and evidence is missing on 5.0.0. "
-            "Extras: flash admits 5.1.0; transformers admits 4.56.2, 5.1.0.",
+            "Extras, of the releases run: flash admits 5.1.0; transformers admits 4.56.2, 5.1.0.",
         ),
         (
             {"5.2.0rc1": {}},
@@ -103,3 +103,9 @@ def test_an_interrupted_run_is_not_called_ok(run):
 def test_a_failure_on_another_base_keeps_a_release_out_of_an_extra(project, run):
     project.measure("5.0.0", flash="fault")
     assert run({"5.0.0": {}})[1][-1].endswith("Extras that admit it: transformers (not flash).")
+
+
+def test_a_range_covers_no_minor_that_did_not_run(run):
+    _, lines = run({release: {"copy": "mended"} for release in ("4.56.2", "5.0.0", "5.1.0")})
+    assert "  mended on 4.56.2, 5.0.0..5.1.0: copy" in lines
+    assert lines[-1].startswith("OK: everything is as expected on 4.56.2, 5.0.0..5.1.0. ")

@@ -15,7 +15,7 @@ from ...matrix.runs.runner import Request, Run, run_suite
 from ...matrix.runs.shards import Part, Shard, save_part
 from ...matrix.system.files import write_atomically
 from ...matrix.system.settings import Settings
-from ..render.conclusion import last_line
+from ..render.conclusion import last_line, with_every_minor
 from ..render.features import print_differences, print_everything
 from ..render.progress import Display
 from ..render.summaries import run_summary
@@ -51,7 +51,7 @@ def run_and_print(
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
     elif evidence:
-        _print_run(run, request, evidence.expectations, verbose=verbose)
+        _print_run(run, request, matrix, evidence.expectations, verbose=verbose)
     if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
         notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
     if run.recorded:
@@ -74,7 +74,7 @@ def _write_out(part: Part, out: Path) -> None:
     notice(f"Wrote the results to {out}")
 
 
-def _print_run(run: Run, request: Request, expectations: Expectations, *, verbose: bool) -> None:
+def _print_run(run: Run, request: Request, matrix: Matrix, expectations: Expectations, *, verbose: bool) -> None:
     measured = [result for result in run.results if not result.error]
     if request.pytest_arguments:
         # Whoever passes -v or -s wants to see what pytest printed.
@@ -84,7 +84,7 @@ def _print_run(run: Run, request: Request, expectations: Expectations, *, verbos
     if verbose or request.pytest_arguments:
         print_everything(measured)
     else:
-        print_differences(measured, expectations.parts)
+        print_differences(measured, expectations.parts, with_every_minor(request.releases, matrix))
     for result in measured:
         print_surprises(result)
     if request.pytest_arguments and measured:

@@ -7,14 +7,13 @@ from ...matrix.record.config import DEPENDENCIES, Matrix
 from ...matrix.record.pins import is_admitted
 from ...matrix.record.results import measurements
 from ...matrix.record.support import merge
-from ...matrix.releases import Release, compact
+from ...matrix.releases import Release, compact, in_order
 from ...matrix.runs.runner import Request, Run
-
-_MOST_NAMED = 5
 
 
 def last_line(run: Run, request: Request, matrix: Matrix) -> str:
-    verdict = _verdict(run, request)
+    among = with_every_minor(request.releases, matrix)
+    verdict = _verdict(run, request, among)
     if run.signal or request.pytest_arguments or DEPENDENCIES in matrix.extras or not matrix.extras or not run.results:
         return verdict
     # As for a pin, a failure that is recorded on another base counts too.
@@ -29,33 +28,36 @@ def last_line(run: Run, request: Request, matrix: Matrix) -> str:
         extra: [release for release in listed if is_admitted(release, features, found, measured)]
         for extra, features in matrix.extras.items()
     }
-    return f"{verdict} {_extras(admitted, request.releases)}"
+    if len(request.releases) == 1:
+        return f"{verdict} {_extras_of_one(admitted)}"
+    clauses = [f"{extra} admits {release_names(releases, among) or 'none'}" for extra, releases in admitted.items()]
+    return f"{verdict} Extras, of the releases run: {'; '.join(clauses)}."
 
 
-def _verdict(run: Run, request: Request) -> str:
-    among = request.releases
+def _verdict(run: Run, request: Request, among: Sequence[Release]) -> str:
     if run.signal:
-        return f"INTERRUPTED after {len(run.results)} of {len(among)} releases."
+        return f"INTERRUPTED after {len(run.results)} of {len(request.releases)} releases."
     if run.status == HOLDS:
         what = "the chosen tests are" if request.pytest_arguments else "everything is"
-        return f"OK: {what} as expected on {_names(among, among) or 'no release'}."
+        return f"OK: {what} as expected on {release_names(request.releases, among) or 'no release'}."
     failed = [result.release for result in run.results if result.status == INCOMPATIBLE]
     unknown = [result.release for result in run.results if result.status not in (HOLDS, INCOMPATIBLE)]
     if not failed:
-        return f"NO VERDICT: evidence is missing on {_names(unknown, among)}."
-    also = f", and evidence is missing on {_names(unknown, among)}" if unknown else ""
-    return f"FAILED on {_names(failed, among)}{also}."
+        return f"NO VERDICT: evidence is missing on {release_names(unknown, among)}."
+    also = f", and evidence is missing on {release_names(unknown, among)}" if unknown else ""
+    return f"FAILED on {release_names(failed, among)}{also}."
 
 
-def _extras(admitted: dict[str, list[Release]], among: Sequence[Release]) -> str:
-    if len(among) > 1:
-        clauses = [f"{extra} admits {_names(releases, among) or 'none'}" for extra, releases in admitted.items()]
-        return f"Extras: {'; '.join(clauses)}."
+def _extras_of_one(admitted: dict[str, list[Release]]) -> str:
     yes = ", ".join(extra for extra, releases in admitted.items() if releases)
     no = ", ".join(extra for extra, releases in admitted.items() if not releases)
     return f"Extras that admit it: {yes or 'none'}" + (f" (not {no})." if no else ".")
 
 
-def _names(releases: Sequence[Release], among: Sequence[Release]) -> str:
-    """A range would seem to cover the releases between them, so a few are named one by one."""
-    return ", ".join(map(str, releases) if len(among) <= _MOST_NAMED else compact(releases, among))
+def release_names(releases: Sequence[Release], among: Sequence[Release]) -> str:
+    return ", ".join(compact(releases, among))
+
+
+def with_every_minor(releases: Sequence[Release], matrix: Matrix) -> list[Release]:
+    """Named among these, no range seems to cover a minor that did not run."""
+    return in_order([*releases, *matrix.catalog.last_patches])

@@ -17,24 +17,24 @@ from .terminal import console, say
 _INDENT = " " * 6
 
 
-def print_differences(results: Sequence[Result], parts: Sequence[SuitePart]) -> None:
+def print_differences(results: Sequence[Result], parts: Sequence[SuitePart], among: Sequence[Release]) -> None:
     """Print a heading for each part, and under it the features that did not simply pass."""
     for measurement in measurements(results):
         say(f"\n{heading(measurement)}\n")
         on_base = [result for result in results if result.base == measurement.base]
         for part in parts:
-            _print_part(part, on_base)
+            _print_part(part, on_base, among)
 
 
-def _print_part(part: SuitePart, results: Sequence[Result]) -> None:
-    everywhere, is_single = [result.release for result in results], len(results) == 1
+def _print_part(part: SuitePart, results: Sequence[Result], among: Sequence[Release]) -> None:
+    is_single = len(results) == 1
     counts = Counter(all(result.features[name] is State.PASS for result in results) for name in part.features)
     say(f"{part.title}: {counts[True]} of {len(part.features)} pass" + ("" if is_single else " everywhere"), "bold")
     for state in (state for state in State if state is not State.PASS):
         alike: dict[str, list[str]] = defaultdict(list)
         for name in part.features:
             if releases := [result.release for result in results if result.features[name] is state]:
-                alike["" if is_single else f" on {', '.join(compact(releases, everywhere))}"].append(name)
+                alike["" if is_single else f" on {', '.join(compact(releases, among))}"].append(name)
         for where, names in alike.items():
             say(f"  {state}{where}: {', '.join(names)}", style_of(state))
             # For many releases the faults would fill pages.
