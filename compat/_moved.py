@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 
 # A module that was split lists each of its heirs. One that became a package of the same name has no entry.
@@ -106,6 +107,14 @@ _PREFIX = f"{__package__}."
 
 def spec_of(name: str) -> ModuleSpec | None:
     return ModuleSpec(name, _Loader()) if name.removeprefix(_PREFIX) in MOVED else None
+
+
+def old_submodule(package: str, name: str) -> ModuleType:
+    """For a package's `__getattr__`: importing one module used to make its neighbours attributes too."""
+    path = f"{package}.{name}"
+    if not name.isidentifier() or find_spec(path) is None:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return import_module(path)
 
 
 class _Loader(Loader):

@@ -91,15 +91,17 @@ class _Harness:
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.append(item)
 
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        """Only a test that another part answers for is left out, and that needs its file to be that part's too."""
+        return item.path.name not in self._orders["without"].get(_feature(item), ())
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # Unless the user chose a subset, a test that some plugin drops is a test that did not run.
         planned = items if self._orders["filtered"] else self._collected
-        features = {item.nodeid: _feature(item) for item in planned}
-        without = self._orders["without"]
-        self._write("plan", tests={test: feature for test, feature in features.items() if feature not in without})
+        self._write("plan", tests={item.nodeid: _feature(item) for item in planned if self._is_wanted(item)})
         finished = set(self._orders["finished"])
-        items[:] = [item for item in items if item.nodeid not in finished and _feature(item) not in without]
+        items[:] = [item for item in items if item.nodeid not in finished and self._is_wanted(item)]
         if self._orders["isolate"]:
             # After an illegal access every later CUDA call of the process fails, whatever the test.
             waiting = len(items)

@@ -1,5 +1,8 @@
 """Caches and layers that old code defines, under a model."""
 
+import functools
+import inspect
+
 import pytest
 import torch
 from transformers import cache_utils
@@ -124,6 +127,28 @@ def test_an_update_that_is_set_on_one_cache(mistral, ids):
     cache.update = update
     assert_close(decode(mistral, ids, cache, [11, 12]), uncached_logits(mistral, ids))
     assert received == [(0, True), (1, True), (2, True)] * 2
+
+
+def test_an_update_gets_cache_kwargs_by_name_and_no_keyword_that_it_never_knew(mistral, ids):
+    received = []
+
+    def decorated(update):
+        @functools.wraps(update)
+        def wrapper(self, keys, values, layer_idx, *given, **named):
+            # Until 5.3 the model passes it by position, and that stays so.
+            received.append((len(given), set(named)))
+            return update(self, keys, values, layer_idx, *given, **named)
+
+        return wrapper
+
+    class Old(DynamicCache):
+        @decorated
+        def update(self, keys, values, layer_idx, cache_kwargs=None, **options):
+            return super().update(keys, values, layer_idx, cache_kwargs)
+
+    assert_close(decode(mistral, ids, Old(), [11, 12]), uncached_logits(mistral, ids))
+    is_passed = "cache_kwargs" in inspect.signature(Cache.update).parameters
+    assert received == [(1, set()) if is_passed else (0, {"cache_kwargs"})] * 6
 
 
 def test_a_cache_from_scratch_never_ignores_beams(mistral, ids):

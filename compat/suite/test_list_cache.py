@@ -187,3 +187,18 @@ def test_an_update_that_takes_any_keyword_gets_every_one(pairs):
     cache = Open()
     cache.update(*pairs[0], 0, kwargs={"scale": 2})
     assert cache.received == ({}, {"kwargs": {"scale": 2}})
+
+
+def test_an_update_under_a_decorator_that_hides_its_signature(pairs):
+    def timed(update):
+        return lambda *args, **kwargs: update(*args, **kwargs)
+
+    class Decorated(ListCache):
+        @timed
+        def update(self, keys, values, layer_idx, **options):
+            self.received = options
+            return super().update(keys, values, layer_idx)
+
+    cache = append(Decorated(), pairs)
+    assert cache.received == {"cache_kwargs": {}}
+    assert_layers(cache, pairs)

@@ -98,3 +98,12 @@ def test_each_real_part_gives_its_recorded_cells_with_only_its_own_files(sandbox
         tested = {verdict["feature"] for verdict in result["verdicts"] if verdict["test"] != RECORDED}
         assert {name: result["features"][name] for name in tested} == {name: expected[name] for name in part.features}
         assert result["status"] == 0
+
+
+def test_a_test_in_another_parts_file_is_never_dropped(sandbox, ran):
+    assert sandbox.run("4.54")["status"] == 0
+    append(sandbox, "suite/test_two.py", "@pytest.mark.feature('one')\ndef test_stray(): pass\n")
+    for _ in range(2):
+        result = sandbox.run("4.54")
+        failed = [verdict["test"] for verdict in result["verdicts"] if verdict["state"] == "fail"]
+        assert (result["status"], failed) == (1, ["test_two.py::test_stray"])

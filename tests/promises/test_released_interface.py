@@ -36,3 +36,10 @@ def test_the_commands_keep_their_flags():
 )
 def test_a_changed_signature_is_noticed(new, is_kept):
     assert interface.accepts_every_old_call(["a", "b=", "*c"], interface.parameters(new)) is is_kept
+
+
+def test_an_old_path_is_an_attribute_of_its_package():
+    program = (
+        "import kvcompat.cli as cli, kvcompat.matrix as m; print(m.config.FORMAT, cli.terminal.WIDTH, cli.commands.OUT)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 100 kvcompat-results\n"

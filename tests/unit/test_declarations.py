@@ -133,3 +133,43 @@ def test_a_bad_file_is_left_alone(tmp_path, name, text, message):
 
 def test_no_project_declares_nothing():
     assert find_declared(None) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new", "is_same"),
+    [
+        (
+            "setup.py",
+            'setup(install_requires=["sentence-transformers>=4.1", "transformers>=4.1"])',
+            '"transformers>=4.1',
+            '"transformers>=4.5',
+            True,
+        ),
+        (
+            "setup.py",
+            'setup(install_requires=["sentence-transformers", "transformers>=4.1"])',
+            "-transformers",
+            "-transformers>=4.1",
+            False,
+        ),
+        (
+            "pyproject.toml",
+            '[project]\ndependencies = ["transformers>=4"]\noptional-dependencies.a = ["transformers>=4.*"]',
+            '>=4"',
+            '>=5"',
+            True,
+        ),
+        (
+            "pyproject.toml",
+            '[tool.uv]\noverride-dependencies = ["transformers"]',
+            "transformers",
+            "transformers==4.41",
+            False,
+        ),
+    ],
+)
+def test_only_the_declared_range_is_left_out_of_a_projects_code(tmp_path, name, text, old, new, is_same):
+    (tmp_path / name).write_text(text)
+    code = code_digest(tmp_path)
+    (tmp_path / name).write_text(text.replace(old, new))
+    assert (code_digest(tmp_path) == code) is is_same

@@ -46,7 +46,8 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "Decoding: 13 of 13 pass",
             "Quantized caches: 4 of 5 pass",
             "  absent: quantized-fp8",
-            "Static, sliding and other caches: 9 of 9 pass",
+            "Static, sliding and other caches: 7 of 7 pass",
+            "Offloaded caches: 2 of 2 pass",
             "Custom caches: 3 of 3 pass",
             "FlashAttention-2: 4 of 5 pass",
             "  fault: flash",
@@ -75,7 +76,7 @@ def test_verbose_shows_every_row_and_reason(run):
         (
             {"5.0.0": {"flash": "not run"}},
             3,
-            "NO VERDICT: evidence is missing on 5.0.0. Extras that admit it: transformers (not flash).",
+            "NO VERDICT: evidence is missing on 5.0.0. Extras that admit it: transformers (unknown: flash).",
         ),
         (
             {"4.56.2": {"flash": "fail"}, "5.0.0": None, "5.1.0": {}},

@@ -44,7 +44,7 @@ def test_a_cell_is_current_only_under_its_own_parts_key_and_none_is_lost(keys, r
 
 @given(keys, rows)
 def test_only_whole_current_parts_without_a_surprise_are_taken_over(keys, row):
-    settled = ("pass", "mended", "absent", "fault", "not run")
+    settled = ("pass", "mended", "absent", "fault")
     parts = [PARTS[name] for name in unchanged(keys) if all(row.get(feature) in settled for feature in PARTS[name])]
     result = recorded_result([block(keys, row)], EVIDENCE, BASE, RELEASE)
     assert result.features == {feature: row[feature] for features in parts for feature in features}

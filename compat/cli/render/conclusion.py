@@ -24,13 +24,18 @@ def last_line(run: Run, request: Request, matrix: Matrix) -> str:
     listed = [release for release in ran if release in matrix.catalog.versions]
     if not listed:
         return verdict + (" Only a release that matrix.toml lists can enter an extra." if ran else "")
-    admitted = {
-        extra: [release for release in listed if is_admitted(release, features, found, measured)]
+    answers = {
+        extra: {release: is_admitted(release, features, found, measured) for release in listed}
         for extra, features in matrix.extras.items()
     }
     if len(request.releases) == 1:
-        return f"{verdict} {_extras_of_one(admitted)}"
-    clauses = [f"{extra} admits {release_names(releases, among) or 'none'}" for extra, releases in admitted.items()]
+        return f"{verdict} {_extras_of_one({extra: by_release[listed[0]] for extra, by_release in answers.items()})}"
+    clauses = []
+    for extra, by_release in answers.items():
+        yes, unknown = ([r for r, answer in by_release.items() if answer is wanted] for wanted in (True, None))
+        clauses.append(f"{extra} admits {release_names(yes, among) or 'none'}")
+        if unknown:
+            clauses[-1] += f" (unknown: {release_names(unknown, among)})"
     return f"{verdict} Extras, of the releases run: {'; '.join(clauses)}."
 
 
@@ -48,10 +53,12 @@ def _verdict(run: Run, request: Request, among: Sequence[Release]) -> str:
     return f"FAILED on {release_names(failed, among)}{also}."
 
 
-def _extras_of_one(admitted: dict[str, list[Release]]) -> str:
-    yes = ", ".join(extra for extra, releases in admitted.items() if releases)
-    no = ", ".join(extra for extra, releases in admitted.items() if not releases)
-    return f"Extras that admit it: {yes or 'none'}" + (f" (not {no})." if no else ".")
+def _extras_of_one(answers: dict[str, bool | None]) -> str:
+    yes, no, unknown = (
+        ", ".join(extra for extra, answer in answers.items() if answer is wanted) for wanted in (True, False, None)
+    )
+    others = "; ".join(f"{label} {names}" for label, names in (("not", no), ("unknown:", unknown)) if names)
+    return f"Extras that admit it: {yes or 'none'}" + (f" ({others})." if others else ".")
 
 
 def release_names(releases: Sequence[Release], among: Sequence[Release]) -> str:

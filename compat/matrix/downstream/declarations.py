@@ -116,12 +116,13 @@ class Declared:
 
 def without_ranges(path: Path) -> str:
     """Return a file's text with every range of transformers that it declares left out."""
-    with _reading(path):
-        file, found = read_text_file(path), list(_reader(path)(path))
-        if path.suffix == ".toml":
-            found += _optional_in_pyproject(path)
+    file = read_text_file(path)
+    found: list[_Entry] = []
+    for read in [_reader(path), _optional_in_pyproject] if path.suffix == ".toml" else [_reader(path)]:
+        with suppress(InputError), _reading(path):  # What cannot be understood stays as it is.
+            found += read(path)
     entries = [entry for entry in found if entry.file == file and not entry.requirement.url]
-    if path.suffix == ".toml":
+    if entries and path.suffix == ".toml":
         document = tomlkit.parse(file.text)
         _set_in_toml(entries, "", document)
         return tomlkit.dumps(document)
@@ -129,7 +130,8 @@ def without_ranges(path: Path) -> str:
     for spelling in sorted({entry.spelling for entry in entries if entry.spelling}, key=len, reverse=True):
         # Only the name and the range, since a marker's quotes may be escaped in a setup.py.
         requirement = spelling.partition(";")[0].strip()
-        text = text.replace(requirement, with_range(requirement, ""))
+        whole = rf"(?<![\w.-]){re.escape(requirement)}(?![\w.,*<>=!~])"
+        text = re.sub(whole, with_range(requirement, ""), text)
     return text
 
 

@@ -84,7 +84,7 @@ def read_code(path: Path) -> str:
 def content(path: Path) -> str:
     """Digest a file of code. Its line endings do not count, nor its range of transformers, which `--write` changes."""
     if declares_requirements(path):
-        with suppress(InputError):  # A file that cannot be understood counts whole.
+        with suppress(InputError):  # A file that cannot be read as text counts whole.
             return digest(without_ranges(path).replace("\r\n", "\n"))
     return digest(read_code(path))
 

@@ -17,6 +17,10 @@ class SuitePart:
     features: tuple[str, ...]
     files: frozenset[str] = frozenset()
 
+    @property
+    def test_files(self) -> list[str]:
+        return sorted(name.removeprefix("suite/") for name in self.files if name.startswith("suite/test_"))
+
 
 def read_parts(table: Table, features: Collection[str], files: Collection[str]) -> tuple[SuitePart, ...]:
     """What the table leaves out errs towards running: such a file belongs to every part, such a feature to its own."""

@@ -87,9 +87,11 @@ def derive_pin(
 
 def is_admitted(
     release: Release, features: Sequence[str], fresh: Sequence[Measurement], known: Sequence[Measurement]
-) -> bool:
-    """Tell whether the `fresh` blocks show all these features, and no `known` one, stale or not, speaks against it."""
-    return _is_accepted(release, features, fresh) is True and _is_accepted(release, features, known) is not False
+) -> bool | None:
+    """A `known` failure counts, stale or not. Only `fresh` blocks can admit. None means that evidence is missing."""
+    if _is_accepted(release, features, known) is False:
+        return False
+    return _is_accepted(release, features, fresh)
 
 
 def _is_accepted(version: Release, features: Sequence[str], measured: Sequence[Measurement]) -> bool | None:

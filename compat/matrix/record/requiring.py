@@ -27,9 +27,9 @@ class UntestedReleaseWarning(UserWarning):
 
 def require(feature: str) -> None:
     """Raise if `feature` is known not to work on the installed transformers, and warn if that is not known."""
-    matrix, evidence, measured = _shipped()
-    expectations = evidence.expectations
     name = str(feature).strip().lower()
+    matrix, evidence, measured = _shipped(name)
+    expectations = evidence.expectations
     if name not in expectations.features:
         raise ValueError(f"unknown feature {feature!r}; {suggestion(name, expectations.features)}")
     installed = _installed_version()
@@ -62,9 +62,9 @@ def require(feature: str) -> None:
 
 
 @cache
-def _shipped() -> tuple[Matrix, Evidence, list[Measurement]]:
+def _shipped(feature: str) -> tuple[Matrix, Evidence, list[Measurement]]:
     matrix, snapshot = bundled_matrix(), Snapshot.take()
-    evidence = Evidence(snapshot.evidence_key(matrix), read_expectations(snapshot))
+    evidence = Evidence(snapshot.evidence_key(matrix, feature), read_expectations(snapshot))
     return matrix, evidence, list(evidence.split_by_age(matrix.measured))
 
 

@@ -59,11 +59,13 @@ class Snapshot:
         reached = {name for part in parts for name in part.files}
         return Snapshot({name: text for name, text in self.files.items() if name in reached})
 
-    def evidence_key(self, matrix: Matrix) -> str:
-        """Name, for each part, all that its cells depend on apart from their base."""
+    def evidence_key(self, matrix: Matrix, feature: str | None = None) -> str:
+        """Name, for each part or only for that of `feature`, all that its cells depend on apart from their base."""
         packages = [([(span.first, span.last) for span in entry.releases], entry.install) for entry in matrix.packages]
         expectations, keys = read_expectations(self), []
         for part in expectations.parts:
+            if feature is not None and feature not in part.features:
+                continue
             own = expectations.of_parts([part])
             faults = [
                 (

@@ -15,7 +15,9 @@ def current_evidence(matrix: Matrix, snapshot: Snapshot | None = None) -> Eviden
         snapshot = snapshot or Snapshot.take()
         return Evidence(snapshot.evidence_key(matrix), read_expectations(snapshot))
     root = matrix.path.absolute().parent
-    code, released = (digest(name(root), matrix.project, matrix.packages) for name in (code_digest, released_digest))
+    settings = matrix.project, matrix.packages
+    # The label keeps the two apart, since the released digest overlooks some edits.
+    code, released = digest("declared", code_digest(root), *settings), digest(released_digest(root), *settings)
     part = SuitePart(PROJECT_FEATURE, "The project", (PROJECT_FEATURE,))
     return Evidence(
         code, Expectations({PROJECT_FEATURE: "The project's own tests pass."}, (), parts=(part,)), (released,)

@@ -47,7 +47,8 @@ class Merged:
 
 def merge_folders(matrix: Matrix, folders: Sequence[Path], store: Store) -> Merged:
     matrix.require_own_file("merge")
-    parts = load_parts(folders, current_evidence(matrix).code)
+    evidence = current_evidence(matrix)
+    parts = load_parts(folders, evidence.code, evidence.same_code)
     results = [result for part in parts for result in part.results]
     for result in results:
         if isinstance(result.release, Version) and result.release not in matrix.catalog.versions:

@@ -1,7 +1,7 @@
 """How each test ended, before it is judged. It is stored part by part."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -18,9 +18,13 @@ class Outcomes:
     base: Base
     log: str
 
-    def without(self, features: Collection[str]) -> "Outcomes":
-        """What belongs to no known feature stays, since it counts against all."""
-        planned = {test: feature for test, feature in (self.journal.planned or {}).items() if feature not in features}
+    def without(self, files_by_feature: Mapping[str, Sequence[str]]) -> "Outcomes":
+        """A test of no known feature, or in a file of another part, stays: it is a failure."""
+        planned = {
+            test: feature
+            for test, feature in (self.journal.planned or {}).items()
+            if test.partition("::")[0] not in files_by_feature.get(feature or "", ())
+        }
         outcomes = {test: outcome for test, outcome in self.journal.outcomes.items() if test in planned}
         return replace(self, journal=replace(self.journal, planned=planned, outcomes=outcomes))
 

@@ -14,7 +14,7 @@ from ..states import State
 
 
 def recorded_result(measured: Iterable[Measurement], evidence: Evidence, base: Base, release: Release) -> Result:
-    """A part with an unexpected failure is left out, so that it runs again. So is main, which moves."""
+    """A part with a cell that failed or was not run is left out, to run again. So is main, which moves."""
     result = Result(release, base=base, code=evidence.code, reused=True)
     block = next((found for found in measured if found.base == base and release in found.cells), None)
     if block is None or not isinstance(release, Version):
@@ -22,19 +22,13 @@ def recorded_result(measured: Iterable[Measurement], evidence: Evidence, base: B
     row, stale = block.cells[release], evidence.stale_features(block)
     features: dict[str, State] = {}
     for part in evidence.expectations.parts:
-        if all(name in row and name not in stale and _is_settled(row[name]) for name in part.features):
+        if all(name in row and name not in stale and row[name].status == HOLDS for name in part.features):
             features |= {name: row[name] for name in part.features}
-    verdicts = [
-        Verdict(RECORDED, name, state, RECORDED, excused=state is State.NOT_RUN) for name, state in features.items()
-    ]
+    verdicts = [Verdict(RECORDED, name, state, RECORDED) for name, state in features.items()]
     for fault in evidence.expectations.faults_of(release):
         if fault.feature in features and (state := block.faults.get(release, {}).get(fault.name)):
             verdicts.append(Verdict(RECORDED, fault.feature, state, fault.reason, fault.name))
     return replace(result, features=features, verdicts=tuple(verdicts))
-
-
-def _is_settled(state: State) -> bool:
-    return state.status == HOLDS or state is State.NOT_RUN
 
 
 def completed(result: Result, recorded: Result, order: Iterable[str]) -> Result:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -105,7 +105,7 @@ def _load_part(path: Path) -> Part:
         raise InputError(f"{path} is not a whole result file of `kvcompat run`") from error
 
 
-def load_parts(folders: Sequence[Path], code: str) -> list[Part]:
+def load_parts(folders: Sequence[Path], code: str, same_code: Collection[str] = ()) -> list[Part]:
     """Read the shards in these folders, at any depth. Every run among them must be whole, and of this code."""
     parts = []
     for folder in folders:
@@ -114,7 +114,7 @@ def load_parts(folders: Sequence[Path], code: str) -> list[Part]:
             raise PinError(f"{folder} holds no results of `kvcompat run --shard`, so a shard is missing")
         for path in paths:
             part = _load_part(path)
-            if {part.code, *(result.code for result in part.results if not result.error)} != {code}:
+            if {part.code, *(result.code for result in part.results if not result.error)} - {code, *same_code}:
                 raise InputError(
                     f"{path} was measured with other code or packages; run that shard again from this checkout"
                 )

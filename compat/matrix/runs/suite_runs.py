@@ -80,8 +80,9 @@ class SuiteRuns:
                 reusable[part] = found
         return reusable if len({found.base for found in reusable.values()}) == 1 else {}
 
-    def _features_outside(self, parts: Collection[SuitePart]) -> list[str]:
-        return [feature for part in self._keys if part not in parts for feature in part.features]
+    def _features_outside(self, parts: Collection[SuitePart]) -> dict[str, list[str]]:
+        others = (part for part in self._keys if part not in parts)
+        return {feature: part.test_files for part in others for feature in part.features}
 
     def _test(
         self,

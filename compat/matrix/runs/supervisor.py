@@ -4,8 +4,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..environments.environments import Environment
@@ -32,7 +32,7 @@ class Supervisor:
     workers: int
     pytest_arguments: Sequence[str]
     on_progress: Callable[[int, int], None]
-    without: Sequence[str] = ()  # Features whose tests are left out.
+    without: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Features to leave out, each with its files.
 
     @property
     def log(self) -> Path:
@@ -61,7 +61,7 @@ class Supervisor:
             "journal": str(journal.path),
             "finished": list(journal.outcomes),
             "filtered": bool(self.pytest_arguments),
-            "without": list(self.without),
+            "without": self.without,
             "supervisor": os.getpid(),
             "isolate": self.settings.device == "cuda",
         }

@@ -14,6 +14,7 @@ from .journal import Journal
 
 ABSENT_PREFIX = "absent:"
 LACKING_PREFIX = "lacking:"
+_MISPLACED = "its feature marker names nothing in features.toml, or a feature of a part that does not list its file"
 
 # A test whose first parameter is `stock` has a twin, the same steps through the shims.
 _STOCK = re.compile(r"\[stock(?=[-\]])")
@@ -22,15 +23,14 @@ _STOCK = re.compile(r"\[stock(?=[-\]])")
 def judge(journal: Journal, expectations: Expectations, release: Release, *, filtered: bool) -> list[Verdict]:
     faults, planned = expectations.faults_of(release), journal.planned or {}
     verdicts = list(_collection_verdicts(journal))
-    # An edit to such a file would leave the feature's cells looking current.
-    files = frozenset().union(*(part.files for part in expectations.parts))
-    beyond_reach = {feature: files - part.files for part in expectations.parts for feature in part.features}
+    homes = {feature: part.test_files for part in expectations.parts for feature in part.features}
     for test, feature in planned.items():
         if feature is None or feature not in expectations.features:
-            verdicts.append(Verdict(test, "", State.FAIL, "its feature marker names nothing in features.toml"))
+            verdicts.append(Verdict(test, "", State.FAIL, _MISPLACED))
             continue
-        if f"suite/{test.partition('::')[0]}" in beyond_reach.get(feature, ()):
-            verdicts.append(Verdict(test, feature, State.FAIL, f"parts.toml does not list its file beside {feature}"))
+        # An edit to such a file would leave the feature's cells looking current.
+        if feature in homes and test.partition("::")[0] not in homes[feature]:
+            verdicts.append(Verdict(test, feature, State.FAIL, _MISPLACED))
             continue
         recorded = [fault for fault in faults if fault.feature == feature and fault.names(test)]
         verdicts.append(Verdict(test, feature, *_judge_test(journal.outcomes.get(test), recorded)))

@@ -30,25 +30,29 @@ class UpdateSignature:
         kinds = {name: found.kind for name, found in self._parameters.items()}
         self.positional = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
         self.name = self.positional[position] if len(self.positional) > position else None
-        self._takes_more = inspect.Parameter.VAR_POSITIONAL in kinds.values()
+        self._takes_more = inspect.Parameter.VAR_POSITIONAL in list(kinds.values())[1:]  # The first takes `self`.
         self._takes_any = inspect.Parameter.VAR_KEYWORD in kinds.values()
 
     def lacks(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Tell whether it has a parameter for `cache_kwargs` that this call leaves out."""
         return self.name is not None and self.name not in kwargs and len(args) <= self._position
 
-    def fit(self, args: Sequence[Any], kwargs: dict[str, Any], cache_kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
-        """Leave out a `kwargs` that it does not take, and add `cache_kwargs`, unless None, where it takes that."""
-        args, kwargs = list(args), dict(kwargs)
+    def by_position(self, cache_kwargs: Any, keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Return what follows the fixed arguments in a call as 4.37 made it. New keywords go where they are taken."""
+        keywords = dict(keywords)
         if not self._takes_any and "kwargs" not in self._parameters:
-            kwargs.pop("kwargs", None)
-        if cache_kwargs is None:
-            return args, kwargs
-        if len(args) >= self._position and (self.name or self._takes_more):
-            args.insert(self._position, cache_kwargs)
-        elif self.name or self._takes_any or "cache_kwargs" in self._parameters:
-            kwargs[self.name or "cache_kwargs"] = cache_kwargs
-        return args, kwargs
+            keywords.pop("kwargs", None)
+        if self.name or self._takes_more:
+            return [cache_kwargs], keywords
+        if self._takes_any or "cache_kwargs" in self._parameters:
+            keywords["cache_kwargs"] = cache_kwargs
+        return [], keywords
+
+    def without_new_keyword(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """Leave out `kwargs`, unless the method has that parameter or only passes keywords on."""
+        if self.name == "kwargs" or (self.name is None and self._takes_any):
+            return keywords
+        return {name: value for name, value in keywords.items() if name != "kwargs"}
 
 
 def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,12 +67,12 @@ def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError(f"update() is missing {missing[0]}")
         keys, values, layer = (given.pop(name) for name in _ARGUMENTS[:3])
         cache_kwargs = given.pop("cache_kwargs", None) or {}
-        fitted, named = signature.fit([cache, keys, values, layer, *args[4:]], given, cache_kwargs)
+        fourth, keywords = signature.by_position(cache_kwargs, given)
         is_outermost = type(cache).update is adapted
         if is_outermost:
             _check_model_can_go_on(cache, keys, layer, cache_kwargs)
         before = cache._seen_tokens
-        updated = update(*fitted, **named)
+        updated = update(cache, keys, values, layer, *fourth, *args[4:], **keywords)
         # generate reads this count on 4.37-4.38, whether or not the subclass keeps it.
         if is_outermost and layer == 0 and cache._seen_tokens == before:
             cache._seen_tokens += keys.shape[-2]

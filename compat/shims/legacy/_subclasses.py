@@ -132,12 +132,12 @@ def _with_cache_kwargs(update: Callable[..., Any], position: int) -> Callable[..
 
     @adapter_of(update)
     def adapted(*args: Any, **kwargs: Any) -> Any:
-        supplied = None
+        kwargs, supplied = signature.without_new_keyword(kwargs), None
         if signature.lacks(args, kwargs) and not is_old(caller()):
             MODE.note("update's cache_kwargs", update)
             supplied = _passes.cache_kwargs(next(given for given in args if isinstance(given, Tensor)))
-        fitted, named = signature.fit(args, kwargs, supplied)
-        updated = update(*fitted, **named)
+            kwargs[str(signature.name)] = supplied
+        updated = update(*args, **kwargs)
         if supplied is not None and len(args) == 4:
             _static.after_update(args[0], args[3], supplied.get("cache_position"))
         # From 4.57 a layer that does not say so counts as empty.
