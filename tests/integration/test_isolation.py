@@ -1,6 +1,6 @@
 """What `--device cuda` changes, tried on the CPU by switching off the checks for a GPU and flash-attn."""
 
-ACCEPTS_NO_FLASH = "matrix/suite_runs.py", '"flash-attn" not in', '"torch" not in'
+ACCEPTS_NO_FLASH = "matrix/runs/suite_runs.py", '"flash-attn" not in', '"torch" not in'
 ACCEPTS_NO_GPU = "suite/canary.py", 'os.environ["KVCOMPAT_DEVICE"]', '"cpu"'
 
 

@@ -72,7 +72,9 @@ def test_a_session_runs_the_chosen_patch_and_passes_arguments_to_pytest(run_nox)
 
 def test_a_session_fails_with_its_suite_and_prints_the_support(run_nox):
     done = run_nox("-s", "compat-4.54")
-    assert done.returncode == 1
+    assert (done.returncode, "Other features: 1 of 2 pass\n  fail: two\n" in done.stdout) == (1, True)
+    assert done.stdout.splitlines()[-1].startswith("FAILED on 4.54.1.")
+    done = run_nox("--verbose", "-s", "compat-4.54")
     assert re.findall(r"^(feature|one|two) +(\S+)", done.stdout, re.MULTILINE) == [
         ("feature", "4.54.1"),
         ("one", "pass"),

@@ -83,7 +83,9 @@ def test_a_checkout_that_differs_from_the_installed_code_is_noticed(project):
     checkout = shutil.copytree(PACKAGE_FOLDER, project.matrix.parent / "compat")
     shutil.copytree(PACKAGE_FOLDER.parent / "examples", project.matrix.parent / "examples")
     assert other_checkout(load_matrix()) is None
-    (checkout / "shims" / "_view.py").write_text("")
+    (checkout / "shims" / "_find.py").write_text("")
+    assert other_checkout(load_matrix()) == checkout
+    (checkout / "_moved.py").unlink()  # As in a checkout of the first version.
     assert other_checkout(load_matrix()) == checkout
 
 

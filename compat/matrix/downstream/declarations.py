@@ -123,7 +123,8 @@ def without_ranges(path: Path) -> str:
             found += read(path)
     entries = [entry for entry in found if entry.file == file and not entry.requirement.url]
     if entries and path.suffix == ".toml":
-        document = tomlkit.parse(file.text)
+        with _reading(path):
+            document = tomlkit.parse(file.text)
         _set_in_toml(entries, "", document)
         return tomlkit.dumps(document)
     text = _set_in_lines(file.text, [entry.line for entry in entries if entry.line], "")

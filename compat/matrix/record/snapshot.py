@@ -29,7 +29,7 @@ def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
     return {
         name: path.read_text(encoding="utf-8")
         for name, path in paths.items()
-        if path.suffix in _SUFFIXES and not path.name.startswith(".")
+        if path.suffix in _SUFFIXES and not path.name.startswith(".") and path.is_file()
     }
 
 
