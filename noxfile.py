@@ -2,6 +2,7 @@
 # requires-python = ">=3.10"
 # dependencies = [
 #     "nox>=2025.2.9",
+#     "dependency-groups>=1.3",
 #     "filelock>=3.25",
 #     "jinja2>=3.1",
 #     "packaging>=24",

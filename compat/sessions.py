@@ -13,6 +13,7 @@ from .cli.commands.running import run_and_print
 from .cli.render.terminal import complain
 from .matrix.errors import HOLDS, NO_ENVIRONMENT, KvcompatError
 from .matrix.record.config import Matrix, load_matrix
+from .matrix.record.published import select
 from .matrix.releases import MAIN, minor_name
 from .matrix.runs.runner import Request
 from .matrix.system.settings import read_settings
@@ -66,7 +67,7 @@ def _requested() -> list[str]:
 
 def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
     try:
-        request = Request(matrix.catalog.select(versions), session.posargs, fresh=True)
+        request = Request(select(matrix, versions), session.posargs, fresh=True)
         status = run_and_print(
             matrix, read_settings(), request, verbose=logger.isEnabledFor(OUTPUT)
         )  # As `nox --verbose` sets it.

@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
@@ -34,7 +34,7 @@ jobs:
     outputs:
       boundary: ${{ steps.jobs.outputs.boundary }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - id: jobs
@@ -49,7 +49,7 @@ jobs:
       matrix:
         release: ${{ fromJSON(needs.plan.outputs.boundary) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
@@ -61,7 +61,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: boundary-${{ strategy.job-index }}
           path: kvcompat-results

@@ -26,7 +26,7 @@ jobs:
       KVCOMPAT_TORCH_FROM: ${{ vars.GPU_PYTHON }}
       KVCOMPAT_JOBS: ${{ vars.GPU_JOBS || 4 }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: |
@@ -41,7 +41,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: gpu
           path: kvcompat-results

@@ -20,7 +20,7 @@ jobs:
       everything: ${{ steps.jobs.outputs.everything }}
       news: ${{ steps.news.outputs.news }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
@@ -33,7 +33,7 @@ jobs:
           git diff --quiet matrix.toml || echo news=true >> "$GITHUB_OUTPUT"
       - id: jobs
         run: python .github/jobs.py >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: matrix
           path: matrix.toml
@@ -47,13 +47,13 @@ jobs:
       matrix:
         shard: ${{ fromJSON(needs.plan.outputs.shards) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
         with:
           cache-name: shard-${{ strategy.job-index }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: matrix
       - id: run
@@ -64,7 +64,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: cat kvcompat-results/summary-*.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ strategy.job-index }}
           path: kvcompat-results
@@ -77,16 +77,16 @@ jobs:
     outputs:
       proposal: ${{ steps.proposal.outcome }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
         with:
           cache-name: merge
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: matrix
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: kvcompat-results
@@ -110,7 +110,7 @@ jobs:
           git diff > proposal.patch
       - id: proposal
         if: ${{ !cancelled() && hashFiles('proposal.patch') != '' }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: proposal
           path: |
@@ -128,8 +128,8 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           name: proposal
           path: ${{ runner.temp }}

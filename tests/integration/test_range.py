@@ -5,25 +5,11 @@ import os
 import signal
 
 import pytest
+from ranges import REACHES, READS_KEY_CACHE, measure, states
 from sandbox import commit_all, finish, git, make_wheel, wait_for
 
 from kvcompat.matrix.downstream.packages import copy_project
 from kvcompat.matrix.downstream.project import source_files
-
-READS_KEY_CACHE = "import transformers\n\ntransformers.DynamicCache().key_cache\n"
-# This counts as an import, without the seconds that one takes.
-REACHES = "import importlib.util; open(importlib.util.find_spec('transformers').origin).close()\n"
-
-
-def measure(sandbox, *arguments, **env):
-    done = sandbox("range", "--json", *arguments, **env)
-    result = json.loads(done.stdout)
-    assert done.returncode == result["status"]
-    return result
-
-
-def states(result):
-    return [(segment["releases"], segment["state"]) for segment in result["segments"]]
 
 
 def test_segments_name_the_line_and_the_change_and_a_cap_is_overridden(sandbox, tmp_path):

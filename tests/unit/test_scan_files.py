@@ -111,7 +111,7 @@ def test_a_files_name_stays_text_in_annotations_and_sarif(project):
     [
         ("nowhere.py", "no such file"),
         ("empty", "no Python file"),
-        ("it.py --to 9.0", "covers 4.37.0 to"),
+        ("it.py --to 4.1", "covers 4.37.0 to"),
         ("it.py --to main", "kvcompat range main"),
         ("it.py --to latest", "is not a version"),
     ],
@@ -128,3 +128,50 @@ def test_nothing_is_imported_or_run(project):
     write("it.py", f"open('ran', 'w')\n{BROKEN}")
     done = subprocess.run([sys.executable, "-m", "kvcompat", "scan", "it.py"], capture_output=True, text=True)
     assert (done.returncode, done.stdout[:8], Path("ran").exists()) == (1, "it.py:4:", False)
+
+
+def test_a_link_to_code_is_followed_once_and_another_is_named(project):
+    write("../outside/it.py")
+    write("../data/weights.bin", "")
+    for name, target in {"a": "../outside", "b": "../outside", "data": "../data", "loop": "."}.items():
+        Path(name).symlink_to(target)
+    output = project("scan", ".", "--json")
+    assert places(output) == [("a/it.py", 3)]
+    assert [doubt["path"] for doubt in json.loads(output.out)["unresolved"]] == ["data", "loop"]
+
+
+def test_github_gets_paths_from_the_top_of_the_repository(project, monkeypatch):
+    Path(".git").mkdir()
+    write("other/it.py")
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    line = project("scan", "../other", "--format", "github").out
+    assert line.startswith("::error file=other/it.py,line=3,title=DynamicCache.key_cache::other/it.py:3: ")
+    (run,) = json.loads(project("scan", "../other", "--format", "sarif").out)["runs"]
+    assert run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"] == {"uri": "other/it.py"}
+    assert {"fullDescription", "help"} <= run["tool"]["driver"]["rules"][0].keys()
+
+
+@pytest.mark.parametrize(
+    ("language", "cell", "findings"),
+    [
+        ("python", "pip install x\ncd ..", 1),
+        ("python", "  x = 1\n  y = 2", 1),
+        ("python", "%%writefile a.yml\n- a: [", 1),
+        ("R", "x <- c(1, 2) %>% sum", 0),
+    ],
+)
+def test_what_jupyter_runs_is_read(project, language, cell, findings):
+    cells = [{"cell_type": "code", "source": text} for text in (cell, BROKEN)]
+    write("it.ipynb", json.dumps({"cells": cells, "metadata": {"kernelspec": {"language": language}}}))
+    result = json.loads(project("scan", "it.ipynb", "--json").out)
+    assert (result["unread"], len(result["findings"])) == ([], findings)
+
+
+def test_a_release_after_the_history_is_scanned_as_its_last_and_that_is_said(project):
+    write("it.py")
+    output = project("scan", "it.py", "--to", "9.1", "--json")
+    assert places(output) == [("it.py", 3)]
+    assert (
+        f"9.1 is newer than the API history, so it is scanned as {json.loads(output.out)['known_up_to']}" in output.err
+    )

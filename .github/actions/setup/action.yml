@@ -10,11 +10,11 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       with:
         python-version: "3.11"
         cache: pip
-    - uses: actions/cache@v4
+    - uses: actions/cache@v6
       with:
         path: ~/.cache/uv
         key: uv-${{ runner.os }}-${{ inputs.cache-name }}-${{ hashFiles('pyproject.toml', 'matrix.toml') }}

@@ -15,9 +15,11 @@ MAX_BYTES = 5_000_000
 
 def explain_and_print(file: Path | None, *, as_json: bool) -> int:
     explanations, failures = explain_text(_read(file))
+    last = load_history().timeline.releases[-1]
     if as_json:
         error = str(failures[-1]) if failures else None
-        print_json({"known": bool(explanations), "error": error, "changes": list(map(as_record, explanations))})
+        changes = list(map(as_record, explanations))
+        print_json({"known": bool(explanations), "error": error, "changes": changes, "known_up_to": last})
     elif not explanations:
         what = f"this error: {failures[-1]}" if failures else "any error in this text"
         say(f"kvcompat does not know {what}\n`kvcompat scan` or `kvcompat range` may find its cause.")
@@ -28,6 +30,8 @@ def explain_and_print(file: Path | None, *, as_json: bool) -> int:
             say(f"  at {frame.path}:{frame.line}")
         for line in describe(explanation):
             say(f"  {line}")
+    if not as_json:
+        say(f"kvcompat knows the changes up to transformers {last}.")
     return HOLDS if explanations else INCOMPATIBLE
 
 

@@ -1,21 +1,27 @@
 """Renders a scan as text, JSON, GitHub annotations or SARIF."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from ...matrix.errors import BAD_INPUT, HOLDS, INCOMPATIBLE, InputError
 from ...matrix.releases import MAIN
+from ...matrix.system.files import repository_root
 from ...migrate.history import load_history
 from ...migrate.scan.findings import Doubt, Finding, Scan
 from ...migrate.scan.scanner import scan_paths
 from ..render.terminal import annotate, notice, print_json, say
 
 _TIMELINE = load_history().timeline
-_NO_PROOF = "A scan cannot show that code is compatible: `kvcompat range` runs it."
+_NO_PROOF = (
+    f"A scan knows releases up to {_TIMELINE.releases[-1]}, and cannot show that code is compatible: "
+    "`kvcompat range` runs it."
+)
 
 
 def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str) -> int:
@@ -28,7 +34,7 @@ def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str) ->
 def _targets(versions: Sequence[str]) -> int:
     known = f"the API history covers {_TIMELINE.releases[0]} to {_TIMELINE.releases[-1]}"
     try:
-        chosen = _TIMELINE.catalog.select(versions)
+        chosen = _TIMELINE.catalog.select([_within_history(text) for text in versions])
     except InputError as error:
         raise InputError(f"--to: {error}" if "matrix.toml" not in str(error) else f"--to: {known}") from error
     if unknown := [
@@ -37,6 +43,19 @@ def _targets(versions: Sequence[str]) -> int:
         hint = "; `kvcompat range main` runs code there" if MAIN in unknown else ""
         raise InputError(f"--to {unknown[0]}: {known}, without yanked releases{hint}")
     return _TIMELINE.where(chosen.__contains__)
+
+
+def _within_history(text: str) -> str:
+    """Put the last known release in place of a newer one, which is taken to keep its changes."""
+    ends, last = text.split(".."), _TIMELINE.releases[-1]
+    for index, end in enumerate(ends):
+        with suppress(InvalidVersion):
+            if Version(end) > last:
+                notice(
+                    f"{end} is newer than the API history, so it is scanned as {last}. `kvcompat range {end}` runs it."
+                )
+                ends[index] = str(last)
+    return "..".join(ends)
 
 
 def _summary(scan: Scan) -> str:
@@ -102,12 +121,15 @@ def _print_json(scan: Scan) -> None:
             "unread": unread,
             "files": scan.files,
             "ignored": scan.ignored,
+            "known_up_to": _TIMELINE.releases[-1],
         }
     )
 
 
 def _relative(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    """GitHub reads paths from the top of the repository."""
+    whole, top = Path(os.path.abspath(path)), repository_root(Path.cwd()) or Path.cwd()  # noqa: PTH100
+    return whole.relative_to(top) if whole.is_relative_to(top) else path
 
 
 def _file_line(found: Finding | Doubt) -> int:
@@ -115,28 +137,28 @@ def _file_line(found: Finding | Doubt) -> int:
 
 
 def _print_annotations(scan: Scan) -> None:
-    for finding in scan.findings:
-        annotate(
-            "error", _message(finding), file=_relative(finding.path), line=_file_line(finding), title=finding.symbol
-        )
-    for doubt in scan.doubts:
-        annotate("notice", doubt.reason, file=_relative(doubt.path), line=_file_line(doubt), title="Unresolved")
-    for path, problem in scan.unread:
-        annotate("warning", problem, file=_relative(path), title="Not read")
+    """GitHub shows ten of each level, and in its log only the message, so that names the place too."""
+    notes = [("error", found.path, _file_line(found), found.symbol, _message(found)) for found in scan.findings]
+    notes += [("notice", doubt.path, _file_line(doubt), "Unresolved", doubt.reason) for doubt in scan.doubts]
+    notes += [("warning", path, 1, "Not read", problem) for path, problem in scan.unread]
+    for level, path, line, title, message in notes:
+        file = _relative(path).as_posix()
+        annotate(level, f"{file}:{line}: {message}", file=file, line=line, title=title)
 
 
 def _location(path: Path, line: int) -> list[dict[str, object]]:
     shown = _relative(path)
-    uri = shown.as_uri() if shown.is_absolute() else quote(bytes(shown))
+    uri = shown.as_uri() if shown.is_absolute() else quote(os.fsencode(shown.as_posix()))
     return [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}}}]
 
 
 def _print_sarif(scan: Scan) -> None:
     rules = {finding.advice.change or "api-history": finding.advice for finding in scan.findings}
-    described = [
-        {"id": name, "shortDescription": {"text": advice.title if advice.change else "A name or a signature differs"}}
-        for name, advice in rules.items()
-    ]
+    described = []
+    for name, advice in rules.items():
+        title = {"text": advice.title if advice.change else "A name or a signature differs"}
+        fix = {"text": advice.fix if advice.change else "Each result says on which releases the line works."}
+        described.append({"id": name, "shortDescription": title, "fullDescription": title, "help": fix})
     results = [
         {
             "ruleId": finding.advice.change or "api-history",

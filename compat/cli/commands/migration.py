@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from ...matrix.downstream.declarations import find_declared, require_declared
-from ...matrix.downstream.own_tests import project_job
 from ...matrix.downstream.project import find_root
-from ...matrix.downstream.trials import Job
 from ...matrix.errors import InputError
-from ...matrix.record.config import bundled_matrix, load_matrix
+from ...matrix.record.config import FILE_NAME, bundled_matrix, load_matrix
+from ...matrix.record.published import check_spelling, find_published, is_listed
 from ...matrix.system.settings import read_settings
-from ..render.terminal import say
+from ..render.terminal import notice, say
+from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
 from .options import (
+    AllowSkips,
     AllPatches,
     CacheDir,
     Device,
@@ -29,8 +30,6 @@ from .options import (
     TorchFrom,
     Versions,
 )
-
-_WITH_HELP = "Also install a requirement, a folder, `.[extra]` or a requirements file. May be repeated."
 
 
 class ScanFormat(str, Enum):
@@ -46,8 +45,8 @@ def range_(
     exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Run every minor, and infer nothing.")] = False,
     all_patches: AllPatches = False,
     fresh: Fresh = False,
-    packages: Annotated[list[str] | None, typer.Option("--with", metavar="PACKAGE", help=_WITH_HELP)] = None,
-    no_project: Annotated[bool, typer.Option("--no-project", help="Do not install the project around here.")] = False,
+    packages: With = None,
+    no_project: NoProject = False,
     check: Annotated[bool, typer.Option("--check", help="Fail if the declared range admits a failure.")] = False,
     write: Annotated[bool, typer.Option("--write", help="Declare the measured range.")] = False,
     declared_in: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the range is declared.")] = None,
@@ -60,6 +59,12 @@ def range_(
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
+    groups: Groups = None,
+    no_lock: NoLock = False,
+    allow_skips: AllowSkips = False,
+    fail_on_deprecation: Annotated[
+        bool, typer.Option("--fail-on-deprecation", help="Fail if the code causes a deprecation warning.")
+    ] = False,
 ) -> None:
     """Measure on which releases the command after -- passes."""
     from ...migrate.range.ranging import Question, with_declared_patches
@@ -67,35 +72,73 @@ def range_(
 
     if check and write:
         raise InputError("give --check or --write, not both")
-    matrix = load_matrix(matrix_path)
-    if matrix.is_bundled:  # Its packages are the suite's, and would hide those that a project forgot.
-        matrix = replace(matrix, packages=())
+    matrix = without_suite_packages(load_matrix(matrix_path))
     if not context.obj and not matrix.project:
         raise InputError("range takes a command after --, as in: kvcompat range -- pytest")
-    own = project_job(matrix, matrix.project) if matrix.project else Job((), find_root(Path.cwd()))
-    root, folder = None if no_project else own.root, Path.cwd() if context.obj else own.folder
-    named = [(text, Path.cwd()) for text in packages or []]
-    job = Job(context.obj or own.command, root, [*(own.packages if root else ()), *named], folder)
-    declared = (require_declared if check or write or declared_in else find_declared)(root, declared_in)
+    others = {"device": device, "torch-from": torch_from, "main": main, "cache-dir": cache_dir, "matrix": matrix_path}
+    options = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock, others)
+    job, versions = options.job(matrix), versions or []
+    declared = (require_declared if check or write or declared_in else find_declared)(job.root, declared_in)
     if write and declared:
         declared.require_writable()
-    releases = matrix.catalog.select(versions or [], all_patches=all_patches)
-    if check:
-        releases = with_declared_patches(releases, matrix.catalog, declared)
     settings = read_settings(
         jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
-    question = Question(job, releases, declared, exhaustive or all_patches, fresh, check, write)
-    raise typer.Exit(range_and_print(matrix, settings, question, as_json=as_json))
+    check_spelling(versions)
+    everything = None
+    if declared or not is_listed(matrix.catalog, versions):
+        published = find_published(matrix, notice)
+        matrix, everything = replace(matrix, catalog=published.catalog_for(versions)), published.everything
+    releases = matrix.catalog.select(versions, all_patches=all_patches)
+    if check:
+        releases = with_declared_patches(releases, matrix.catalog, declared)
+    question = Question(
+        job,
+        releases,
+        declared,
+        exhaustive or all_patches,
+        fresh,
+        check,
+        write,
+        allow_skips,
+        fail_on_deprecation,
+        everything,
+    )
+    raise typer.Exit(range_and_print(matrix, settings, question, as_json=as_json, options=options))
 
 
-def init(context: typer.Context, versions: Versions = None) -> None:
+def init(
+    context: typer.Context,
+    versions: Versions = None,
+    packages: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="PACKAGE", help="What the tests need, in place of init's choice."),
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where the workflow installs kvcompat from, as pip takes it.")
+    ] = None,
+) -> None:
     """Give this project a matrix.toml, a noxfile and a workflow. A command after -- replaces pytest."""
-    from ...migrate.scaffold import NOXFILE, scaffold
+    from ...migrate.scaffold import NOXFILE, WORKFLOW, scaffold
+    from ...migrate.start.needs import choose_test_needs
+    from ...migrate.start.own_source import ASK_FOR_SOURCE, own_source
 
     root = find_root(Path.cwd()) or Path.cwd()
-    for path, is_new in scaffold(root, bundled_matrix(), versions or [], context.obj).items():
+    needs, chosen_from = (packages, "--with") if packages else choose_test_needs(root)
+    source = source or own_source()
+    for path, is_new in scaffold(root, bundled_matrix(), versions or [], context.obj, needs, source).items():
         say(f"{'Wrote' if is_new else 'Kept the existing'} {path}")
+        if is_new and path.name == FILE_NAME:
+            found = (
+                f"Test dependencies, from {chosen_from}: {', '.join(needs)}" if needs else "Found no test dependencies"
+            )
+            say(f"  {found}\n  To change them, edit `install` in {FILE_NAME}.")
+        if is_new and path.match(WORKFLOW):
+            say(
+                f"  It installs kvcompat from {source}"
+                if source
+                else f"  It stops until it has a source. {ASK_FOR_SOURCE}"
+            )
         if path.name == "noxfile.py" and path.is_file() and b"add_sessions" not in path.read_bytes():
             say("Add this to it:\n" + "".join(f"    {line}\n" for line in NOXFILE.splitlines()[2:] if line))
     say("Next: `nox -s compat-4.54` runs one release, and `kvcompat run --write` records all for `report` and `pin`.")

@@ -26,3 +26,6 @@ Fork = Annotated[str | None, _setting("fork", "auto|never", "Whether releases ma
 Versions = Annotated[list[str] | None, typer.Argument(help="4.54, 4.54.0, 4.53..4.56 or main.")]
 AllPatches = Annotated[bool, typer.Option("--all-patches", help="Run every patch, not only the last.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Run releases that already have a result too.")]
+AllowSkips = Annotated[
+    bool, typer.Option("--allow-skips", help="Admit a release that skips tests which pass on another.")
+]

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ...matrix.downstream.declarations import Declared
+from ...matrix.downstream.locks import RENEWED_BY, find_lock
 from ...matrix.downstream.pin_targets import pin_target
 from ...matrix.errors import HOLDS, INCOMPATIBLE
 from ...matrix.record.config import Matrix
@@ -33,12 +34,19 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
             say(f"{pin.extra}: transformers{pin.specifier}\n  {describe_pin(pin)}")
     if is_written:
         notice(f"Updated {path}" if differences else f"{path} is up to date")
+    if is_written and differences:
+        mention_lock(matrix.path.absolute().parent)
     if write:
         return HOLDS
     for wrong in differences:
         text = "no transformers" if wrong.declared is None else f"transformers{wrong.declared}"
         complain(f"{pin_name(wrong.pin.extra)} in {path} declares {text}. Run: kvcompat pin --write")
     return INCOMPATIBLE if differences else HOLDS
+
+
+def mention_lock(root: Path) -> None:
+    if lock := find_lock(root):
+        notice(f"{lock} holds the old range, and needs renewing. Run: {RENEWED_BY[lock.name]}")
 
 
 def write_or_print(declared: Declared, specifier: str) -> bool:

@@ -1,18 +1,18 @@
 """Prints what `kvcompat range` measured."""
 
 import threading
-from collections.abc import Sequence
+from dataclasses import asdict
 
-from ...matrix.errors import HOLDS
+from ...matrix.downstream.lost_tests import describe_lost
 from ...matrix.record.config import Matrix
-from ...matrix.releases import Release, compact
 from ...matrix.states import State
 from ...matrix.system.settings import Settings
 from ...migrate.range.ranging import Answer, Question, measure_range
-from ...migrate.range.segments import Reading, Segment
-from ..render.terminal import complain, notice, print_json, say
+from ...migrate.range.segments import Reading, Segment, shown_state
+from ..render.terminal import notice, print_json, say
 from .explanations import as_record, describe
-from .pinning import write_or_print
+from .jobs import JobOptions
+from .range_notes import conclude, names
 
 _MOST_SUSPECTS = 4
 _LONGEST_MESSAGE = 400
@@ -28,30 +28,31 @@ class _Progress:
 
     def tried(self, reading: Reading) -> None:
         trial = reading.trial
-        self.notice(f"{trial.release}: {trial.state}" + " (reused)" * trial.reused)
+        self.notice(f"{trial.release}: {shown_state(trial.state)}" + " (reused)" * trial.reused)
 
 
-def range_and_print(matrix: Matrix, settings: Settings, question: Question, *, as_json: bool) -> int:
+def range_and_print(
+    matrix: Matrix, settings: Settings, question: Question, *, as_json: bool, options: JobOptions | None = None
+) -> int:
+    options = options or JobOptions(question.job.command, no_project=not question.job.root)
     if question.job.root:
         notice(f"Project: {question.job.root}")
     answer = measure_range(matrix, settings, question, _Progress())
     if as_json:
-        print_json(_as_json(answer))
+        print_json(_as_json(answer, options))
     else:
         for segment in answer.segments:
-            _print_segment(segment, question.releases)
+            _print_segment(segment, answer, options)
+        _print_deprecations(answer)
         _print_ranges(answer)
-    _conclude(answer)
+    conclude(answer, options)
     return answer.status
 
 
-def _names(releases: Sequence[Release], among: Sequence[Release]) -> str:
-    return ", ".join(compact(releases, among))
-
-
-def _print_segment(segment: Segment, among: Sequence[Release]) -> None:
-    reading = segment.reading
-    say(f"{_names(segment.releases, among)}: {segment.state}", "green" if segment.state is State.PASS else "bold red")
+def _print_segment(segment: Segment, answer: Answer, options: JobOptions) -> None:
+    reading, among = segment.reading, answer.question.releases
+    style = {State.PASS: "green", State.ABSENT: "yellow"}.get(segment.state, "bold red")
+    say(f"{names(segment.releases, among)}: {shown_state(segment.state)}", style)
     lines = [reading.message[:_LONGEST_MESSAGE], f"at {reading.path}:{reading.line}" if reading.path else ""]
     if reading.explanation:
         lines += describe(reading.explanation)
@@ -59,10 +60,12 @@ def _print_segment(segment: Segment, among: Sequence[Release]) -> None:
         lines.append("No known change has this error." + " These came with that release:" * bool(segment.suspects))
         lines += [f"  {change.title} [{change.name}]" for change in segment.suspects[:_MOST_SUSPECTS]]
         lines += [f"  and {len(segment.suspects) - _MOST_SUSPECTS} more"] * (len(segment.suspects) > _MOST_SUSPECTS)
+    if lost := answer.lost_in(segment):
+        lines.append(describe_lost(lost))
     if segment.inferred:
-        lines.append(f"Run: {_names(segment.run, among)}. Inferred: {_names(segment.inferred, among)}.")
+        lines.append(f"Run: {names(segment.run, among)}. Inferred: {names(segment.inferred, among)}.")
     if segment.state is not State.PASS and reading.trial.log:
-        lines.append(f"Log: {reading.trial.log}")
+        lines += [f"Log: {reading.trial.log}", f"To run it yourself: {options.exec_line(reading.trial.release)}"]
     for line in filter(None, lines):
         say(f"  {line}")
 
@@ -76,40 +79,20 @@ def _print_ranges(answer: Answer) -> None:
     say(f"Releases run: {run}; inferred: {inferred}; earlier patches assumed: {len(answer.assumed)}")
 
 
-def _conclude(answer: Answer) -> None:
-    question, declared = answer.question, answer.question.declared
-    if answer.signal:
-        notice("Interrupted. The same command goes on from here.")
-        return
-    if answer.fails_everywhere:
-        complain("the command fails in the same way on every release, so transformers is not the likely cause")
-        if "No module named" in answer.segments[0].reading.message:
-            notice("Name the missing package with --with")
-    elif answer.admitted_failures:
-        text = f"the declared range admits releases that fail: {_names(answer.admitted_failures, question.releases)}"
-        if question.check:
-            complain(text)
-        else:
-            notice(f"Note: {text}")
-    if answer.without_evidence:
-        notice(f"No evidence either way on {_names(answer.without_evidence, question.releases)}")
-    if question.check and answer.admitted_unmeasured:
-        notice(f"Admitted, and not checked: {_names(answer.admitted_unmeasured, answer.catalog.last_patches)}")
-    if question.write and declared:
-        if answer.status != HOLDS or not answer.pin:
-            notice(f"{declared.path} is left as it was")
-            if answer.without_evidence and answer.pin:
-                notice("To exclude the releases without evidence, name the others: kvcompat range VERSIONS --write")
-        elif write_or_print(declared.reread(), answer.pin):
-            notice(f"{declared.path} is up to date" if declared.equals(answer.pin) else f"Updated {declared.path}")
+def _print_deprecations(answer: Answer) -> None:
+    run = [trial.release for trial in answer.trials]
+    for found in answer.deprecations:
+        removal = f", to be removed in {found.removed_in}" if found.removed_in else ""
+        say(f"{found.path}:{found.line}: deprecated{removal}; seen on {names(found.releases, run)}", "yellow")
+        say(f"  {found.message[:_LONGEST_MESSAGE]}")
 
 
-def _as_json(answer: Answer) -> dict[str, object]:
+def _as_json(answer: Answer, options: JobOptions) -> dict[str, object]:
     declared = answer.question.declared
     segments = [
         {
             "releases": segment.releases,
-            "state": segment.state,
+            "state": shown_state(segment.state),
             "run": segment.run,
             "inferred": segment.inferred,
             "message": segment.reading.message,
@@ -118,6 +101,8 @@ def _as_json(answer: Answer) -> dict[str, object]:
             "change": segment.reading.explanation and as_record(segment.reading.explanation),
             "suspects": [change.name for change in segment.suspects],
             "log": segment.reading.trial.log,
+            "lost_tests": answer.lost_in(segment),
+            "exec": options.exec_line(segment.reading.trial.release),
         }
         for segment in answer.segments
     ]
@@ -133,4 +118,16 @@ def _as_json(answer: Answer) -> dict[str, object]:
         "admitted_failures": answer.admitted_failures,
         "fails_everywhere": answer.fails_everywhere,
         "segments": segments,
+        "admitted_not_run": answer.admitted_not_run,
+        "excluded": answer.excluded,
+        "held_back": answer.held_back,
+        "deprecations": list(map(asdict, answer.deprecations)),
+        "moved": [
+            {"package": name, "locked": locked, "used": used, "releases": releases}
+            for (name, locked, used), releases in answer.moved.items()
+        ],
+        "caps": [
+            {"package": package, "specifier": cap, "releases": releases}
+            for (package, cap), releases in answer.conflicting_caps.items()
+        ],
     }

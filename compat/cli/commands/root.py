@@ -7,17 +7,21 @@ from typing import Annotated
 
 import typer
 
+from ...matrix.downstream.installation import execute_job
 from ...matrix.environments.execute import execute
 from ...matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
 from ...matrix.record.config import load_matrix
+from ...matrix.record.published import select
 from ...matrix.runs.runner import Request
 from ...matrix.runs.shards import Shard
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
 from ..render.terminal import complain, notice, say
+from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
 from .machines import merge, releases
 from .migration import explain, init, range_, scan
 from .options import (
+    AllowSkips,
     AllPatches,
     CacheDir,
     Device,
@@ -73,13 +77,15 @@ def run(
         bool, typer.Option("--stale", help="Run only what matrix.toml has no current evidence for.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
+    allow_skips: AllowSkips = False,
 ) -> None:
     """Run the suite, by default on every minor. Arguments after -- go to pytest."""
     matrix = load_matrix(matrix_path)
     settings = read_settings(
         jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
-    request = Request(matrix.catalog.select(versions or [], all_patches=all_patches), context.obj, fresh, write, stale)
+    chosen = select(matrix, versions or [], all_patches=all_patches)
+    request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
     part = None if shard is None else Shard.parse(shard)
     out = out or (OUT if part else None)
     raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out, verbose=verbose))
@@ -94,14 +100,26 @@ def exec_(
     main: Main = None,
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
+    project: Annotated[
+        bool, typer.Option("--project", help="Install the project around here, as `range` does.")
+    ] = False,
+    packages: With = None,
+    groups: Groups = None,
+    no_project: NoProject = False,
+    no_lock: NoLock = False,
 ) -> None:
     """Run the command after -- inside one release's environment."""
     matrix = load_matrix(matrix_path)
-    chosen = matrix.catalog.select([version])
-    if len(chosen) != 1 or context.args or not context.obj:
+    chosen = select(matrix, [version])
+    if len(chosen) != 1 or context.args or not (context.obj or (project and matrix.project)):
         raise InputError("exec takes one release and a command: kvcompat exec 4.54 -- python script.py")
+    if project and no_project:
+        raise InputError("give --project or --no-project, not both")
     settings = read_settings(device=device, torch_from=torch_from, main=main, cache_dir=cache_dir)
-    raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
+    if not (project or packages or groups or no_project or no_lock):
+        raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
+    job = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock).job(matrix)
+    raise typer.Exit(execute_job(without_suite_packages(matrix), settings, chosen[0], job, notice))
 
 
 @app.command()

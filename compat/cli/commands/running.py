@@ -87,6 +87,8 @@ def _print_run(run: Run, request: Request, matrix: Matrix, expectations: Expecta
         print_differences(measured, expectations.parts, with_every_minor(request.releases, matrix))
     for result in measured:
         print_surprises(result)
+        if matrix.project and result.status != HOLDS:
+            say(f"  to run it yourself: kvcompat exec {result.release} --project")
     if request.pytest_arguments and measured:
         say("This run was filtered: it covers only the chosen tests, and is not recorded.")
 

@@ -46,7 +46,8 @@ def annotate(level: str, message: str, **properties: object) -> None:
         return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", inert(text))
 
     listed = ",".join(f"{name}={escaped(str(value), ':,')}" for name, value in properties.items())
-    print(f"::{level} {listed}::{escaped(message, '')}".encode(errors="backslashreplace").decode())
+    command, encoding = f"::{level} {listed}::{escaped(message, '')}", sys.stdout.encoding or "utf-8"
+    print(command.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_json(value: object) -> None:

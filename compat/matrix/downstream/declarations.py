@@ -75,6 +75,11 @@ class Declared:
         return all(list(map(SpecifierSet, entry.ranges)) == [SpecifierSet(specifier)] for entry in self.entries)
 
     @property
+    def applies(self) -> bool:
+        """False if every entry has a marker that does not hold on this machine."""
+        return any(entry.applies for entry in self.entries)
+
+    @property
     def is_editable(self) -> bool:
         return all(entry.keys or entry.line for entry in self.entries)
 
@@ -87,6 +92,8 @@ class Declared:
         return json.dumps(line) + "," if self.path.suffix == ".py" else line  # A marker has quotes of its own.
 
     def require_writable(self) -> None:
+        if not self.applies:
+            raise InputError(f"{self.path} declares transformers only for other platforms or Pythons; measure it there")
         if len({frozenset(SpecifierSet(",".join(e.ranges)) for e in entries) for entries in self._by_extra}) > 1:
             names = ", ".join(f"`{entries[0].extra}`" for entries in self._by_extra)
             raise InputError(f"{self.path} has different ranges in {names}; copy the measured one into it by hand")
@@ -108,7 +115,7 @@ class Declared:
 
     def write_or_advise(self, specifier: str) -> str | None:
         """Where the file cannot be edited, return the line that a person has to put in it."""
-        if not self.is_editable and not self.equals(specifier):
+        if self.applies and not self.is_editable and not self.equals(specifier):
             return self.line_for(specifier)
         self.write(specifier)
         return None
@@ -199,6 +206,11 @@ def _in_list(file: TextFile, values: Any, *keys: str) -> Iterator[_Entry]:
 
 def table_at(values: Any, *keys: str) -> Any:
     return functools.reduce(lambda table, key: table.get(key, {}), keys, values)
+
+
+def read_pyproject(folder: Path) -> Any:
+    path = folder / "pyproject.toml"
+    return parse_toml(read_text_file(path).text, path) if path.is_file() else {}
 
 
 def dynamic_requirement_files(values: Any, root: Path) -> list[Path]:

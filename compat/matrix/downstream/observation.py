@@ -8,17 +8,25 @@ from typing import Any
 
 from ..states import State
 from ..system import traces
-from ..system.files import read_events
+from ..system.files import digest, read_events
 from ..system.processes import describe_exit
+from .project import data_states
 
 Input = tuple[str, str, Any]  # How the command used a path, the path, and what it found there.
 
-_UNITTEST_SKIPPED_ALL = re.compile(r"Ran (\d+) tests? in \S+\s+OK \(skipped=\1\)|Ran 0 tests in \S+\s+OK")
+_PYTEST_RAN_NOTHING = 5
 
 
 def is_unchanged(use: str, path: str, found: Any) -> bool:
-    now = traces.state(path) if use == "read" else traces.listing(path, only_tests=use == "collected")
-    return bool(now == found)
+    if use == "data":
+        return bool(data_input(Path(path), *found[:2])[2] == found)
+    return bool(traces.found_by(use, path) == found)
+
+
+def data_input(folder: Path, is_project: bool, outputs: Collection[str]) -> Input:
+    """For a command such as `make`, which reads unseen: the files of the folder that the command did not write."""
+    states = {path: state for path, state in data_states(folder, is_project=is_project).items() if path not in outputs}
+    return "data", str(folder), [is_project, sorted(outputs), digest(states)]
 
 
 @dataclass
@@ -30,6 +38,10 @@ class Observation:
     sessions: int = 0
     whole_sessions: int = 0
     _read_bytes: int = 0
+    raised: list[str] = field(default_factory=list)  # Errors that ended a Python, or pytest before its session.
+    session_status: int = 0
+    deprecations: set[tuple[str, int, str]] = field(default_factory=set)
+    homes: tuple[str, ...] = ()  # The user's own folders.
 
     def catch_up(self) -> bool:
         """Read new events, and tell whether a test has ended."""
@@ -37,7 +49,7 @@ class Observation:
         events, self._read_bytes = read_events(self.path, self._read_bytes)
         for event in events:
             match event["event"]:
-                case "read" | "listed" | "collected":
+                case "read" | "listed" | "collected" | "looked":
                     self.uses.setdefault((event["event"], event["path"]), event["state"])
                 case "wrote":
                     self.writes.add(event["path"])
@@ -47,20 +59,36 @@ class Observation:
                     self.tests.append(event)
                 case "finished":
                     self.whole_sessions += not event["left"]
+                    if event.get("status", 0) not in (0, _PYTEST_RAN_NOTHING):
+                        self.session_status = event["status"]
+                case "raised":
+                    self.raised.append(event["text"])
+                case "deprecation":
+                    self.deprecations.add((event["path"], event["line"], event["message"]))
         return len(self.tests) > before
 
     def inputs(self, known: Collection[str]) -> list[Input]:
         """List what the result rests on, apart from the `known` files and the command's own outputs."""
         # uv links transformers into each new environment, which changes the ctime of its files.
         others = {*known, *self.writes, *(str(folder / "__init__.py") for folder in self.transformers)}
-        return [(use, path, found) for (use, path), found in self.uses.items() if path not in others]
+        inputs = [(use, path, found) for (use, path), found in self.uses.items() if path not in others]
+        # A file that the command makes where it is missing, such as a golden one, is read from then on.
+        made = [
+            path for path in self.writes if self.uses.get(("looked", path)) is False and path.startswith(self.homes)
+        ]
+        return [*inputs, *(("read", path, traces.state(path)) for path in sorted(made))]
 
     def with_outcome(self, outcome: str) -> list[dict[str, Any]]:
         return [test for test in self.tests if test["outcome"] == outcome]
 
     @property
+    def failures(self) -> list[str]:
+        return [test["text"] for test in self.with_outcome("failed")] or self.raised
+
+    @property
     def transformers(self) -> list[Path]:
-        found = (path for (_, path), state in self.uses.items() if state and path.endswith("/transformers/__init__.py"))
+        read = (path for (use, path), state in self.uses.items() if use == "read" and state)
+        found = (path for path in read if path.endswith("/transformers/__init__.py"))
         # Libraries have folders of that name too.
         return [Path(path).parent for path in found if Path(path).with_name("modeling_utils.py").exists()]
 
@@ -73,15 +101,17 @@ class Observation:
             return State.CRASH, f"it {describe_exit(status)}"
         if self.with_outcome("failed"):
             return State.FAIL, "a test failed"
+        if self.raised and status == 0:
+            return State.FAIL, "it ended in an error, which its exit status hides"
         if self.sessions > self.whole_sessions and status == 0:
-            return State.CRASH, "pytest ended before all of its tests had run"
-        if self.sessions and self.whole_sessions and status in (0, 5) and not self.with_outcome("passed"):
+            return State.CRASH, "it ended before all of its tests had run"
+        if self.session_status and status == 0:
+            return State.FAIL, f"pytest {describe_exit(self.session_status)}"
+        if self.whole_sessions and status in (0, _PYTEST_RAN_NOTHING) and not self.with_outcome("passed"):
             reasons = [re.sub(r"^Skipped: ", "", test["text"]) for test in self.with_outcome("skipped")]
-            return State.NOT_RUN, f"every test was skipped: {reasons[0]}" if reasons else "pytest ran no test"
+            return State.NOT_RUN, f"every test was skipped: {reasons[0]}" if reasons else "no test ran and passed"
         if status:
             return State.FAIL, f"it {describe_exit(status)}"
-        if not self.with_outcome("passed") and _UNITTEST_SKIPPED_ALL.search(output):
-            return State.NOT_RUN, "unittest ran no test that was not skipped"
         if not self.transformers:
             return State.NOT_RUN, "it succeeded without importing the release's transformers"
         return State.PASS, ""

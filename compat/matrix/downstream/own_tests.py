@@ -7,8 +7,9 @@ from ..record.config import PROJECT_FEATURE, Matrix, Project
 from ..record.results import Result, Verdict
 from ..record.support import Base
 from ..states import State
+from .job import Job
 from .project import find_root
-from .trials import Job, Trial
+from .trials import Trial
 
 
 def project_job(matrix: Matrix, project: Project, arguments: Sequence[str] = ()) -> Job:
@@ -29,7 +30,7 @@ def as_result(trial: Trial, base: Callable[[], Base], code: str, *, filtered: bo
         verdicts.append(Verdict("the command", PROJECT_FEATURE, trial.state, detail))
     return Result(
         trial.release,
-        {PROJECT_FEATURE: trial.state},
+        {PROJECT_FEATURE: State.NOT_RUN if trial.state is State.TIMEOUT else trial.state},  # It must not move a pin.
         tuple(verdicts),
         base=base(),
         code=code,

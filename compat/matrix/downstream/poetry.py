@@ -6,6 +6,8 @@ from typing import Any
 
 from packaging.version import Version
 
+from .requirement_files import git_url
+
 _CLAUSE = re.compile(r"(\^|~=?|[<>!=]=?)?\s*v?([\w.*+]+)")
 
 
@@ -20,6 +22,8 @@ def alternatives(constraint: str) -> list[str]:
 def _clauses(operator: str, version: str) -> list[str]:
     if version == "*":
         return []
+    if operator not in ("", "=", "==", "!="):
+        version = version.removesuffix(".*")  # PEP 440 has wildcards for equality alone.
     if operator not in ("^", "~"):
         return [f"{'==' if operator in ('', '=') else operator}{version}"]
     numbers = Version(version).release
@@ -28,28 +32,42 @@ def _clauses(operator: str, version: str) -> list[str]:
     return [f">={version}", "<" + ".".join(map(str, [*numbers[:raised], numbers[raised] + 1]))]
 
 
+def whole_minors(python: str) -> str:
+    """To Poetry, Python `3.11` is every 3.11.x."""
+    return re.sub(r"(^|[|,]|[=!]=)(\s*\d+(?:\.\d+)?)(?=\s*(?:$|[|,]))", r"\1\2.*", python)
+
+
 def marker(entry: dict[str, Any]) -> str:
     """Write the conditions of a dependency's table as one PEP 508 marker."""
-    ranges = [found for found in alternatives(entry.get("python", "*")) if found]
     pythons = [
         " and ".join(f'python_full_version {sign} "{version}"' for sign, version in _CLAUSE.findall(found))
-        for found in ranges
+        for found in alternatives(whole_minors(entry.get("python", "*")))
+        if found
     ]
-    platform = f'sys_platform == "{entry["platform"]}"' if "platform" in entry else ""
-    return " and ".join(f"({part})" for part in (" or ".join(pythons), entry.get("markers"), platform) if part)
+    platforms = [
+        " and ".join(f'sys_platform {sign or "=="} "{name}"' for sign, name in re.findall(r"([=!]=)?\s*(\w+)", part))
+        for part in re.split(r"\|\|?", entry.get("platform", ""))
+    ]
+    parts = " or ".join(pythons), entry.get("markers"), " or ".join(filter(None, platforms))
+    return " and ".join(f"({part})" for part in parts if part)
 
 
 def requirements(dependencies: dict[str, Any]) -> Iterator[str]:
     for name, value in dependencies.items():
         for given in value if isinstance(value, list) else [value]:
             entry = given if isinstance(given, dict) else {"version": given}
-            if name != "python" and not entry.get("optional") and "path" not in entry:
+            if name != "python" and not entry.get("optional"):
                 extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
-                yield f"{name}{extras}{_source(entry)}" + (f" ; {marker(entry)}" if marker(entry) else "")
+                text = f"{_as_path(entry['path'])}{extras}" if "path" in entry else f"{name}{extras}{_source(entry)}"
+                yield text + (f" ; {marker(entry)}" if marker(entry) else "")
+
+
+def _as_path(path: str) -> str:
+    return path if path.startswith((".", "/", "~")) else f"./{path}"
 
 
 def _source(entry: dict[str, Any]) -> str:
     if "git" in entry:
         revision = entry.get("rev") or entry.get("tag") or entry.get("branch")
-        return f" @ git+{entry['git']}" + (f"@{revision}" if revision else "")
+        return f" @ {git_url(entry['git'], revision, entry.get('subdirectory'))}"
     return f" @ {entry['url']}" if "url" in entry else alternatives(entry.get("version", "*"))[-1]

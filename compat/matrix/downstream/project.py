@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..system.files import digest
 from ..system.listing import user_files
+from ..system.traces import state
 from .declarations import without_ranges
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -45,13 +46,20 @@ def command_files(root: Path | None, command: Sequence[str], folder: Path) -> li
     return sorted({*files, *_only_code(named_files(command, folder))})
 
 
+def data_states(folder: Path, *, is_project: bool) -> dict[str, object]:
+    """Give the state of each file that `command_files` leaves out."""
+    files = source_files(folder) if is_project else [path for path in folder.iterdir() if path.is_file()]
+    data = set(files).difference(_only_code(files))
+    return {str(path): state(str(path)) for path in data if path.name != "matrix.toml"}
+
+
 def named_files(command: Sequence[str], folder: Path) -> list[Path]:
     files = []
-    for argument in command:
+    for argument in {*command, *(word for text in command for word in re.split(r"[\s;|&<>'\"]+", text))}:
         path = folder / re.sub(r"^--[\w-]+=|::.*", "", argument)
         with suppress(OSError):  # The program after `-c` may be too long for a name.
             files += [path] if path.is_file() else []
-    return files
+    return sorted(set(files))
 
 
 def _only_code(paths: Iterable[Path]) -> list[Path]:

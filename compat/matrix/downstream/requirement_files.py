@@ -53,3 +53,11 @@ def read_lines(path: Path, depth: int = 0) -> Iterator[Line]:
         line_end = re.compile(r"[\r\n]|\Z").search(file.text, entry.end())
         assert line_end is not None
         position = line_end.end()
+
+
+def git_url(repository: str, revision: str | None, subdirectory: str | None = None) -> str:
+    """Write a repository as pip takes it. `git@host:path` is not yet a URL."""
+    url = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", repository).removeprefix("git+")
+    return (
+        f"git+{url}" + (f"@{revision}" if revision else "") + (f"#subdirectory={subdirectory}" if subdirectory else "")
+    )

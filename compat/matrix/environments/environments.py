@@ -2,13 +2,14 @@
 
 import base64
 import csv
+import functools
 import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from ..system.settings import Settings
 from ..system.store import Store, is_intact
 from .extensions import Extension, has_compiler, shared_extensions
 from .installer import Installer
+from .resolving import Locked, Order
 from .shared_torch import SharedTorch, TorchProvider
 from .sources import Source, local_wheel_hashes, main_source, release_source
 
@@ -81,6 +83,7 @@ class Plan:
     torch: SharedTorch
     packages: list[str]
     extensions: Sequence[Extension]
+    locked: Locked = field(default_factory=dict)
 
 
 @contextmanager
@@ -103,19 +106,21 @@ class Environments:
     def torch(self, release: Release) -> SharedTorch:
         return self._torch.get(before_install=lambda: self._check_available(release))
 
-    def plan(self, release: Release, needs: Sequence[str] = ()) -> Plan:
+    def plan(self, release: Release, needs: Sequence[str] = (), locked: Locked | None = None) -> Plan:
         """`needs` are a project's requirements. Whatever range of transformers they ask for is overridden."""
         with _building(release):
             source, torch = self._source(release), self.torch(release)
             named = {requirement_name(text) for text in needs}
-            usual = [*TEST_TOOLS, *self._matrix.packages_for(release)]
+            locked = {name: versions for name, versions in (locked or {}).items() if name != "transformers"}
+            tools = [requirement_name(text) if requirement_name(text) in locked else text for text in TEST_TOOLS]
+            usual = [*tools, *self._matrix.packages_for(release)]
             packages = [*(text for text in usual if requirement_name(text) not in named), *needs]
             extensions = shared_extensions(packages, torch, self._store, self.installer)
             if extensions and "setuptools" not in torch.versions:
                 packages.append("setuptools")  # torch builds extensions with it, and older ones do not say so.
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
-            key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP)
-            return Plan(f"{release}-{key}", release, source, torch, packages, extensions)
+            key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP, locked)
+            return Plan(f"{release}-{key}", release, source, torch, packages, extensions, locked)
 
     def prepare(
         self, release: Release, on_install: Callable[[], None] = lambda: None, needs: Sequence[str] = ()
@@ -125,12 +130,23 @@ class Environments:
     def carry_out(self, plan: Plan, on_install: Callable[[], None]) -> Environment:
         def build(folder: Path) -> None:
             on_install()
-            self._build(folder, plan.release, plan.source, plan.torch, plan.packages)
+            self._build(folder, plan)
             self._link(folder, plan.extensions)
 
         with _building(plan.release):
             folder, code = self._store.built("envs", plan.name, build), self.snapshot.install(self._store)
             return Environment(plan.release, plan.source.revision, folder, code, plan.torch, plan.extensions)
+
+    def resolves(self, plan: Plan, *, on_any_release: bool = False) -> bool:
+        """Tell whether the plan's packages can be installed together."""
+        with tempfile.TemporaryDirectory(dir=self._store.folder("empty")) as scratch:
+            transformers = "transformers" if on_any_release else plan.source.requirement
+            order = Order(self._store, Path(scratch), plan.torch, transformers, plan.packages)
+            try:
+                order.choose(self.installer, {}, what=transformers, version=None)
+            except SetupError:
+                return False
+        return True
 
     def compile_extensions(self, environment: Environment, on_compile: Callable[[], None]) -> None:
         # torch does not quote its own folder for the linker.
@@ -165,32 +181,33 @@ class Environments:
             python = self._torch.interpreter.executable
             self.installer.install(python, arguments, what=f"transformers {release}", version=release)
 
-    def _build(self, folder: Path, release: Release, source: Source, torch: SharedTorch, packages: list[str]) -> None:
+    def _build(self, folder: Path, plan: Plan) -> None:
+        torch, what = plan.torch, f"transformers {plan.release}"
+        version = plan.release if isinstance(plan.release, Version) else None
         python = self.installer.create_venv(folder, torch.interpreter.executable)
-        # uv cannot see the shared torch or the copy of kvcompat, and would install others.
-        (folder / "excludes.txt").write_text("\n".join([*SHARED_PACKAGES, "kvcompat"]))
-        # What the release installs hides torch's own copy, so it has to suit torch as well.
-        (folder / "constraints.txt").write_text("\n".join(torch.needs))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            transformers = _with_extras(source.installable(Path(scratch)), packages)
-            # Otherwise uv would move transformers to fit a package's cap, or take an old release of the package.
-            (folder / "overrides.txt").write_text(transformers)
-            # uv splits the paths of these options at spaces, and it runs in the store.
-            here = folder.relative_to(self._store.root)
-            arguments = [f"--{kind}={here}/{kind}.txt" for kind in ("excludes", "constraints", "overrides")]
-            arguments += [transformers, *packages]
-            what, version = f"transformers {release}", release if isinstance(release, Version) else None
+            transformers = _with_extras(plan.source.installable(Path(scratch)), plan.packages)
+            order = Order(self._store, folder, torch, transformers, plan.packages)
+            choose = functools.partial(order.choose, self.installer, plan.locked, what=what, version=version)
+            arguments = order.arguments(choose() if plan.locked else ())
             if version:
                 self.installer.install_release(python, arguments, version)
             else:
                 self.installer.install(python, arguments, what=what, version=None)
+            if conflict := _conflict_with_shared(folder, torch):
+                try:
+                    arguments = order.arguments(choose(fit_torch=True))
+                except SetupError as error:
+                    raise SetupError(conflict) from error
+                self.installer.install(python, arguments, what=what, version=version)
             if _edited_file(folder):
                 # uv hard-links from its cache, so an edit in any environment reaches all later ones.
                 self.installer.install(python, ["--no-cache", "--reinstall", *arguments], what=what, version=version)
                 if path := _edited_file(folder):
                     raise SetupError(f"{path} differs from its package's record")
-        _check_revision(folder, release, source)
-        _check_shared_packages(folder, torch)
+        _check_revision(folder, plan.release, plan.source)
+        if conflict and (conflict := _conflict_with_shared(folder, torch)):
+            raise SetupError(conflict)
         (_site_packages(folder) / "zz_shared_torch.pth").write_text(torch.link)
         (_site_packages(folder) / "zz_startup.pth").write_text(_STARTUP)
 
@@ -239,12 +256,13 @@ def _check_revision(folder: Path, release: Release, source: Source) -> None:
         raise SetupError(f"asked for commit {source.revision} of transformers and got {commit}")
 
 
-def _check_shared_packages(folder: Path, torch: SharedTorch) -> None:
-    """Find the conflicts that excluding torch hides from uv."""
+def _conflict_with_shared(folder: Path, torch: SharedTorch) -> str:
+    """Find a conflict that excluding torch hides from uv."""
     for package in metadata.distributions(path=[str(_site_packages(folder))]):
         for need in torch.interpreter.requirements(package):
             name = canonicalize_name(need.name)
             found = torch.versions.get(name)
             if name in SHARED_PACKAGES and not (found and need.specifier.contains(found, prereleases=True)):
                 has = f"{name} {found}" if found else f"no {name}"
-                raise SetupError(f"{package.name} {package.version} needs {name}{need.specifier}, and there is {has}")
+                return f"{package.name} {package.version} needs {name}{need.specifier}, and there is {has}"
+    return ""

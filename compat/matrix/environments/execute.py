@@ -18,24 +18,33 @@ from .environments import Environment, Environments
 
 
 def execute(
-    matrix: Matrix, settings: Settings, release: Release, command: Sequence[str], notify: Callable[[str], None]
+    matrix: Matrix,
+    settings: Settings,
+    release: Release,
+    command: Sequence[str],
+    notify: Callable[[str], None],
+    prepare: Callable[[Environments, Store], tuple[Environment, dict[str, str]]] | None = None,
 ) -> int:
-    """Return the command's exit status, as a shell would give it."""
+    """Return the command's exit status, as a shell would give it. `prepare` gives another environment to run in."""
+
+    def release_alone(environments: Environments, _: Store) -> tuple[Environment, dict[str, str]]:
+        environment = environments.prepare(release, lambda: notify(f"Installing transformers {release}"))
+        return environment, environment.variables()
+
     children = Children()
     store = Store(settings.cache_dir, children.check_cancelled)
     with store.in_use():
         try:
             with children.cancelled_by_signals():
                 environments = Environments(matrix, settings, store, children, notify)
-                environment = environments.prepare(release, lambda: notify(f"Installing transformers {release}"))
+                environment, variables = (prepare or release_alone)(environments, store)
                 children.check_cancelled()
         except Cancelled:
             return 128 + children.signal
-        return _run_in_foreground(environment, command)
+        return _run_in_foreground(environment, command, children.marked(variables))
 
 
-def _run_in_foreground(environment: Environment, command: Sequence[str]) -> int:
-    variables = environment.variables()
+def _run_in_foreground(environment: Environment, command: Sequence[str], variables: dict[str, str]) -> int:
     program = find_program(command[0], environment, variables["PATH"], Path.cwd())
     try:
         process = subprocess.Popen([program, *command[1:]], env=variables)

@@ -1,6 +1,5 @@
 """Runs uv, and turns its failures into one clear message each."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +9,14 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from ..errors import BrokenReleaseError, InputError, SetupError
-from ..system.pip_settings import pip_setting
+from ..system.indexes import read_index_settings
 from ..system.processes import Children, environment_without
 from ..system.store import Store
 
 # These would install something other than what was asked for, or somewhere else.
 _IGNORED = ("PYTHON", "VIRTUAL_ENV", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_SYSTEM_PYTHON", "UV_TORCH", "UV_VENV")
 _RESOLVER_INPUT = re.compile(r"UV_(\w*INDEX(_URL|_STRATEGY)?|FIND_LINKS|EXCLUDE\w*|RESOLUTION|PRERELEASE)")
-_DEFAULT_INDEX = re.compile(r"(?m)^[^#\n]*(?<![\w-])(index-url\s*=|default\s*=\s*true)")
+_REFUSED_LOGIN = re.compile(r"\b(401 Unauthorized|403 Forbidden)")
 
 
 class Installer:
@@ -28,20 +27,23 @@ class Installer:
         self._env = {**environment_without(*_IGNORED), "GIT_TERMINAL_PROMPT": "0", "UV_NO_WRAP": "1"}
         # Otherwise building hqq's wheel also tries to compile CUDA kernels that a cache does not use.
         self._env.setdefault("DISABLE_CUDA", "1")
-        self._config = _uv_config()
-        has_index = self._env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} or _DEFAULT_INDEX.search(self._config)
-        if not has_index and (index := pip_setting("index-url")):
-            self._env["UV_DEFAULT_INDEX"] = index
+        self._settings = read_index_settings()
+        # The settings have these under uv's present names.
+        self._env.pop("UV_INDEX_URL", None)
+        self._env.pop("UV_EXTRA_INDEX_URL", None)
+        self._env |= self._settings.variables
 
     @property
     def inputs(self) -> dict[str, str]:
         """The settings that decide what an install gets."""
         variables = {name: value for name, value in self._env.items() if _RESOLVER_INPUT.fullmatch(name)}
-        return {**variables, "uv.toml": self._config}
+        return {**variables, "uv.toml": self._settings.uv_config}
 
     def attempt(self, *arguments: str | Path) -> CompletedProcess[str]:
         # In the store, uv does not pick up the caller's project and its overrides.
         command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
+        if not self._settings.indexes and arguments[:2] in (("pip", "install"), ("pip", "compile")):
+            command += [] if "--no-index" in arguments else ["--no-index"]
         return self._children.run(command, cwd=self._store.folder(), env=self._env)
 
     def create_venv(self, folder: Path, python: Path) -> Path:
@@ -63,14 +65,27 @@ class Installer:
 
     def install(self, python: Path, arguments: Sequence[str | Path], *, what: str, version: Version | None) -> None:
         """Install `what`. With `version`, failures of that transformers release are told apart."""
+        self._run("install", python, arguments, what, version)
+
+    def resolve(self, python: Path, arguments: Sequence[str | Path], *, what: str, version: Version | None) -> None:
+        """Choose versions without installing them. It fails as `install` does."""
+        self._run("compile", python, arguments, what, version)
+
+    def _run(
+        self, verb: str, python: Path, arguments: Sequence[str | Path], what: str, version: Version | None
+    ) -> None:
         if self._unreachable:  # Every further release would wait through the same retries.
             raise self._unreachable
-        done = self.attempt("pip", "install", "--python", python, *arguments)
+        done = self.attempt("pip", verb, "--python", python, *arguments)
         output = " ".join(done.stderr.split())
         if version and (yanked := re.search(r"`transformers==[^`]*` is yanked( \(reason: .*?\"\))?", output)):
             raise InputError(f"transformers {version} is yanked{yanked[1] or ''}; choose another patch")
         if not done.returncode:
             return
+        if refused := _REFUSED_LOGIN.search(output):  # uv words this as a conflict between versions.
+            raise SetupError(
+                f"cannot install {what}: a package index refused the login ({refused[1]}): {output[-800:]}"
+            )
         if version and "there is no version of transformers==" in output:
             raise InputError(f"transformers {version} does not exist on the package index")
         if needs := re.search(r"Python version \(([\d.]+)\) does not satisfy Python ?([^ ]+)", output):
@@ -84,15 +99,6 @@ class Installer:
             raise self._unreachable
         kind = BrokenReleaseError if version and "No solution found" in output else SetupError
         raise kind(f"cannot install {what}: {output[-1500:]}")
-
-
-def _uv_config() -> str:
-    """Return the text of the user's and the system's uv.toml."""
-    home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    folders = [home, *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
-    chosen = os.environ.get("UV_CONFIG_FILE")
-    paths = [Path(chosen)] if chosen else [Path(folder, "uv", "uv.toml") for folder in folders]
-    return "\n".join(path.read_text(errors="replace") for path in paths if os.access(path, os.R_OK))
 
 
 def _cause(stderr: str) -> str:

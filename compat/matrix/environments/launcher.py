@@ -85,7 +85,7 @@ class Launcher:
             order = {
                 "arguments": arguments,
                 "cwd": str(cwd),
-                "env": dict(env),
+                "env": self._children.marked(env),
                 "prefix": str(environment.folder),
                 "site_packages": str(environment.site_packages),
             }

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -54,6 +55,7 @@ class Matrix:
     measured: tuple[Measurement, ...]
     is_bundled: bool = False
     project: Project | None = None
+    listed_on: date | None = None  # When the list of releases was last brought up to date.
 
     def packages_for(self, release: Release) -> list[str]:
         return sorted({name for entry in self.packages if covers(entry.releases, release) for name in entry.install})
@@ -94,7 +96,7 @@ def parse_matrix(text: str, path: Path, *, is_bundled: bool = False) -> Matrix:
         Table(values, path).check_format(FORMAT)
     root = Table(values, path, known=("format", "project", "releases", "packages", "extras", "measured"))
     root.check_format(FORMAT)
-    releases = root.table("releases", ("versions", "yanked", "main", "boundary"))
+    releases = root.table("releases", ("versions", "yanked", "main", "boundary", "listed-on"))
     catalog = _read_catalog(releases)
     boundary = releases.each("boundary", catalog.expand, optional=True)
     project = _read_project(root.table("project", ("command", "install"))) if "project" in root.names() else None
@@ -112,6 +114,7 @@ def parse_matrix(text: str, path: Path, *, is_bundled: bool = False) -> Matrix:
         measured=tuple(map(read_measurement, root.tables("measured", MEASUREMENT_KEYS))),
         is_bundled=is_bundled,
         project=project,
+        listed_on=next(iter(releases.each("listed-on", date.fromisoformat, optional=True)), None),
     )
 
 

@@ -1,16 +1,9 @@
 """Asks the package index which releases of transformers there are, and adds them to matrix.toml."""
 
-import json
-import os
-import ssl
-import urllib.request
-from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass
-from html.parser import HTMLParser
-from http.client import HTTPException
+from datetime import date
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import tomlkit
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -19,16 +12,14 @@ from packaging.version import Version
 from ..errors import SetupError
 from ..releases import Catalog, exact_version, minor_of
 from ..system.files import read_text_file
-from ..system.pip_settings import pip_setting
+from ..system.index_pages import MAX_BYTES, list_files
+from ..system.indexes import DEFAULT_INDEX
 from ..system.store import Store
 from .config import Matrix, parse_matrix
 from .pyproject import edit_toml
 from .support import format_versions
 
-DEFAULT_INDEX = "https://pypi.org/simple"
-MAX_BYTES = 20_000_000
-
-_TIMEOUT_SECONDS = 60
+__all__ = ["DEFAULT_INDEX", "MAX_BYTES", "News", "find_news", "write_news", "yanked_by_version"]
 
 
 @dataclass(frozen=True)
@@ -38,53 +29,24 @@ class News:
     catalog: Catalog
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[tuple[str, bool]] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a":
-            name = unquote(urlsplit(dict(attrs).get("href") or "").path.rpartition("/")[2])
-            self.files.append((name, "data-yanked" in dict(attrs)))
-
-
-def _files() -> list[tuple[str, bool]]:
-    """List each file's name, and whether it is yanked."""
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or pip_setting("index-url")
-    parts = urlsplit(f"{(index or DEFAULT_INDEX).rstrip('/')}/transformers/")
-    login, _, host = parts.netloc.rpartition("@")
-    url = parts._replace(netloc=host).geturl()
-    try:
-        request = urllib.request.Request(url + "index.html" * (parts.scheme == "file"))
-        request.add_header("Accept", "application/vnd.pypi.simple.v1+json, text/html;q=0.1")
-        if login:
-            request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}")
-        context = ssl.create_default_context(cafile=pip_setting("cert") or None)
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS, context=context) as response:
-            data = response.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"its answer is larger than the limit of {MAX_BYTES:,} bytes")
-        if data.lstrip().startswith(b"{"):
-            return [(str(file["filename"]), bool(file.get("yanked"))) for file in json.loads(data)["files"]]
-        links = _Links()
-        links.feed(data.decode(errors="replace"))
-        return links.files
-    except (OSError, HTTPException, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise SetupError(f"cannot read the package index at {url}: {error}") from error
-
-
-def find_news(known: Catalog) -> News:
+def yanked_by_version() -> dict[Version, bool]:
+    """List the index's final releases, and say of each whether it is yanked."""
     is_yanked: dict[Version, bool] = {}
-    for name, yanked in _files():
+    for name, yanked in list_files("transformers"):
         with suppress(ValueError):
             version = exact_version(
                 str((parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1])
             )
-            if not version.is_prerelease and minor_of(version) >= minor_of(known.versions[0]):
+            if not version.is_prerelease:
                 is_yanked[version] = yanked and is_yanked.get(version, True)
     if not is_yanked:
         raise SetupError("the package index lists no release of transformers")
+    return is_yanked
+
+
+def find_news(known: Catalog) -> News:
+    first = minor_of(known.versions[0])
+    is_yanked = {version: yanked for version, yanked in yanked_by_version().items() if minor_of(version) >= first}
     # A mirror may hide a yank, so one that is recorded stays until a person removes it.
     yanks = known.yanked | {version for version, yanked in is_yanked.items() if yanked}
     usable = sorted({*known.versions, *is_yanked} - yanks)
@@ -98,6 +60,8 @@ def write_news(matrix: Matrix, news: News, store: Store) -> None:
         table = _under(values, "releases")[0]
         _extend(table, "versions", news.added)
         _extend(table, "yanked", news.yanked)
+        if (key := _under(table, "listed-on")[1]) in table:
+            table[key] = str(date.today())
 
     if news.added or news.yanked:
         with store.editing(matrix.path):

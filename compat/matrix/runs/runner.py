@@ -9,6 +9,7 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from ..downstream.declarations import find_declared
 from ..downstream.own_tests import project_job
 from ..downstream.trials import Trials
 from ..environments.environments import Environments
@@ -25,7 +26,7 @@ from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
 from ..system.store import Store
 from .evidence import current_evidence
-from .project_runs import ProjectRuns
+from .project_runs import ProjectRuns, hold_back_lost_tests
 from .recorded import completed, recorded_result
 from .suite_runs import SuiteRuns
 
@@ -65,6 +66,7 @@ class Request:
     fresh: bool = False
     write: bool = False
     stale: bool = False  # Run only the parts that matrix.toml has no current evidence for.
+    allow_skips: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
         except Cancelled:
             return Run([], signal=children.signal)
         results = runner.run()
+        if matrix.project:
+            declared = None if request.allow_skips else find_declared(project_job(matrix, matrix.project).root)
+            results = hold_back_lost_tests(results, declared, listener.notice)
         found, broken = measurements(results) if request.write else [], runner.broken_patches()
         if request.write and (found or broken):
             record(matrix.path, [*found, *broken], Store(settings.cache_dir))

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..environments.environments import Environment
 from ..environments.launcher import Launcher, Process
 from ..errors import InputError, SetupError
+from ..system.logs import cap
 from ..system.processes import POLL_SECONDS, Children, describe_exit
 from ..system.settings import Settings
 from .journal import Journal
@@ -93,6 +94,7 @@ class Supervisor:
         while process.poll() is None:
             time.sleep(POLL_SECONDS)
             self.children.check_cancelled()
+            cap(self.log)
             now = time.monotonic()
             if journal.catch_up():
                 last_event = now

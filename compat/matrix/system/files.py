@@ -40,16 +40,16 @@ class TextFile:
             raise InputError(f"cannot write {self.path}: {error.strerror}") from error
 
 
-def read_text_file(path: Path) -> TextFile:
+def read_text_file(path: Path, limit: int = MAX_BYTES) -> TextFile:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"cannot read {path}: it is not a regular file")
         with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            data = stream.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes")
     mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
     encoding = _MARKS.get(mark, "utf-8")
     try:
@@ -88,6 +88,10 @@ def user_path(text: str) -> Path:
         return Path(text).expanduser()
     except RuntimeError:
         raise InputError(f"{text}: there is no such home folder") from None
+
+
+def repository_root(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
 
 def digest(*inputs: object) -> str:

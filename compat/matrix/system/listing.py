@@ -1,5 +1,6 @@
 """Lists the files of a user's project, without its environments and what git ignores."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,17 +13,25 @@ from .files import read_text_file
 
 MAX_FILES = 200_000
 
+_MOST_LOOKED_AT = 2000
 _NEVER_THE_USERS = ("__pycache__", "node_modules", "site-packages")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
-def user_files(root: Path, on_error: Callable[[OSError], None] = lambda _: None) -> Iterator[Path]:
-    """Yield paths that start with `root`, in a fixed order. Hidden folders and links to folders are not entered."""
-    pending, count = [(root, _rules_above(root))], 0
+def user_files(
+    root: Path, on_error: Callable[[OSError], None] = lambda _: None, on_link: Callable[[Path], None] = lambda _: None
+) -> Iterator[Path]:
+    """Yield paths that start with `root`, in a fixed order. Hidden folders are not entered.
+
+    A link to a folder is followed if Python code is near its top, since it may as well lead to a huge data set.
+    `on_link` hears of the others.
+    """
+    pending: list[tuple[Path, _Rules, tuple[Path, ...]]] = [(root, _rules_above(root), (root.resolve(),))]
+    count = 0
     while pending:
-        folder, rules = pending.pop()
+        folder, rules, way = pending.pop()
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
@@ -33,16 +42,30 @@ def user_files(root: Path, on_error: Callable[[OSError], None] = lambda _: None)
         rules, absolute = rules + _rules_in(folder), os.path.abspath(folder)
         inner = []
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
+            if os.path.isdir(entry):
                 is_tools = entry.name.startswith(".") or entry.name.endswith(".egg-info")
-                if not (is_tools or entry.name in _NEVER_THE_USERS or _ignores(rules, f"{absolute}/{entry.name}/")):
-                    inner.append((folder / entry.name, rules))
+                if is_tools or entry.name in _NEVER_THE_USERS or _ignores(rules, f"{absolute}/{entry.name}/"):
+                    continue
+                target = Path(entry).resolve() if entry.is_symlink() else way[-1] / entry.name
+                if entry.is_symlink() and (way[-1].is_relative_to(target) or target in way or not _has_code(target)):
+                    on_link(folder / entry.name)
+                else:
+                    inner.append((folder / entry.name, rules, (*way, target)))
             elif not _ignores(rules, f"{absolute}/{entry.name}"):
                 count += 1
                 if count > MAX_FILES:
                     raise InputError(f"{root} holds more than the limit of {MAX_FILES:,} files")
                 yield folder / entry.name
         pending += reversed(inner)
+
+
+def _has_code(folder: Path) -> bool:
+    near = itertools.islice(
+        itertools.chain(folder.glob("*"), folder.glob("*/*"), folder.glob("*/*/*")), _MOST_LOOKED_AT
+    )
+    with suppress(OSError):
+        return any(path.suffix in (".py", ".ipynb") for path in near)
+    return False
 
 
 def _rules_above(root: Path) -> _Rules:

@@ -1,9 +1,12 @@
 """Child processes that can all be stopped at once, each with whatever it started."""
 
+import functools
 import os
 import signal
 import subprocess
+import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -21,12 +24,37 @@ class Cancelled(Exception):
     """The run was interrupted."""
 
 
+class _Reaper:
+    """This end of reaper.py."""
+
+    def __init__(self) -> None:
+        self.mark = f"KVCOMPAT_STARTED_BY_{uuid.uuid4().hex}"
+        theirs, self._pipe = os.pipe()
+        silenced = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), self.mark]
+        actions = [(os.POSIX_SPAWN_DUP2, theirs, 0), *silenced]
+        os.posix_spawn(sys.executable, command, environment_without("KVCOMPAT_"), file_actions=actions)
+        os.close(theirs)
+
+    def tell(self, line: str) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._pipe, f"{line}\n".encode())
+
+
+_the_reaper = functools.cache(_Reaper)
+
+
 class Children:
     def __init__(self) -> None:
         if os.name != "posix":
             raise SetupError("running releases needs Linux, macOS or WSL")
+        self._reaper = _the_reaper()
         self._cancelled = threading.Event()
         self.signal = 0
+
+    def marked(self, env: Mapping[str, str]) -> dict[str, str]:
+        """A process with these variables, and all that it starts, ends when kvcompat does."""
+        return {**env, self._reaper.mark: "1"}
 
     def check_cancelled(self) -> None:
         if self._cancelled.is_set():
@@ -90,16 +118,18 @@ class Children:
         sink = output or subprocess.PIPE
         try:
             process = subprocess.Popen(
-                command, cwd=cwd, env=env, stdin=stdin, stdout=sink, stderr=sink, start_new_session=True
+                command, cwd=cwd, env=self.marked(env), stdin=stdin, stdout=sink, stderr=sink, start_new_session=True
             )
         except OSError as error:
             raise SetupError(f"cannot start {command[0]}: {error.strerror}") from error
+        self._reaper.tell(f"+{process.pid}")
         with process:
             try:
                 yield process
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
+                self._reaper.tell(f"-{process.pid}")
 
     def run(
         self, command: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], timeout: float = 3600

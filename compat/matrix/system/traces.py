@@ -1,15 +1,17 @@
 """What is remembered of a file or a folder, to notice later that it has changed."""
 
 import os
+from os import stat  # Taken before the witness replaces it.
+from stat import S_ISDIR
 
 
 def state(path: str) -> list[int] | None:
     try:
-        status = os.stat(path)
+        status = stat(path)
     except OSError:
         return None
     # Copying and unpacking keep a file's mtime, and nothing keeps its ctime.
-    return [] if os.path.isdir(path) else [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return [] if S_ISDIR(status.st_mode) else [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def listing(folder: str, *, only_tests: bool = False) -> list[str]:
@@ -18,4 +20,17 @@ def listing(folder: str, *, only_tests: bool = False) -> list[str]:
         names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__pycache__")))
     except OSError:
         return []
-    return [name for name in names if not only_tests or name.endswith(".py") or os.path.isdir(f"{folder}/{name}")]
+    return [name for name in names if not only_tests or name.endswith(".py") or state(f"{folder}/{name}") == []]
+
+
+def is_there(path: str) -> bool:
+    return state(path) is not None
+
+
+def found_by(use: str, path: str) -> object:
+    """What a command finds when it has read, listed, collected or looked for a path."""
+    if use == "looked":
+        return is_there(path)
+    if use in ("listed", "collected"):
+        return listing(path, only_tests=use == "collected")
+    return state(path)

@@ -1,116 +1,33 @@
 """Measures on which releases a user's command passes, and compares that with what the project declares."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import Protocol
 
 from packaging.version import Version
 
 from ...matrix.downstream.declarations import Declared
-from ...matrix.downstream.trials import Job, Trials
+from ...matrix.downstream.trials import Trials
 from ...matrix.environments.environments import Environments
 from ...matrix.environments.launcher import Launcher
-from ...matrix.errors import BAD_INPUT, HOLDS, INCOMPATIBLE, NO_ENVIRONMENT
 from ...matrix.record.config import Matrix
-from ...matrix.record.pins import specifier_for
-from ...matrix.releases import Catalog, Release, in_order, minor_of
-from ...matrix.states import State
+from ...matrix.releases import Catalog, Release, in_order
 from ...matrix.system.processes import Cancelled, Children
 from ...matrix.system.settings import Settings
 from ...matrix.system.store import Store
 from ..changes import load_changes
 from ..history import load_history
+from .answers import Answer, Question
 from .search import Search
-from .segments import Reading, Segment, join_segments, read_trial
+from .segments import FAILING, Reading, join_segments, read_trial, shown_state
+
+__all__ = ["Answer", "Listener", "Question", "measure_range", "plan_search", "with_declared_patches"]
 
 
 class Listener(Protocol):
     def notice(self, message: str) -> None: ...
     def tried(self, reading: Reading) -> None: ...
-
-
-@dataclass(frozen=True)
-class Question:
-    job: Job
-    releases: Sequence[Release]
-    declared: Declared | None = None
-    exhaustive: bool = False
-    fresh: bool = False
-    check: bool = False
-    write: bool = False
-
-
-@dataclass(frozen=True)
-class Answer:
-    question: Question
-    catalog: Catalog
-    segments: list[Segment]
-    signal: int = 0
-
-    def _where(self, holds: Callable[[State], bool]) -> list[Release]:
-        return [release for segment in self.segments if holds(segment.state) for release in segment.releases]
-
-    @property
-    def passes(self) -> list[Release]:
-        return self._where(lambda state: state is State.PASS)
-
-    @property
-    def without_evidence(self) -> list[Release]:
-        return self._where(lambda state: not state.is_evidence)
-
-    @property
-    def admitted_failures(self) -> list[Version]:
-        declared, failing = self.question.declared, self._where(lambda state: state.status == INCOMPATIBLE)
-        return [release for release in _final(failing) if declared and declared.admits(release)]
-
-    @property
-    def admitted_unmeasured(self) -> list[Version]:
-        """Minors that the declared range admits and that were not asked about."""
-        declared, asked = self.question.declared, set(map(minor_of, _final(self.question.releases)))
-        return [v for v in self.catalog.last_patches if declared and declared.admits(v) and minor_of(v) not in asked]
-
-    @property
-    def fails_everywhere(self) -> bool:
-        """The same failure on every release says more about the command than about transformers."""
-        outcomes = {segment.reading.outcome for segment in self.segments}
-        is_explained = any(segment.reading.explanation for segment in self.segments)
-        is_uniform = len(outcomes) == 1 and len(self.question.releases) > 1 and not self.signal
-        return is_uniform and not is_explained and not self.passes and not self.without_evidence
-
-    @property
-    def assumed(self) -> list[Version]:
-        """Earlier patches of passing minors. The floor is always a release that was run."""
-        passes, asked = _final(self.passes), self.question.releases
-        minors = [patches for patches in self.catalog.minors.values() if patches[-1] in passes]
-        return [patch for patches in minors for patch in patches if patch > passes[0] and patch not in asked]
-
-    @property
-    def pin(self) -> str | None:
-        passes = _final(self.passes)
-        if not passes or self.signal:
-            return None
-        known = Catalog(tuple(sorted({*self.catalog.versions, *_final(self.question.releases)})), self.catalog.yanked)
-        return specifier_for({*passes, *self.assumed}, known)
-
-    @property
-    def status(self) -> int:
-        if self.signal:
-            return 128 + self.signal
-        if self.fails_everywhere:
-            return BAD_INPUT
-        if self.question.check and self.admitted_failures:
-            return INCOMPATIBLE
-        declared = self.question.declared if self.question.check else None
-        if any(not declared or declared.admits(v) for v in _final(self.without_evidence)):
-            return NO_ENVIRONMENT
-        return HOLDS if self.passes else NO_ENVIRONMENT if self.without_evidence else INCOMPATIBLE
-
-
-def _final(releases: Sequence[Release]) -> list[Version]:
-    """main and prereleases never move a pin."""
-    return [release for release in releases if isinstance(release, Version) and not release.is_prerelease]
 
 
 def with_declared_patches(releases: Sequence[Release], catalog: Catalog, declared: Declared | None) -> list[Release]:
@@ -121,7 +38,7 @@ def with_declared_patches(releases: Sequence[Release], catalog: Catalog, declare
 
 
 def plan_search(question: Question, catalog: Catalog) -> Search:
-    releases, declared = question.releases, question.declared
+    releases = question.releases
     order: dict[Release | None, int] = {version: index for index, version in enumerate(catalog.last_patches)}
     # Patches and main differ from their neighbours in ways that no list of changes knows.
     starts = [
@@ -138,7 +55,7 @@ def plan_search(question: Question, catalog: Catalog) -> Search:
         for index in range(1, len(releases))
         if not bits[index] or any(bool(mask & bits[index]) != bool(mask & bits[index - 1]) for mask in spans)
     }
-    admitted = [i for i, release in enumerate(releases) if declared and any(map(declared.admits, _final([release])))]
+    admitted = [i for i, release in enumerate(releases) if question.admitted([release])]
     wanted = range(len(releases)) if question.exhaustive else [*admitted[:1], *admitted[-1:]] if question.check else []
     return Search(stretches, changes, confirm_holes=question.write, wanted=wanted)
 
@@ -161,13 +78,35 @@ def measure_range(matrix: Matrix, settings: Settings, question: Question, listen
             readings[index] = read_trial(trials.run(releases[index], lambda stage: None, fresh=question.fresh))
             listener.tried(readings[index])
 
-        while not children.signal and (batch := search.next_to_run({i: r.outcome for i, r in readings.items()})):
-            children.each(attempt, batch, settings.jobs)
+        def confirm(index: int) -> None:
+            readings[index] = read_trial(trials.confirm(readings[index].trial, lambda stage: None))
+            listener.notice(f"{releases[index]}: {shown_state(readings[index].trial.state)} (run again)")
+
+        while not children.signal:
+            if batch := search.next_to_run({index: found.outcome for index, found in readings.items()}):
+                children.each(attempt, batch, settings.jobs)
+            elif batch := _to_confirm(question, readings):
+                children.each(confirm, batch, settings.jobs)
+            else:
+                break
     sources = {} if children.signal else search.inferred({index: found.outcome for index, found in readings.items()})
     by_release = {releases[index]: readings[sources.get(index, index)] for index in {*readings, *sources}}
-    return Answer(
-        question, matrix.catalog, join_segments(_neighbours(releases, matrix.catalog), by_release), children.signal
-    )
+    segments = join_segments(_neighbours(releases, matrix.catalog), by_release)
+    return Answer(question, matrix.catalog, segments, children.signal, [readings[i].trial for i in sorted(readings)])
+
+
+def _to_confirm(question: Question, readings: Mapping[int, Reading]) -> list[int]:
+    """List the failures that the range or the verdict rests on, and that have been seen only once."""
+    order = sorted(readings)
+    others = [index for index in order if readings[index].trial.state not in FAILING]
+    edges = {index for pair in itertools.pairwise(order) if set(pair).intersection(others) for index in pair}
+
+    def matters(index: int) -> bool:
+        is_hole = bool(others) and others[0] < index < others[-1]
+        is_judged = (question.check or question.write) and bool(question.admitted([question.releases[index]]))
+        return index in edges or is_hole or is_judged
+
+    return [index for index in order if readings[index].trial.needs_confirming and matters(index)]
 
 
 def _neighbours(releases: Sequence[Release], catalog: Catalog) -> list[list[Release]]:

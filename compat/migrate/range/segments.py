@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ...matrix.downstream.lost_tests import without_parameters
 from ...matrix.downstream.trials import Trial
 from ...matrix.releases import Release
 from ...matrix.states import State
@@ -16,6 +17,8 @@ from ..explain.explanation import Explanation, explain, users_frame
 from ..explain.tracebacks import clean_lines, parse_failures
 from ..history import load_history
 from .search import Outcome
+
+FAILING = (State.FAIL, State.CRASH)  # A timeout may come from the machine's load.
 
 # What differs from one environment or run to the next without being another error.
 _INCIDENTAL = re.compile(
@@ -37,8 +40,11 @@ class Reading:
     @property
     def outcome(self) -> Outcome:
         state = self.trial.state
+        if state is State.PASS:
+            passed = frozenset(map(without_parameters, self.trial.with_outcome("passed")))
+            return Outcome(True, (passed, frozenset(self.trial.skipped)))
         kind = state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
-        return Outcome(state is State.PASS, kind, state.is_evidence)
+        return Outcome(False, kind, state in FAILING)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Segment:
 
 def read_trial(trial: Trial) -> Reading:
     if trial.state is State.PASS:
-        skipped = sum(outcome == "skipped" for _, outcome, _ in trial.tests)
+        skipped = len(trial.skipped)
         return Reading(trial, f"{skipped} of {len(trial.tests)} tests were skipped" if skipped else "")
     failures = parse_failures(trial.output) if trial.state is State.FAIL else []
     if not failures:
@@ -71,10 +77,14 @@ def read_trial(trial: Trial) -> Reading:
     if explanation and explanation.works & _mask(trial.release):
         explanation = None  # It looks like that change, but this release is not affected.
     message = re.sub(r" \(/[^()]*-packages/[^()]*\)", "", str(failure))
-    return Reading(trial, message, _shown(frame.path) if frame else "", frame.line if frame else 0, explanation)
+    return Reading(trial, message, shown_path(frame.path) if frame else "", frame.line if frame else 0, explanation)
 
 
-def _shown(path: str) -> str:
+def shown_state(state: State) -> str:
+    return "excluded" if state is State.ABSENT else str(state)
+
+
+def shown_path(path: str) -> str:
     return path.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
 
 

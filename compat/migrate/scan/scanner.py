@@ -24,19 +24,28 @@ SUFFIXES = (".py", ".ipynb")
 MAX_IMPORT_DEPTH = 20
 
 _ROUNDS = 3
+_LINK_NOT_FOLLOWED = "this link was not followed: it leads back up, or to no code; name it to scan it"
 _CONCERNS_US = r"(?i)transformers|cache|past|self_attn|rotary|forward|import \*|seen_tokens|model"
 
 
 def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
     """With no `targets`, report each line that fails on a release after one on which it works."""
     scan = Scan(ALL if targets is None else targets)
-    shown: dict[Path, Path] = {}
+    by_target: dict[str, Path] = {}
     for path in paths:
         if not os.path.lexists(path):
             raise InputError(f"{path}: there is no such file or folder")
-        inside = user_files(path, lambda error: scan.unread.append((Path(error.filename), str(error.strerror))))
+        inside = user_files(
+            path,
+            lambda error: scan.unread.append((Path(error.filename), str(error.strerror))),
+            lambda link: scan.doubts.append(Doubt(link, 1, None, _LINK_NOT_FOLLOWED)),
+        )
         for file in (found for found in inside if found.suffix.lower() in SUFFIXES) if path.is_dir() else [path]:
-            shown.setdefault(Path(os.path.abspath(file)), file)  # noqa: PTH100
+            # Of several ways to one file, the one without a link is shown.
+            target = os.path.realpath(file)
+            if target not in by_target or target == os.path.abspath(file):  # noqa: PTH100
+                by_target[target] = file
+    shown = {Path(os.path.abspath(file)): file for file in by_target.values()}  # noqa: PTH100
     if not shown and not scan.unread:
         raise InputError(f"there is no Python file or notebook in {', '.join(map(str, paths))}")
     was_collecting = gc.isenabled()

@@ -5,6 +5,7 @@ import bisect
 import io
 import json
 import re
+import textwrap
 import tokenize
 import warnings
 from collections.abc import Callable
@@ -22,7 +23,12 @@ _IGNORE = re.compile(
 )
 _MAGIC = re.compile(r"(\s*)(?:(?:[\w, ]+=\s*)?[%!][^=]|\?|[\w.]+\?+\s*$)")
 _TIMED = re.compile(r"(\s*)%time(?:it)? +(?!-)")
-_PYTHON_CELLS = ("%%time", "%%capture", "%%prun", "%%writefile", "%%python")
+_PYTHON_CELLS = ("%%time", "%%capture", "%%prun", "%%python")
+_WRITES_PYTHON = re.compile(r"%%(writefile|file) .*\.py['\"]?\s*$", re.MULTILINE)
+# IPython takes these without their `%`.
+_BARE_MAGIC = re.compile(
+    r"(\s*)(?:(?:pip|conda|mamba|uv|cd|ls|cat|cp|mv|rm|mkdir|env|run|load_ext|matplotlib) +[^\s=(])"
+)
 
 
 @dataclass
@@ -76,15 +82,24 @@ def _split(text: str) -> list[str]:
 
 def _add_notebook(source: Source, data: bytes) -> None:
     try:
-        cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(decode_leniently(data))["cells"]]
-    except (ValueError, KeyError, TypeError):
+        notebook = json.loads(decode_leniently(data))
+        cells = [(cell["cell_type"], "".join(cell["source"])) for cell in notebook["cells"]]
+        about = notebook.get("metadata", {})
+        language = about.get("kernelspec", {}).get("language") or about.get("language_info", {}).get("name") or "python"
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise ValueError("it is not a Jupyter notebook of format 4") from None
+    if "python" not in str(language).lower():
+        return
     if sum(len(text) for _, text in cells) > MAX_CODE_BYTES:
         raise ValueError(f"its cells are larger than the limit of {MAX_CODE_BYTES:,} bytes")
     for number, (kind, text) in enumerate(cells, 1):
-        if kind == "code" and (not text.lstrip().startswith("%%") or text.lstrip().startswith(_PYTHON_CELLS)):
+        if kind == "code" and _is_python(text.lstrip()):
             source.cells.append((len(source.lines), number))
-            _add(source, _without_magics(_split(text)), f"cell {number}, line {{}}".format)
+            _add(source, _without_magics(_split(textwrap.dedent(text))), f"cell {number}, line {{}}".format)
+
+
+def _is_python(cell: str) -> bool:
+    return not cell.startswith("%%") or cell.startswith(_PYTHON_CELLS) or bool(_WRITES_PYTHON.match(cell))
 
 
 def _without_magics(lines: list[str]) -> list[str]:
@@ -95,10 +110,16 @@ def _without_magics(lines: list[str]) -> list[str]:
     for whole in lines:
         line = _TIMED.sub(r"\1", whole) if _TIMED.match(whole) else whole
         # A line of Python may start with `% value` or `!= value`, but a magic has no space there.
-        magic = None if re.match(r"\s*% ", line) else _MAGIC.match(line)
+        magic = None if re.match(r"\s*% ", line) else _MAGIC.match(line) or _bare_magic(line)
         cleaned.append("" if is_continued else f"{magic[1]}pass" if magic else line)
         is_continued = (is_continued or bool(magic)) and line.endswith("\\")
     return cleaned
+
+
+def _bare_magic(line: str) -> re.Match[str] | None:
+    found = _BARE_MAGIC.match(line)
+    # `run if ready else None` and `env += more` are Python.
+    return None if re.match(r"\s*\w+ +(\S?\S?=|(if|in|is|and|or|for|not)\b)", line) else found
 
 
 def _parse(lines: list[str]) -> ast.Module:

@@ -1,0 +1,62 @@
+"""Turns the options that `range` and `exec` share into a job, and a job back into a command line."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...matrix.downstream.job import Job
+from ...matrix.downstream.own_tests import project_job
+from ...matrix.downstream.project import find_root
+from ...matrix.record.config import Matrix
+from ...matrix.releases import Release
+
+_WITH_HELP = "Also install a requirement, a folder, `.[extra]` or a requirements file. May be repeated."
+
+With = Annotated[list[str] | None, typer.Option("--with", metavar="PACKAGE", help=_WITH_HELP)]
+Groups = Annotated[
+    list[str] | None, typer.Option("--group", metavar="NAME", help="Also install a dependency group. May be repeated.")
+]
+NoLock = Annotated[bool, typer.Option("--no-lock", help="Ignore the versions in the project's lock file.")]
+NoProject = Annotated[bool, typer.Option("--no-project", help="Do not install the project around here.")]
+
+
+def without_suite_packages(matrix: Matrix) -> Matrix:
+    """The packages of the bundled matrix are the suite's, and would hide those that a project forgot."""
+    return replace(matrix, packages=()) if matrix.is_bundled else matrix
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    command: Sequence[str] = ()  # Without one, that of matrix.toml runs.
+    packages: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    no_project: bool = False
+    no_lock: bool = False
+    others: Mapping[str, object] = field(default_factory=dict)  # Further options that decide the environment.
+
+    def job(self, matrix: Matrix) -> Job:
+        own = project_job(matrix, matrix.project) if matrix.project else Job((), find_root(Path.cwd()))
+        root, folder = None if self.no_project else own.root, Path.cwd() if self.command else own.folder
+        named = [(text, Path.cwd()) for text in (*self.packages, *(f"--group {name}" for name in self.groups))]
+        packages = [*(own.packages if root else ()), *named]
+        return Job(self.command or own.command, root, packages, folder, not self.no_lock, takes_pytest_variables=True)
+
+    def _words(self) -> list[str]:
+        pairs = [*(("with", text) for text in self.packages), *(("group", name) for name in self.groups)]
+        pairs += [(name, str(value)) for name, value in self.others.items() if value is not None]
+        flags = {"--no-project": self.no_project, "--no-lock": self.no_lock}
+        return [*(flag for flag in flags if flags[flag]), *(f"--{name}={value}" for name, value in pairs)]
+
+    def _ending(self) -> list[str]:
+        return ["--", *self.command] if self.command else []
+
+    def exec_line(self, release: Release) -> str:
+        project = [] if self.no_project else ["--project"]
+        return shlex.join(["kvcompat", "exec", str(release), *project, *self._words(), *self._ending()])
+
+    def range_line(self, *arguments: str) -> str:
+        return shlex.join(["kvcompat", "range", *arguments, *self._words(), *self._ending()])

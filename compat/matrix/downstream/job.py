@@ -1,0 +1,15 @@
+"""A user's command, with what has to be installed for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    root: Path | None = None  # The project to install.
+    packages: Sequence[tuple[str, Path]] = ()  # Each with the folder that a path in it starts from.
+    folder: Path = Path()  # Where the command runs.
+    uses_lock: bool = True
+    takes_pytest_variables: bool = False  # They may choose the tests, so a run that is recorded goes without.

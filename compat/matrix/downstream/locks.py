@@ -1,0 +1,77 @@
+"""Reads the versions in a project's uv.lock, poetry.lock or pdm.lock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from ..errors import InputError
+from ..system.files import read_text_file
+from ..system.tables import parse_toml
+from .requirement_files import git_url
+from .workspaces import workspace_root
+
+MAX_LOCK_BYTES = 50_000_000
+
+RENEWED_BY = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm lock"}
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: Path
+    versions: dict[str, list[str]]  # Several where the lock has one for each of some conditions.
+    commits: dict[str, str]  # The URL of each package from git.
+
+
+def find_lock(root: Path) -> Path | None:
+    places = [*(root / name for name in RENEWED_BY), workspace_root(root) / "uv.lock"]
+    return next((path for path in places if path.is_file()), None)
+
+
+def read_lock(path: Path, holds: Callable[[str], bool]) -> Lock:
+    """`holds` evaluates a marker."""
+    values = parse_toml(read_text_file(path, MAX_LOCK_BYTES).text, path)
+    entries: dict[str, list[Any]] = {}
+    lock = Lock(path, {}, {})
+    try:
+        for entry in values.get("package", []):
+            entries.setdefault(canonicalize_name(entry["name"]), []).append(entry)
+        for name, found in entries.items():
+            for entry in [entry for entry in found if len(found) > 1 and any(map(holds, _markers(entry)))] or found:
+                if url := _git_url(entry):
+                    lock.commits[name] = url
+                elif _is_from_an_index(entry):
+                    # A build such as +cu124 is on another index only.
+                    lock.versions.setdefault(name, []).append(Version(entry["version"]).public)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error!r}; --no-lock goes on without it") from error
+    return Lock(path, {name: sorted(set(found)) for name, found in lock.versions.items()}, lock.commits)
+
+
+def _markers(entry: Any) -> list[str]:
+    given = entry.get("resolution-markers") or entry.get("markers") or entry.get("marker") or []
+    if isinstance(given, dict):  # Poetry has one for each group.
+        return list(given.values())
+    return [given] if isinstance(given, str) else given
+
+
+def _is_from_an_index(entry: Any) -> bool:
+    source = entry.get("source", {})
+    if "path" in entry or "url" in entry:  # PDM's form.
+        return False
+    return not source or "registry" in source or source.get("type") == "legacy"
+
+
+def _git_url(entry: Any) -> str:
+    source = entry.get("source", {})
+    if "git" in source:
+        parts = urlsplit(source["git"])
+        url, commit = parts._replace(query="", fragment="").geturl(), parts.fragment
+        return git_url(url, commit, parse_qs(parts.query).get("subdirectory", [""])[0])
+    if source.get("type") == "git":
+        return git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
+    return git_url(entry["git"], entry["revision"], entry.get("subdirectory")) if "git" in entry else ""

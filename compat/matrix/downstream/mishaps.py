@@ -1,0 +1,42 @@
+"""Recognises failures that come from the machine or the network, and so say nothing about a release."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from ..system.processes import describe_exit
+
+_SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
+_EXCEPTION = re.compile(r"(?m)^(?:E {3,})?((?:\w+\.)*\w*(?:Error|Exception|Timeout|gaierror|Disconnected)\b(?::.*)?)$")
+_CAUSES = {
+    "a network error": re.compile(
+        r"^[\w.]*(Connect\w*(Error|Timeout)|ReadTimeout\w*|ProxyError|SSLError|gaierror|RemoteDisconnected"
+        r"|ChunkedEncodingError|(Remote)?ProtocolError|MaxRetryError|URLError|LocalEntryNotFoundError)\b"
+        r"|couldn't connect to|Temporary failure in name resolution|Network is unreachable"
+        r"|\b(429 Client|50[0234] Server) Error|HTTP Error (429|50[0234])|error '(429|50[0234]) "
+    ),
+    "a lack of memory or disk": re.compile(
+        r"^[\w.]*MemoryError\b|CUDA (error: )?out of memory|can't allocate memory|Cannot allocate memory"
+        r"|No space left on device"
+    ),
+    "a timeout": re.compile(r"^[\w.]*(TimeoutError|TimeoutExpired)\b"),
+}
+_PYTEST_TIMEOUT = re.compile(r"(?m)^E +Failed: Timeout\b")
+
+
+def find_mishap(status: int, failures: Sequence[str]) -> str:
+    """`failures` has the text of each. One real failure among them is still evidence."""
+    causes = [_cause(text) for text in failures]
+    if causes and all(causes):
+        return causes[0]
+    signals = [getattr(signal, name) for name in _SENT_FROM_OUTSIDE]
+    if -status in signals or status - 128 in signals:  # A shell adds 128.
+        return f"it {describe_exit(status if status < 0 else 128 - status)}"
+    return ""
+
+
+def _cause(text: str) -> str:
+    if _PYTEST_TIMEOUT.search(text):
+        return "a timeout of pytest's"
+    last = [*_EXCEPTION.findall(text)][-1:]
+    return next((f"{name}: {line[:300]}" for line in last for name, sign in _CAUSES.items() if sign.search(line)), "")

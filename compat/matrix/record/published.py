@@ -1,0 +1,82 @@
+"""The listed releases together with those that the index has gained since the list was made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from packaging.version import Version
+
+from ..errors import InputError, SetupError
+from ..releases import Catalog, Release, Span, minor_of
+from .config import Matrix, bundled_matrix
+
+
+@dataclass(frozen=True)
+class Published:
+    listed: Catalog
+    current: Catalog  # With the newer minors and patches. Gaps in the list were left on purpose, and stay.
+    everything: Catalog  # Older and left-out releases too.
+
+    def catalog_for(self, requests: Sequence[str]) -> Catalog:
+        """A version that the list has keeps its meaning there."""
+        return self.listed if is_listed(self.listed, requests) else self.current
+
+
+def check_spelling(requests: Sequence[str]) -> None:
+    """A mistyped version should not wait for the index."""
+    try:
+        for text in requests:
+            Span.parse(text)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def is_listed(catalog: Catalog, requests: Sequence[str]) -> bool:
+    """Tell whether the requests mean the same whatever else has been released."""
+    try:
+        catalog.select(requests)
+    except InputError:
+        return False
+    return bool(requests) and all(text.strip().lower() == "main" or _has_a_top(text) for text in requests)
+
+
+def _has_a_top(text: str) -> bool:
+    return isinstance(Span.parse(text).last, Version | tuple)
+
+
+def select(matrix: Matrix, requests: Sequence[str], *, all_patches: bool = False) -> list[Release]:
+    """Like the catalog's `select`, but the index is asked about a release that is newer than the list."""
+    try:
+        return matrix.catalog.select(requests, all_patches=all_patches)
+    except InputError as error:
+        if "is not in matrix.toml" not in str(error):
+            raise
+    return find_published(matrix, lambda _: None).current.select(requests, all_patches=all_patches)
+
+
+def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
+    from .index import yanked_by_version  # HTTP and TLS take long to import.
+
+    listed = matrix.catalog
+    try:
+        on_index = yanked_by_version()
+    except SetupError as error:
+        notify(f"New releases are not checked: {error}\n{_describe_age(matrix)}")
+        shipped = bundled_matrix().catalog
+        on_index = dict.fromkeys(shipped.versions, False) | dict.fromkeys(shipped.yanked, True)
+    # A yanked release cannot be installed, even if it is listed.
+    yanked = listed.yanked | {version for version, is_yanked in on_index.items() if is_yanked}
+    everything = sorted({*listed.versions, *on_index} - yanked)
+    current = [version for version in everything if version in listed.versions or _is_newer(version, listed)]
+    return Published(listed, Catalog(tuple(current), yanked), Catalog(tuple(everything), yanked))
+
+
+def _is_newer(version: Version, listed: Catalog) -> bool:
+    return version > listed.minors.get(minor_of(version), listed.versions)[-1]
+
+
+def _describe_age(matrix: Matrix) -> str:
+    start = f"The list of releases in {matrix.path} ends at {matrix.catalog.versions[-1]}"
+    if matrix.listed_on is None:
+        return f"{start}, and does not say how old it is."
+    return f"{start}, and is {(date.today() - matrix.listed_on).days} days old ({matrix.listed_on})."

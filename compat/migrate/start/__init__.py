@@ -1,0 +1,1 @@
+"""The choices that `kvcompat init` makes for a project."""

@@ -1,0 +1,93 @@
+"""`range` installs a project as its own tools would, and writes only what can be shipped."""
+
+import shlex
+
+import pytest
+from ranges import REACHES, declare, measure, states
+from sandbox import make_wheel
+
+VERSION = "from importlib.metadata import version\n"
+LOCKS = {
+    "uv.lock": '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ registry = "https://pypi.org/simple" }}\n',
+    "poetry.lock": '[[package]]\nname = "{}"\nversion = "{}"\n',
+}
+
+
+@pytest.mark.parametrize("name", LOCKS)
+def test_locked_versions_stay_unless_the_release_needs_another(sandbox, name):
+    declare(sandbox, "transformers", "idna")
+    locked = {"idna": "3.7", "tokenizers": "0.19.1", "transformers": "4.44.2"}
+    sandbox.write(name, "".join(LOCKS[name].format(*entry) for entry in locked.items()))
+    command = "--", "python", "-c", f"{REACHES}{VERSION}assert version('idna') == '3.7'"
+    result = measure(sandbox, "4.54", "--write", *command)
+    assert result["passes"] == ["4.54.1"]
+    assert [(move["package"], move["locked"], move["used"][:4]) for move in result["moved"]] == [
+        ("tokenizers", "0.19.1", "0.21")
+    ]
+    assert f"{name} holds the old range, and needs renewing" in result["stderr"]
+    assert measure(sandbox, "4.54", "--no-lock", *command)["passes"] == []
+
+
+@pytest.mark.parametrize(
+    ("requirement", "more"),
+    [
+        ("einops", '[tool.uv.sources]\neinops = { path = "sibling" }'),
+        ("einops", '[tool.uv.sources]\neinops = { workspace = true }\n[tool.uv.workspace]\nmembers = ["sib*"]'),
+        ("einops @ file:///${PROJECT_ROOT}/sibling", ""),
+        ("idna", '[tool.poetry.dependencies]\neinops = { path = "sibling", develop = true }'),
+    ],
+)
+def test_a_sibling_is_not_swapped_for_the_published_package(sandbox, requirement, more):
+    declare(sandbox, "transformers", requirement, more=more)
+    sandbox.write("sibling/pyproject.toml", '[project]\nname = "einops"\nversion = "9"\ndependencies = ["idna"]')
+    sandbox.write("sibling/einops.py", "IS_THE_SIBLING = True")
+    program = f"{REACHES}from einops import IS_THE_SIBLING"
+    assert measure(sandbox, "4.54", "--", "python", "-c", program)["passes"] == ["4.54.1"]
+
+
+def test_a_dependency_gets_the_version_that_fits_the_shared_torch(sandbox, tmp_path):
+    make_wheel(tmp_path, "needs_torch", "1", {}, "Requires-Dist: torch>=2\n")
+    make_wheel(tmp_path, "needs_torch", "2", {}, "Requires-Dist: torch>=99\n")
+    declare(sandbox, "transformers", "needs-torch")
+    sandbox.env["KVCOMPAT_TORCH_FROM"] = sandbox.python("4.54", "import sys; print(sys.executable)")
+    program = f"{REACHES}{VERSION}assert version('needs-torch') == '1'"
+    assert measure(sandbox, "4.54", "--", "python", "-c", program, UV_FIND_LINKS="..")["passes"] == ["4.54.1"]
+
+
+def test_a_release_that_the_requirements_rule_out_is_excluded_and_written_out(sandbox):
+    pyproject = declare(sandbox, "transformers>=4.54", "tokenizers>=0.22")
+    result = measure(sandbox, "4.54..4.56", "--write", "--", "python", "-c", REACHES)
+    assert (result["status"], states(result)) == (0, [(["4.54.1"], "excluded"), (["4.56.2"], "pass")])
+    assert "tokenizers" in result["segments"][0]["message"]
+    assert "transformers>=4.56.2,<4.57" in pyproject.read_text()
+
+
+def test_requirements_that_fit_no_release_exclude_none(sandbox):
+    declare(sandbox, "transformers>=4.54", "idna>=9999")
+    assert states(measure(sandbox, "4.54", "--", "python", "-c", REACHES)) == [(["4.54.1"], "environment error")]
+
+
+def test_write_names_a_dependencys_cap_and_the_minors_that_never_ran(sandbox, tmp_path):
+    capped = make_wheel(tmp_path, "capped", "1", {}, "Requires-Dist: transformers<4.55\n")
+    declare(sandbox, "transformers>=4.54", f"capped @ {capped.as_uri()}")
+    sandbox.write("it.py", REACHES)
+    result = measure(sandbox, "4.54", "4.56", "--write", "--", "python", "it.py")
+    assert result["caps"] == [{"package": "capped 1", "specifier": "<4.55", "releases": ["4.56.2"]}]
+    assert "never ran, so the range leaves them out: 4.55.4" in result["stderr"]
+    assert "kvcompat range 4.54..4.56 --write -- python it.py" in result["stderr"]
+
+
+def test_a_failure_prints_the_command_that_repeats_it(sandbox, tmp_path):
+    extra = make_wheel(tmp_path, "extra", "1", {"extra.py": ""})
+    declare(
+        sandbox, "transformers", more='[dependency-groups]\nbase = ["idna==3.7"]\ntest = [{ include-group = "base" }]'
+    )
+    sandbox.write("src/library.py", "")
+    program = (
+        f"{REACHES}{VERSION}import sys, extra, library\nsys.exit(f'{{sys.prefix}} has idna {{version(\"idna\")}}')"
+    )
+    options = "--with", str(extra), "--group", "test"
+    (segment,) = measure(sandbox, "4.54", *options, "--", "python", "-c", program)["segments"]
+    done = sandbox(*shlex.split(segment["exec"])[1:])
+    assert (done.returncode, done.stderr.endswith("has idna 3.7\n")) == (1, True)
+    assert segment["message"].endswith(done.stderr.strip())
