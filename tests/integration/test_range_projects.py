@@ -54,11 +54,24 @@ def test_a_dependency_gets_the_version_that_fits_the_shared_torch(sandbox, tmp_p
     assert measure(sandbox, "4.54", "--", "python", "-c", program, UV_FIND_LINKS="..")["passes"] == ["4.54.1"]
 
 
+def test_torchvision_gets_the_build_of_the_shared_torch(sandbox, tmp_path):
+    build = sandbox.python("4.54", f"{VERSION}print(version('torch').partition('+')[2])")
+    if not build:
+        pytest.skip("this torch names no build")
+    declare(sandbox, "transformers", "torchvision==0.0.99")
+    make_wheel(tmp_path, "torchvision", "0.0.99+zz", {"torchvision.py": "raise RuntimeError('another build')"})
+    command = "4.54", "--", "python", "-c", f"{REACHES}import torchvision"
+    (segment,) = measure(sandbox, *command, UV_FIND_LINKS="..", UV_OFFLINE="1")["segments"]
+    assert (segment["state"], f"torchvision 0.0.99+{build};" in segment["message"]) == ("environment error", True)
+    make_wheel(sandbox.folder, "torchvision", f"0.0.99+{build}", {"torchvision.py": ""})
+    assert measure(sandbox, *command, UV_FIND_LINKS="..,.")["passes"] == ["4.54.1"]
+
+
 def test_a_release_that_the_requirements_rule_out_is_excluded_and_written_out(sandbox):
     pyproject = declare(sandbox, "transformers>=4.54", "tokenizers>=0.22")
     result = measure(sandbox, "4.54..4.56", "--write", "--", "python", "-c", REACHES)
     assert (result["status"], states(result)) == (0, [(["4.54.1"], "excluded"), (["4.56.2"], "pass")])
-    assert "tokenizers" in result["segments"][0]["message"]
+    assert "rule it out: Because transformers==4.54.1 depends on tokenizers" in result["segments"][0]["message"]
     assert "transformers>=4.56.2,<4.57" in pyproject.read_text()
 
 

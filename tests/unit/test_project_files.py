@@ -38,6 +38,10 @@ version = "1.26.4"
 markers = {{ main = "python_version < '3.0'" }}
 [[package]]
 name = "numpy"
+version = "2.0.0"
+markers = "<empty>"
+[[package]]
+name = "numpy"
 version = "2.1.0"
 markers = "python_version >= '3.0'"
 [[package]]

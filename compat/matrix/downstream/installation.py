@@ -1,6 +1,7 @@
 """Installs a project beside each release, in the same way for `range`, `run` and `exec`."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -97,8 +98,8 @@ class Installations:
         except BrokenReleaseError as error:
             is_installable = packages.needs and environments.resolves(environments.plan(release))
             if is_installable and environments.resolves(plan, on_any_release=True):
-                conflict = str(error).partition("No solution found when resolving dependencies")[2].lstrip(":╰─▶ ")
-                raise RuledOutError(f"the project's requirements rule it out: {conflict or error}") from error
+                conflict = re.sub(r".*No solution found when resolving dependencies\W*(cause: )?", "", str(error))
+                raise RuledOutError(f"the project's requirements rule it out: {conflict}") from error
             raise
 
     def _gathered(self, release: Release) -> Packages:

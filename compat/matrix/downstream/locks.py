@@ -55,8 +55,9 @@ def read_lock(path: Path, holds: Callable[[str], bool]) -> Lock:
 def _markers(entry: Any) -> list[str]:
     given = entry.get("resolution-markers") or entry.get("markers") or entry.get("marker") or []
     if isinstance(given, dict):  # Poetry has one for each group.
-        return list(given.values())
-    return [given] if isinstance(given, str) else given
+        given = list(given.values())
+    markers = [given] if isinstance(given, str) else given
+    return [marker for marker in markers if marker != "<empty>"]  # Poetry's word for "never".
 
 
 def _is_from_an_index(entry: Any) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from ..environments.companions import missing_builds
 from ..environments.environments import Environment, Environments
 from ..environments.execute import find_program
 from ..environments.launcher import Launcher
@@ -249,7 +250,14 @@ class Trials:
             return
         log = self._store.new_folder("runs", prefix=f"{environment.release}-") / "canary.log"
         variables = {**environment.variables("KVCOMPAT_"), "KVCOMPAT_DEVICE": self._settings.device}
-        if self._wait(environment, [environment.folder / "bin" / "python", "-c", _CANARY], variables, log) != 0:
+        python = environment.folder / "bin" / "python"
+        for name, version in missing_builds(environment.site_packages, environment.torch).items():
+            if self._wait(environment, [python, "-c", f"import {name}"], variables, log) != 0:
+                raise SetupError(
+                    f"{name} does not load beside the shared torch, and no index served {name} {version}; "
+                    "add one that has it with UV_INDEX, or name another torch with --torch-from"
+                )
+        if self._wait(environment, [python, "-c", _CANARY], variables, log) != 0:
             raise SetupError(f"a plain forward pass fails, so the command shows nothing: {_message(_tail(log))}")
         mark.touch()
 

@@ -26,6 +26,7 @@ from ..system.files import digest
 from ..system.processes import Children, environment_without
 from ..system.settings import Settings
 from ..system.store import Store, is_intact
+from .companions import fetch_builds
 from .extensions import Extension, has_compiler, shared_extensions
 from .installer import Installer
 from .resolving import Locked, Order
@@ -205,6 +206,7 @@ class Environments:
                 self.installer.install(python, ["--no-cache", "--reinstall", *arguments], what=what, version=version)
                 if path := _edited_file(folder):
                     raise SetupError(f"{path} differs from its package's record")
+        fetch_builds(self.installer, python, _site_packages(folder), torch)
         _check_revision(folder, plan.release, plan.source)
         if conflict and (conflict := _conflict_with_shared(folder, torch)):
             raise SetupError(conflict)
