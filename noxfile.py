@@ -78,7 +78,9 @@ def pins(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tool's own tests. Arguments after -- go to pytest."""
     install(session, "tests")
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]))
+    arguments = session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+    # The tests start kvcompat hundreds of times, and many containers turn bytecode off.
+    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session(default=False)

@@ -29,8 +29,9 @@ class Sandbox:
     def __init__(self, folder, cache):
         self.folder, self.cache = folder / "a project", cache
         self.package = folder / "code" / "kvcompat"
-        shutil.copytree(PACKAGE_FOLDER, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE_FOLDER, self.package)  # With its bytecode, which saves a second at each start.
         shutil.copytree(CHECKOUT / "examples", self.package / "examples")
+        shutil.copy(CHECKOUT / "matrix.toml", self.package.parent)
         self.matrix = self.write("matrix.toml", MATRIX)
         self.env = {**os.environ, "KVCOMPAT_CACHE_DIR": str(cache), "KVCOMPAT_JOBS": "1"}
         self.env["PYTHONPATH"] = str(self.package.parent)
