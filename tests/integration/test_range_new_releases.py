@@ -49,3 +49,11 @@ def test_offline_it_says_how_old_its_list_is(sandbox):
     assert "ends at 4.54.1, and is " in result["stderr"]
     assert "days old (2025-08-01)" in result["stderr"]
     assert result["admitted_not_run"] == ["4.54.0", "4.55.0", "4.55.1", "4.55.2", "4.55.3", "4.55.4"]
+
+
+def test_a_patch_that_is_newer_than_the_list_is_checked_and_never_written_unseen(sandbox):
+    sandbox.matrix.write_text('format = 1\n[releases]\nversions = ["4.54.0"]')
+    declare(sandbox, "transformers>=4.54,<4.55")
+    command = "--", "python", "-c", REACHES
+    assert measure(sandbox, "4.54", *command)["pin"] == ">=4.54.0,<=4.54.0"
+    assert measure(sandbox, "4.54", "--check", *command)["run"] == ["4.54.0", "4.54.1"]

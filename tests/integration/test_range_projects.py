@@ -75,19 +75,38 @@ def test_a_release_that_the_requirements_rule_out_is_excluded_and_written_out(sa
     assert "transformers>=4.56.2,<4.57" in pyproject.read_text()
 
 
+def test_what_only_the_tests_need_excludes_nothing(sandbox):
+    declare(sandbox, "transformers>=4.54", more='[dependency-groups]\ntest = ["tokenizers>=0.22"]')
+    result = measure(sandbox, "4.54", "--check", "--group", "test", "--", "python", "-c", REACHES)
+    assert (result["status"], result["excluded"]) == (3, [])
+    assert result["segments"][0]["message"].startswith("users can install it, but not with what the tests need")
+
+
+def test_the_root_of_a_workspace_installs_its_members_within_uvs_limits(sandbox):
+    limits = 'override-dependencies = ["idna==2.4"]\nconstraint-dependencies = ["tqdm==4.66.1", "transformers<4"]'
+    sandbox.write("pyproject.toml", f'[tool.uv]\n{limits}\nworkspace.members = ["member"]')
+    declare(sandbox, "transformers", folder="member")
+    sandbox.write("member/library.py", "")
+    program = f"{REACHES}{VERSION}import library; assert (version('idna'), version('tqdm')) == ('2.4', '4.66.1')"
+    assert measure(sandbox, "4.54", "--", "python", "-c", program)["passes"] == ["4.54.1"]
+
+
 def test_requirements_that_fit_no_release_exclude_none(sandbox):
     declare(sandbox, "transformers>=4.54", "idna>=9999")
     assert states(measure(sandbox, "4.54", "--", "python", "-c", REACHES)) == [(["4.54.1"], "environment error")]
 
 
 def test_write_names_a_dependencys_cap_and_the_minors_that_never_ran(sandbox, tmp_path):
-    capped = make_wheel(tmp_path, "capped", "1", {}, "Requires-Dist: transformers<4.55\n")
-    declare(sandbox, "transformers>=4.54", f"capped @ {capped.as_uri()}")
+    capped = make_wheel(
+        tmp_path, "capped", "1", {}, "Provides-Extra: hf\nRequires-Dist: transformers<4.55; extra == 'hf'\n"
+    )
+    declare(sandbox, "transformers>=4.54", f"capped[hf] @ {capped.as_uri()}")
     sandbox.write("it.py", REACHES)
     result = measure(sandbox, "4.54", "4.56", "--write", "--", "python", "it.py")
     assert result["caps"] == [{"package": "capped 1", "specifier": "<4.55", "releases": ["4.56.2"]}]
     assert "never ran, so the range leaves them out: 4.55.4" in result["stderr"]
-    assert "kvcompat range 4.54..4.56 --write -- python it.py" in result["stderr"]
+    advice = shlex.split(result["stderr"].partition("To run them: kvcompat range")[2].splitlines()[0])
+    assert measure(sandbox, *advice)["pin"] == ">=4.54.1,<4.57"
 
 
 def test_a_failure_prints_the_command_that_repeats_it(sandbox, tmp_path):

@@ -28,6 +28,13 @@ UNITTEST = f"{REACHES}import os, unittest\nclass T(unittest.TestCase):\n    def 
         ("test_it.py", UNITTEST + "def tearDownModule(): 1 / 0", "python -m unittest", "fail"),
         ("it.py", UNITTEST + "    def test_b(self): self.fail()\nunittest.main(exit=False)", "python it.py", "fail"),
         ("it.py", "import transformers\n1 / 0", "python it.py", "fail"),
+        ("it.py", f"{REACHES}raise ImportError('of transformers itself')", "python it.py", "fail"),
+        ("it.py", f"{REACHES}raise SystemExit(3)", "python it.py", "fail"),
+        ("it.py", f"{REACHES}import ctypes; ctypes.string_at(0)", "python it.py", "crash"),
+        ("it.py", f"{REACHES}import os; os.kill(os.getpid(), 9)", "python it.py", "environment error"),
+        ("it.py", f"{REACHES}1 / 0", "python -c 'import os; os.system(\"python it.py\")'", "fail"),
+        ("it.py", REACHES, "python -c 'import it; 1 / 0' 2> /dev/null || python it.py", "pass"),
+        ("it.py", REACHES, "python -c 'import it; 1 / 0'; python it.py", "fail"),
         ("conftest.py", f"{REACHES}1 / 0", "pytest", "fail"),
         ("conftest.py", REACHES, "pytest missing.py", "fail"),
     ],
@@ -44,6 +51,13 @@ def test_make_cannot_ignore_a_failure(sandbox):
     sandbox.write("Makefile", "test:\n\t-python -m unittest\n")
     (segment,) = measure(sandbox, "4.54", "--", "make")["segments"]
     assert (segment["state"], segment["message"], segment["line"]) == ("fail", "AssertionError: why", 5)
+
+
+@pytest.mark.parametrize("command", ["make", "pytest -n 1"])
+def test_a_kill_below_the_command_is_no_evidence(sandbox, command):
+    sandbox.write("test_it.py", f"{REACHES}import os\ndef test_it(): os.kill(os.getpid(), 9)")
+    sandbox.write("Makefile", "test:\n\tpytest\n")
+    assert states(measure(sandbox, "4.54", "--", *command.split())) == [(["4.54.1"], "environment error")]
 
 
 def test_the_users_pytest_options_apply(sandbox):
@@ -70,6 +84,14 @@ def test_the_range_is_not_widened_over_lost_tests(sandbox, test):
     assert (result["held_back"], ">=4.54.1,<4.55" in pyproject.read_text()) == (["4.56.2"], True)
     measure(sandbox, "4.54..4.56", "--write", "--allow-skips", "--", "pytest")
     assert "<4.57" in pyproject.read_text()
+
+
+def test_a_new_release_alone_is_compared_with_an_admitted_one(sandbox):
+    pyproject = declare(sandbox, "transformers>=4.54,<4.55")
+    test = "@pytest.mark.skipif(RELEASE > '4.55', reason='')\ndef test_cache(): pass"
+    sandbox.write("test_it.py", f"{REACHES}{RELEASE}import pytest\ndef test_a(): pass\n{test}")
+    result = measure(sandbox, "4.56", "--write", "--", "pytest")
+    assert (result["held_back"], "transformers>=4.54,<4.55" in pyproject.read_text()) == (["4.56.2"], True)
 
 
 def test_a_projects_matrix_does_not_admit_lost_tests_either(sandbox):
@@ -120,12 +142,15 @@ def test_a_lasting_network_error_is_no_incompatibility(sandbox):
             ["python", "-c", f"{REACHES}import sys; sys.path.append('..'); assert not importlib.util.find_spec('x1')"],
             "../x1.py",
         ),
+        (["python", "-c", f"{REACHES}import glob; assert not glob.glob('../.env*')"], "../.env.local"),
+        (["sh", "-c", f'python -c "{REACHES}" && test ! -e ignored.mk'], "ignored.mk"),
         (["sh", "-c", f'python -c "{REACHES}" && ! ls data/*.json'], "data/gold.json"),
     ],
 )
 def test_a_file_that_was_looked_for_ends_the_reuse_when_it_appears(sandbox, command, added):
     declare(sandbox)
     sandbox.write("data/other", "")
+    sandbox.write(".gitignore", "ignored.mk")
     assert measure(sandbox, "4.54", "--", *command)["passes"] == ["4.54.1"]
     assert "(reused)" in measure(sandbox, "4.54", "--", *command)["stderr"]
     sandbox.write(added, "")
@@ -175,12 +200,13 @@ def test_deprecations_are_reported_with_the_users_line(sandbox, command):
         def test_it():
             warnings.warn("our own is deprecated and will be removed in v9", FutureWarning)
             transformers.DynamicCache().key_cache
+            transformers.DynamicCache().key_cache
         if __name__ == "__main__":
             test_it()
     """
     sandbox.write("test_it.py", program)
     result = measure(sandbox, "4.54", "--", *command)
     found = [(item["path"], item["line"], item["removed_in"], item["releases"]) for item in result["deprecations"]]
-    assert (result["status"], found) == (0, [("test_it.py", 4, "4.56.0", ["4.54.1"])])
+    assert (result["status"], found) == (0, [("test_it.py", line, "4.56.0", ["4.54.1"]) for line in (4, 5)])
     again = measure(sandbox, "4.54", "--fail-on-deprecation", "--", *command)
     assert (again["status"], "(reused)" in again["stderr"]) == (1, True)

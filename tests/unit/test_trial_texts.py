@@ -1,8 +1,15 @@
-"""What `range` reads out of errors and warnings."""
+"""What `range` reads out of errors, warnings and lists."""
+
+from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from kvcompat.matrix.downstream.lost_tests import lost_tests
 from kvcompat.matrix.downstream.mishaps import find_mishap
+from kvcompat.matrix.record import index
+from kvcompat.matrix.record.config import parse_matrix
+from kvcompat.matrix.record.published import find_published
 from kvcompat.migrate.range.deprecations import removal_release
 
 NETWORK = "requests.exceptions.ConnectionError: HTTPSConnectionPool(host='x'): Read timed out."
@@ -40,3 +47,22 @@ def test_only_the_machines_failures_are_mishaps(status, failures, is_mishap):
 )
 def test_the_release_of_removal(message, release):
     assert removal_release(message) == release
+
+
+@pytest.mark.parametrize(
+    ("status", "output", "is_mishap"),
+    [(124, "", True), (2, "make: *** [Makefile:2: test] Error 137", True), (2, "make: *** [test] Error 1", False)],
+)
+def test_a_kill_that_another_program_reports(status, output, is_mishap):
+    assert bool(find_mishap(status, [output], output)) is is_mishap
+
+
+def test_a_test_that_a_second_session_passes_is_not_lost():
+    assert lost_tests({"a", "b", "c"}, passed={"a", "b"}, skipped={"b", "c"}) == ["c"]
+
+
+def test_a_new_minor_of_an_older_major_is_taken_in_and_a_gap_is_not(monkeypatch):
+    on_index = ["4.56.0", "4.57.6", "4.58.0", "5.1.0", "5.27.1"]
+    monkeypatch.setattr(index, "yanked_by_version", lambda: dict.fromkeys(map(Version, on_index), False))
+    matrix = parse_matrix('format = 1\n[releases]\nversions = ["4.57.6", "5.27.1"]', Path("matrix.toml"))
+    assert list(map(str, find_published(matrix, print).current.versions)) == ["4.57.6", "4.58.0", "5.27.1"]

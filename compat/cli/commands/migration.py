@@ -91,7 +91,7 @@ def range_(
         matrix, everything = replace(matrix, catalog=published.catalog_for(versions)), published.everything
     releases = matrix.catalog.select(versions, all_patches=all_patches)
     if check:
-        releases = with_declared_patches(releases, matrix.catalog, declared)
+        releases = with_declared_patches(releases, matrix.catalog, declared, everything)
     question = Question(
         job,
         releases,

@@ -60,7 +60,9 @@ def _note_pin(answer: Answer, options: JobOptions) -> None:
     if answer.pin and answer.skipped_minors:
         asked = final(answer.question.releases)
         span = "..".join(minor_name(minor_of(release)) for release in (asked[0], asked[-1]))
-        command = options.range_line(span, *(["--write"] if answer.question.write else []))
+        unlisted = [minor_name(minor_of(v)) for v in answer.skipped_minors if minor_of(v) not in answer.catalog.minors]
+        # A span keeps to the list in matrix.toml, unless a minor outside of it is named too.
+        command = options.range_line(span, *unlisted[:1], *(["--write"] if answer.question.write else []))
         minors = names(answer.skipped_minors, answer.published.last_patches)
         notice(f"The minors between never ran, so the range leaves them out: {minors}\nTo run them: {command}")
 

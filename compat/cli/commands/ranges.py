@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from ...matrix.downstream.lost_tests import describe_lost
 from ...matrix.record.config import Matrix
+from ...matrix.releases import in_order
 from ...matrix.states import State
 from ...matrix.system.settings import Settings
 from ...migrate.range.ranging import Answer, Question, measure_range
@@ -50,7 +51,7 @@ def range_and_print(
 
 
 def _print_segment(segment: Segment, answer: Answer, options: JobOptions) -> None:
-    reading, among = segment.reading, answer.question.releases
+    reading, among = segment.reading, in_order([*answer.question.releases, *answer.published.last_patches])
     style = {State.PASS: "green", State.ABSENT: "yellow"}.get(segment.state, "bold red")
     say(f"{names(segment.releases, among)}: {shown_state(segment.state)}", style)
     lines = [reading.message[:_LONGEST_MESSAGE], f"at {reading.path}:{reading.line}" if reading.path else ""]

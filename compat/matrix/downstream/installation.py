@@ -4,9 +4,10 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -58,10 +59,14 @@ class Installation:
     def caps(self) -> list[tuple[str, str]]:
         """List the dependencies that limit transformers, each with its range."""
         interpreter = self.environment.torch.interpreter
+        _, needs = replace(interpreter, search_path=(str(self.environment.site_packages),)).closure(self.packages.needs)
+        extras: dict[str, set[str]] = {}
+        for need in (*map(Requirement, self.packages.needs), *needs):
+            extras.setdefault(canonicalize_name(need.name), set()).update(need.extras)
         found = [
             (f"{package.name} {package.version}", str(need.specifier))
             for package in self._distributions()
-            for need in interpreter.requirements(package)
+            for need in interpreter.requirements(package, extras.get(canonicalize_name(package.name), ()))
             if canonicalize_name(need.name) == "transformers" and need.specifier
         ]
         return sorted({*found, *self.packages.caps})
@@ -92,15 +97,28 @@ class Installations:
 
     def prepare(self, release: Release, on_install: Callable[[], None]) -> Installation:
         packages, environments = self._gathered(release), self._environments
-        plan = environments.plan(release, packages.needs, packages.lock.versions if packages.lock else None)
+        plan = environments.plan(
+            release, packages.needs, packages.lock.versions if packages.lock else None, packages.limits
+        )
         try:
             return Installation(self._job, environments.carry_out(plan, on_install), packages)
         except BrokenReleaseError as error:
             is_installable = packages.needs and environments.resolves(environments.plan(release))
             if is_installable and environments.resolves(plan, on_any_release=True):
                 conflict = re.sub(r".*No solution found when resolving dependencies\W*(cause: )?", "", str(error))
+                if self._users_can_install(release):
+                    raise SetupError(f"users can install it, but not with what the tests need: {conflict}") from error
                 raise RuledOutError(f"the project's requirements rule it out: {conflict}") from error
             raise
+
+    def _users_can_install(self, release: Release) -> bool:
+        """They get neither the extras and groups of the tests, nor the project's overrides and constraints."""
+        if self._job.root is None:
+            return False
+        environments = self._environments
+        gatherer = Gatherer(self._store, environments.installer, environments.torch(release), lambda _: None)
+        needs = gatherer.gather(self._job.root, (), uses_lock=self._job.uses_lock).needs
+        return environments.resolves(replace(environments.plan(release), packages=needs))
 
     def _gathered(self, release: Release) -> Packages:
         torch = self._environments.torch(release)

@@ -12,7 +12,8 @@ def without_parameters(test: str) -> str:
 
 def lost_tests(passed_somewhere: Collection[str], passed: Collection[str], skipped: Collection[str]) -> list[str]:
     functions = set(map(without_parameters, passed))
-    return sorted(test for test in passed_somewhere if test in skipped or without_parameters(test) not in functions)
+    others = set(passed_somewhere).difference(passed)
+    return sorted(test for test in others if test in skipped or without_parameters(test) not in functions)
 
 
 def describe_lost(tests: list[str]) -> str:

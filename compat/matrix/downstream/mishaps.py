@@ -7,6 +7,12 @@ from collections.abc import Sequence
 from ..system.processes import describe_exit
 
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
+_OWN_DOING = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_OF_TIMEOUT_COMMAND = 124
+_KILLED = "one of its processes was killed, or was still running at the end"
+_CRASH = re.compile(r"Fatal Python error|Segmentation fault|core dumped")
+_DEAD_WORKER = re.compile(r"worker '\w+' crashed while running")
+_MAKE_SAW_A_KILL = re.compile(r"(?m)^g?make\S*: \*\*\* \[.*\] (Killed|Terminated|Error (124|137|143))$")
 _EXCEPTION = re.compile(r"(?m)^(?:E {3,})?((?:\w+\.)*\w*(?:Error|Exception|Timeout|gaierror|Disconnected)\b(?::.*)?)$")
 _CAUSES = {
     "a network error": re.compile(
@@ -24,15 +30,21 @@ _CAUSES = {
 _PYTEST_TIMEOUT = re.compile(r"(?m)^E +Failed: Timeout\b")
 
 
-def find_mishap(status: int, failures: Sequence[str]) -> str:
-    """`failures` has the text of each. One real failure among them is still evidence."""
-    causes = [_cause(text) for text in failures]
+def find_mishap(status: int, failures: Sequence[str], output: str = "", *, has_vanished: bool = False) -> str:
+    """`failures` has the text of each, or else the `output`. One real failure among them is still evidence."""
+    crashes = [getattr(signal, name) for name in _OWN_DOING]
+    has_crashed = -status in crashes or status - 128 in crashes or _CRASH.search(output)
+    causes = [_KILLED if _DEAD_WORKER.search(text) and not has_crashed else _cause(text) for text in failures]
     if causes and all(causes):
         return causes[0]
     signals = [getattr(signal, name) for name in _SENT_FROM_OUTSIDE]
     if -status in signals or status - 128 in signals:  # A shell adds 128.
         return f"it {describe_exit(status if status < 0 else 128 - status)}"
-    return ""
+    if list(failures) != [output]:
+        return ""
+    if status == _OF_TIMEOUT_COMMAND:
+        return "a timeout"
+    return _KILLED if (has_vanished or _MAKE_SAW_A_KILL.search(output)) and not has_crashed else ""
 
 
 def _cause(text: str) -> str:

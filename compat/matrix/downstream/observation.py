@@ -10,6 +10,7 @@ from ..states import State
 from ..system import traces
 from ..system.files import digest, read_events
 from ..system.processes import describe_exit
+from .endings import Endings
 from .project import data_states
 
 Input = tuple[str, str, Any]  # How the command used a path, the path, and what it found there.
@@ -38,16 +39,20 @@ class Observation:
     sessions: int = 0
     whole_sessions: int = 0
     _read_bytes: int = 0
-    raised: list[str] = field(default_factory=list)  # Errors that ended a Python, or pytest before its session.
+    raised: list[str] = field(default_factory=list)  # Errors that ended pytest before its session.
     session_status: int = 0
     deprecations: set[tuple[str, int, str]] = field(default_factory=set)
     homes: tuple[str, ...] = ()  # The user's own folders.
+
+    def __post_init__(self) -> None:
+        self.endings = Endings(self.path)
 
     def catch_up(self) -> bool:
         """Read new events, and tell whether a test has ended."""
         before = len(self.tests)
         events, self._read_bytes = read_events(self.path, self._read_bytes)
         for event in events:
+            self.endings.hear(event)
             match event["event"]:
                 case "read" | "listed" | "collected" | "looked":
                     self.uses.setdefault((event["event"], event["path"]), event["state"])
@@ -83,7 +88,8 @@ class Observation:
 
     @property
     def failures(self) -> list[str]:
-        return [test["text"] for test in self.with_outcome("failed")] or self.raised
+        uncaught = [python.uncaught for python in self.endings.failed() if python.uncaught]
+        return [test["text"] for test in self.with_outcome("failed")] or self.raised or uncaught
 
     @property
     def transformers(self) -> list[Path]:
@@ -101,10 +107,12 @@ class Observation:
             return State.CRASH, f"it {describe_exit(status)}"
         if self.with_outcome("failed"):
             return State.FAIL, "a test failed"
-        if self.raised and status == 0:
+        if (self.raised or self.endings.failed()) and status == 0:
             return State.FAIL, "it ended in an error, which its exit status hides"
         if self.sessions > self.whole_sessions and status == 0:
             return State.CRASH, "it ended before all of its tests had run"
+        if self.endings.has_vanished and status == 0:
+            return State.CRASH, "one of its Pythons crashed, which its exit status hides"
         if self.session_status and status == 0:
             return State.FAIL, f"pytest {describe_exit(self.session_status)}"
         if self.whole_sessions and status in (0, _PYTEST_RAN_NOTHING) and not self.with_outcome("passed"):

@@ -14,9 +14,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ..environments.installer import Installer
+from ..environments.resolving import NO_LIMITS, Limits
 from ..environments.shared_torch import SharedTorch
 from ..errors import InputError
-from ..record.config import SHARED_PACKAGES
+from ..record.config import SHARED_PACKAGES, requirement_name
 from ..system.files import digest, file_hash, user_path
 from ..system.store import Store
 from . import poetry
@@ -27,6 +28,7 @@ from .locks import Lock, find_lock, read_lock
 from .origins import Origin, find_origins
 from .project import BUILD_FILES, code_digest
 from .requirement_files import read_lines
+from .workspaces import members, workspace_root
 
 __all__ = ["Gatherer", "Packages", "copy_project"]
 
@@ -41,6 +43,7 @@ class Packages:
     content: list[str] = field(default_factory=list)
     lock: Lock | None = None
     caps: list[tuple[str, str]] = field(default_factory=list)  # Other local projects' ranges of transformers.
+    limits: Limits = NO_LIMITS
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class _Gathering:
         if self._root:
             with _reading(self._root):
                 self._origins = find_origins(self._root, self._holds)
+                self._packages.limits = _limits(self._root)
+                if "project" not in read_pyproject(self._root):  # The root of a workspace stands for its members.
+                    self._local |= {folder: set() for folder in members(self._root).values()}
                 if uses_lock and (path := find_lock(self._root)):
                     self._packages.lock = lock = read_lock(path, self._holds)
                     self._origins |= {name: Origin(url) for name, url in lock.commits.items()}
@@ -208,6 +214,16 @@ class _Gathering:
             if all(need.extras <= extras for need in itself):
                 return [re.sub(r"\s*;\s.*", "", str(need)) for need in needs if need not in itself]
             extras = extras.union(*(need.extras for need in itself))
+
+
+def _limits(root: Path) -> Limits:
+    settings = table_at(read_pyproject(workspace_root(root)), "tool", "uv")
+    ours = (*SHARED_PACKAGES, "transformers")
+    overrides, constraints = (
+        tuple(text for text in settings.get(key, []) if isinstance(text, str) and requirement_name(text) not in ours)
+        for key in ("override-dependencies", "constraint-dependencies")
+    )
+    return Limits(overrides, constraints)
 
 
 def _check_extras(folder: Path, asked: set[str], known: Sequence[str]) -> None:

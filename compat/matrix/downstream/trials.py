@@ -22,6 +22,7 @@ from ..system.files import digest, write_atomically
 from ..system.processes import POLL_SECONDS, Children
 from ..system.settings import Settings
 from ..system.store import Store
+from ..system.traces import listing
 from ..system.traces import state as file_state
 from .installation import Installation, Installations, RuledOutError
 from .job import Job
@@ -150,8 +151,9 @@ class Trials:
             raise InputError(f"{changed[0]} changed during the run, so the results would be of different code")
         if not environment.is_intact():
             raise SetupError("the environment changed while the command ran; the next run builds it again")
-        failures = observation.failures or [_tail(log)]
-        state, reason = self._judge(status, observation, failures, environment)
+        output = _tail(log)
+        failures = observation.failures or [output]
+        state, reason = self._judge(status, observation, failures, output, environment)
         trial = Trial(
             environment.release,
             state,
@@ -179,20 +181,26 @@ class Trials:
             if not is_python:
                 after = data_states(folder, is_project=is_project)
                 inputs.append(data_input(folder, is_project, {at for at in after if after[at] != before.get(at)}))
+                inputs.append(("listed", str(folder), listing(str(folder))))  # What git ignores is there too.
             return inputs
 
         return unchanged
 
     def _judge(
-        self, status: int | None, observation: Observation, failures: Sequence[str], environment: Environment
+        self,
+        status: int | None,
+        observation: Observation,
+        failures: Sequence[str],
+        output: str,
+        environment: Environment,
     ) -> tuple[State, str]:
         if status is None and observation.with_outcome("failed"):
             status = 1  # A test that hangs does not undo one that failed before it.
         if status is None:
             return State.TIMEOUT, f"no result in {self._settings.timeout:g} s; --timeout allows more"
-        state, reason = observation.judge(status, "", environment.site_packages)
+        state, reason = observation.judge(status, output, environment.site_packages)
         if state in (State.FAIL, State.CRASH):
-            if mishap := find_mishap(status, failures):
+            if mishap := find_mishap(status, failures, output, has_vanished=observation.endings.has_vanished):
                 return State.ENVIRONMENT_ERROR, mishap
             self._check_environment(environment)
         return state, reason
@@ -210,6 +218,7 @@ class Trials:
         return {
             **variables,
             "PYTHONUNBUFFERED": "1",
+            "PYTHONFAULTHANDLER": "1",  # Its trace tells a crash from a kill.
             "PYTEST_PLUGINS": ",".join(filter(None, plugins)),
             "PYTEST_ADDOPTS": f"{variables.get('PYTEST_ADDOPTS', '')} {own_cache}".strip(),
             "KVCOMPAT_DEVICE": self._settings.device,

@@ -29,7 +29,7 @@ from ..system.store import Store, is_intact
 from .companions import fetch_builds
 from .extensions import Extension, has_compiler, shared_extensions
 from .installer import Installer
-from .resolving import Locked, Order
+from .resolving import NO_LIMITS, Limits, Locked, Order
 from .shared_torch import SharedTorch, TorchProvider
 from .sources import Source, local_wheel_hashes, main_source, release_source
 
@@ -85,6 +85,7 @@ class Plan:
     packages: list[str]
     extensions: Sequence[Extension]
     locked: Locked = field(default_factory=dict)
+    limits: Limits = NO_LIMITS
 
 
 @contextmanager
@@ -107,7 +108,9 @@ class Environments:
     def torch(self, release: Release) -> SharedTorch:
         return self._torch.get(before_install=lambda: self._check_available(release))
 
-    def plan(self, release: Release, needs: Sequence[str] = (), locked: Locked | None = None) -> Plan:
+    def plan(
+        self, release: Release, needs: Sequence[str] = (), locked: Locked | None = None, limits: Limits = NO_LIMITS
+    ) -> Plan:
         """`needs` are a project's requirements. Whatever range of transformers they ask for is overridden."""
         with _building(release):
             source, torch = self._source(release), self.torch(release)
@@ -120,8 +123,8 @@ class Environments:
             if extensions and "setuptools" not in torch.versions:
                 packages.append("setuptools")  # torch builds extensions with it, and older ones do not say so.
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
-            key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP, locked)
-            return Plan(f"{release}-{key}", release, source, torch, packages, extensions, locked)
+            key = digest(*wanted, torch.links, extensions, self.installer.inputs, _STARTUP, locked, limits)
+            return Plan(f"{release}-{key}", release, source, torch, packages, extensions, locked, limits)
 
     def prepare(
         self, release: Release, on_install: Callable[[], None] = lambda: None, needs: Sequence[str] = ()
@@ -142,7 +145,7 @@ class Environments:
         """Tell whether the plan's packages can be installed together."""
         with tempfile.TemporaryDirectory(dir=self._store.folder("empty")) as scratch:
             transformers = "transformers" if on_any_release else plan.source.requirement
-            order = Order(self._store, Path(scratch), plan.torch, transformers, plan.packages)
+            order = Order(self._store, Path(scratch), plan.torch, transformers, plan.packages, plan.limits)
             try:
                 order.choose(self.installer, {}, what=transformers, version=None)
             except SetupError:
@@ -188,7 +191,7 @@ class Environments:
         python = self.installer.create_venv(folder, torch.interpreter.executable)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             transformers = _with_extras(plan.source.installable(Path(scratch)), plan.packages)
-            order = Order(self._store, folder, torch, transformers, plan.packages)
+            order = Order(self._store, folder, torch, transformers, plan.packages, plan.limits)
             choose = functools.partial(order.choose, self.installer, plan.locked, what=what, version=version)
             arguments = order.arguments(choose() if plan.locked else ())
             if version:

@@ -16,6 +16,17 @@ Locked = Mapping[str, Sequence[str]]  # Versions to keep wherever they fit, by p
 
 
 @dataclass(frozen=True)
+class Limits:
+    """A project's own overrides and constraints."""
+
+    overrides: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+
+
+NO_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
 class Order:
     """One environment's requirements. Its files are written to `folder`, which is in the store."""
 
@@ -24,6 +35,7 @@ class Order:
     torch: SharedTorch
     transformers: str
     packages: Sequence[str]
+    limits: Limits = NO_LIMITS
 
     def arguments(self, pins: Sequence[str] = ()) -> list[str]:
         return [*self._options(SHARED_PACKAGES, pins), self.transformers, *self.packages]
@@ -33,9 +45,9 @@ class Order:
             # uv cannot see the shared torch or the copy of kvcompat, and would install others.
             "excludes": [*excluded, "kvcompat"],
             # What the release installs hides torch's own copy, so it has to suit torch as well.
-            "constraints": [*self.torch.needs, *pins],
+            "constraints": [*self.torch.needs, *self.limits.constraints, *pins],
             # Otherwise uv would move transformers to fit a package's cap, or take an old release of the package.
-            "overrides": [self.transformers],
+            "overrides": [self.transformers, *self.limits.overrides],
         }
         return [f"--{kind}={self._write(kind, lines)}" for kind, lines in files.items()]
 

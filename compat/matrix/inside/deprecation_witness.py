@@ -1,9 +1,11 @@
 """Notes the deprecation warnings of transformers, each with the user's line that led to it."""
 
+import functools
 import logging
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -41,11 +43,34 @@ def watch_deprecations(project_folders: tuple[str, ...], libraries: tuple[str, .
             with suppress(TypeError, ValueError):  # Some releases pass a warning's class as an argument.
                 message = record.getMessage()
             consider(message)
+            _hear_repeats(consider)
         return record
 
     # pytest replaces `showwarning`, and leaves this alone.
     warnings._showwarnmsg = on_warning  # type: ignore[attr-defined]
     logging.setLogRecordFactory(on_record)
+
+
+def _hear_repeats(consider: Callable[[str], None]) -> None:
+    """transformers gives loggers a `warning_once`, which would hide each further line with the same warning."""
+    once: Any = getattr(logging.Logger, "warning_once", None)
+    if once is None or hasattr(once, "is_heard"):
+        return
+
+    @functools.wraps(once)
+    def heard(logger: logging.Logger, *arguments: Any, **keywords: Any) -> Any:
+        if arguments and logger.name.startswith("transformers") and logger.isEnabledFor(logging.WARNING):
+            consider(_formatted(*arguments))
+        return once(logger, *arguments, **keywords)
+
+    vars(heard).update(is_heard=True, cache_clear=getattr(once, "cache_clear", None))
+    logging.Logger.warning_once = heard  # type: ignore[attr-defined]
+
+
+def _formatted(message: object, *arguments: object) -> str:
+    with suppress(TypeError, ValueError):
+        return str(message) % arguments
+    return str(message)
 
 
 def _caller_of_transformers(frame: FrameType | None) -> FrameType | None:

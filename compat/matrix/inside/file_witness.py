@@ -19,6 +19,7 @@ _LOOKS = ("stat", "lstat", "access")
 class FileWitness:
     def __init__(self, ignored: tuple[str, ...], homes: tuple[str, ...]) -> None:
         self._ignored, self._homes = ignored, homes
+        self._temporary = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
         self._seen: set[tuple[str, str]] = set()
 
     def start(self) -> None:
@@ -59,7 +60,7 @@ class FileWitness:
             path = os.path.abspath(os.fsdecode(given))
             if event in ("os.listdir", "os.scandir"):
                 caller = sys._getframe(1).f_globals.get("__name__", "")
-                if f"{path}/".startswith(self._homes) and not caller.startswith(_SEARCHERS):
+                if path != self._temporary and not caller.startswith(_SEARCHERS):
                     self._note_once("listed", path)
             elif not (event.startswith("os.") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))):
                 self._note_once("read", _source(path))

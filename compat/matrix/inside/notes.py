@@ -6,12 +6,12 @@ import os
 MAX_TEXT = 20_000
 
 # Read at the start, because tests clear their variables.
-_LOG = os.environ.get("KVCOMPAT_WITNESS", os.devnull)
+LOG = os.environ.get("KVCOMPAT_WITNESS", os.devnull)
 
 
 def note(event: str, **fields: object) -> None:
-    line = json.dumps({"event": event, **fields})
+    line = json.dumps({"event": event, "pid": os.getpid(), **fields})
     # Opened each time, because programs close descriptors that they do not know.
-    log = os.open(_LOG, os.O_WRONLY | os.O_APPEND)
+    log = os.open(LOG, os.O_WRONLY | os.O_APPEND)
     os.write(log, f"\n{line}\n".encode())
     os.close(log)

@@ -19,7 +19,13 @@ class Published:
 
     def catalog_for(self, requests: Sequence[str]) -> Catalog:
         """A version that the list has keeps its meaning there."""
-        return self.listed if is_listed(self.listed, requests) else self.current
+        if is_listed(self.listed, requests):
+            return self.listed
+        try:
+            self.current.select(requests)
+        except InputError:
+            return self.everything
+        return self.current
 
 
 def check_spelling(requests: Sequence[str]) -> None:
@@ -72,7 +78,8 @@ def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
 
 
 def _is_newer(version: Version, listed: Catalog) -> bool:
-    return version > listed.minors.get(minor_of(version), listed.versions)[-1]
+    of_its_major = [known for known in listed.versions if known.major == version.major]
+    return version > listed.minors.get(minor_of(version), of_its_major or listed.versions)[-1]
 
 
 def _describe_age(matrix: Matrix) -> str:

@@ -1,8 +1,11 @@
 """What is remembered of a file or a folder, to notice later that it has changed."""
 
 import os
+import re
 from os import stat  # Taken before the witness replaces it.
 from stat import S_ISDIR
+
+_OF_TOOLS = re.compile(r"__pycache__|\.(git|hypothesis|nox|tox|venv|DS_Store|\w+_cache|coverage.*|.*\.sw.)")
 
 
 def state(path: str) -> list[int] | None:
@@ -17,10 +20,13 @@ def state(path: str) -> list[int] | None:
 def listing(folder: str, *, only_tests: bool = False) -> list[str]:
     """`only_tests` leaves out the files that pytest does not collect, such as a command's outputs."""
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__pycache__")))
+        names = sorted(name for name in os.listdir(folder) if not _OF_TOOLS.fullmatch(name))
     except OSError:
         return []
-    return [name for name in names if not only_tests or name.endswith(".py") or state(f"{folder}/{name}") == []]
+    if not only_tests:
+        return names
+    visible = (name for name in names if not name.startswith("."))
+    return [name for name in visible if name.endswith(".py") or state(f"{folder}/{name}") == []]
 
 
 def is_there(path: str) -> bool:

@@ -1,6 +1,7 @@
 """What was asked of `range`, and what the trials mean for the range that a project declares."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +49,7 @@ class Answer:
     segments: list[Segment]
     signal: int = 0
     trials: Sequence[Trial] = ()
+    baseline: Collection[str] = ()  # The tests that pass on an admitted release which nobody asked for.
 
     def _where(self, holds: Callable[[State], bool]) -> list[Release]:
         return [release for segment in self.segments if holds(segment.state) for release in segment.releases]
@@ -100,7 +102,7 @@ class Answer:
 
     @cached_property
     def _passed_somewhere(self) -> set[str]:
-        return {test for trial in self.trials for test in trial.with_outcome("passed")}
+        return {test for trial in self.trials for test in trial.with_outcome("passed")}.union(self.baseline)
 
     def lost_in(self, segment: Segment) -> list[str]:
         """List the tests that pass on another release, and that a passing segment goes without."""
@@ -134,7 +136,10 @@ class Answer:
     def pin(self) -> str | None:
         if not self._pinned or self.signal:
             return None
-        known = Catalog(tuple(sorted({*self.catalog.versions, *final(self.question.releases)})), self.catalog.yanked)
+        listed = Catalog(tuple(sorted({*self.catalog.versions, *final(self.question.releases)}))).minors
+        # A patch that came out after the list was made must not slip in under `<4.58`.
+        newer = [v for v in self.published.versions if minor_of(v) in listed and v > listed[minor_of(v)][-1]]
+        known = Catalog(tuple(sorted(itertools.chain(newer, *listed.values()))), self.catalog.yanked)
         return specifier_for({*self._pinned, *self.assumed}, known)
 
     @property

@@ -30,9 +30,15 @@ class Listener(Protocol):
     def tried(self, reading: Reading) -> None: ...
 
 
-def with_declared_patches(releases: Sequence[Release], catalog: Catalog, declared: Declared | None) -> list[Release]:
+def with_declared_patches(
+    releases: Sequence[Release], catalog: Catalog, declared: Declared | None, published: Catalog | None = None
+) -> list[Release]:
     """A range such as `<=4.54.0` admits a minor but not its last patch, so the last that it does admit runs too."""
-    minors = [patches for patches in catalog.minors.values() if patches[-1] in releases]
+    minors = [
+        [*patches, *(new for new in (published or catalog).minors.get(minor, []) if new > patches[-1])]
+        for minor, patches in catalog.minors.items()
+        if patches[-1] in releases
+    ]
     admitted = [[patch for patch in patches if declared and declared.admits(patch)] for patches in minors]
     return in_order([*releases, *(patches[-1] for patches in admitted if patches)])
 
@@ -63,6 +69,7 @@ def plan_search(question: Question, catalog: Catalog) -> Search:
 def measure_range(matrix: Matrix, settings: Settings, question: Question, listener: Listener) -> Answer:
     releases, search = question.releases, plan_search(question, matrix.catalog)
     readings: dict[int, Reading] = {}
+    baseline: set[str] = set()
     children = Children()
     store = Store(settings.cache_dir, children.check_cancelled)
     with (
@@ -88,11 +95,23 @@ def measure_range(matrix: Matrix, settings: Settings, question: Question, listen
             elif batch := _to_confirm(question, readings):
                 children.each(confirm, batch, settings.jobs)
             else:
+                if release := _baseline(question, matrix.catalog, readings):
+                    listener.notice(f"Running {release}, which the declared range admits, to see which tests it passes")
+                    baseline = trials.run(release, lambda stage: None, fresh=question.fresh).with_outcome("passed")
                 break
     sources = {} if children.signal else search.inferred({index: found.outcome for index, found in readings.items()})
     by_release = {releases[index]: readings[sources.get(index, index)] for index in {*readings, *sources}}
     segments = join_segments(_neighbours(releases, matrix.catalog), by_release)
-    return Answer(question, matrix.catalog, segments, children.signal, [readings[i].trial for i in sorted(readings)])
+    trials_run = [readings[index].trial for index in sorted(readings)]
+    return Answer(question, matrix.catalog, segments, children.signal, trials_run, baseline)
+
+
+def _baseline(question: Question, catalog: Catalog, readings: Mapping[int, Reading]) -> Version | None:
+    """Choose a release to compare with, if only releases outside the declared range have run the tests."""
+    tested = [reading.trial.release for reading in readings.values() if reading.trial.with_outcome("passed")]
+    if not question.write or question.allow_skips or not tested or question.admitted(tested):
+        return None
+    return max(question.admitted(set(catalog.versions).difference(question.releases)), default=None)
 
 
 def _to_confirm(question: Question, readings: Mapping[int, Reading]) -> list[int]:

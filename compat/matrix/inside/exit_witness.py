@@ -1,0 +1,50 @@
+"""Notes how each Python ends, which a pipe or `make` may hide."""
+
+import atexit
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .notes import LOG, MAX_TEXT, note
+
+_INSIDE_PYTHON = "KVCOMPAT_INSIDE_PYTHON"
+
+
+def watch_exit() -> None:
+    is_quiet = False
+    with suppress(OSError):
+        is_quiet = os.path.samestat(os.fstat(2), Path(os.devnull).stat())
+    note("started", is_nested=_INSIDE_PYTHON in os.environ, is_inline="-c" in sys.orig_argv[:3], is_quiet=is_quiet)
+    os.environ[_INSIDE_PYTHON] = "1"
+    exit_at_once = os._exit
+
+    def noted_exit(status: int) -> NoReturn:
+        with suppress(OSError):
+            note("ended", status=status)
+        exit_at_once(status)
+
+    os._exit = noted_exit
+    atexit.register(note, "ended", status=0)
+    sys.addaudithook(_on_event)
+    _write_status_at_exit()
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "sys.excepthook":
+        note("uncaught", text="".join(traceback.format_exception(*arguments[1:]))[-MAX_TEXT:])
+    elif event == "os.exec":
+        note("ended", status=0)
+
+
+def _write_status_at_exit() -> None:
+    """Python tells no hook its exit status. glibc does, after Python has gone: it calls `fputc(status, file)`."""
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
+        if file := libc.fopen(os.fsencode(f"{LOG}.{os.getpid()}"), b"ae"):
+            on_exit(libc.fputc, ctypes.c_void_p(file))
