@@ -20,10 +20,12 @@
 import dataclasses
 import importlib
 import importlib.util
+import os
 import re
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import nox
 
@@ -197,6 +199,16 @@ def legacy_suite(session: nox.Session) -> None:
     """Run the suite with legacy mode on, on the releases after --, or else on two layouts."""
     if importlib.import_module("kvcompat.cli").main(["run", *(session.posargs or LAYOUTS[1:]), "--", "--legacy", "-q"]):
         session.error("legacy mode changes a result")
+
+
+@nox.session(name="emulated-cuda", python=False, default=False)
+def emulated_cuda(session: nox.Session) -> None:
+    """Run the suite with --device cuda and no GPU, on the releases after --, or else on the boundary and 4.48."""
+    boundary = importlib.import_module("kvcompat.matrix.record.config").load_matrix(ROOT / "matrix.toml").boundary
+    arguments = ["run", *(session.posargs or [*map(str, boundary), "4.48"]), "--device", "cuda"]
+    with mock.patch.dict(os.environ, KVCOMPAT_EMULATOR=str(ROOT / "tests" / "emulated_cuda")):
+        if importlib.import_module("kvcompat.cli").main(arguments):
+            session.error("the suite does not hold on emulated CUDA")
 
 
 import_checkout()

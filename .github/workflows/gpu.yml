@@ -1,6 +1,6 @@
 name: GPU
 
-# No pull request starts this, since its code would run on the runner. docs/ci.md has the set-up.
+# No pull request starts this, since its code would run on the runner. docs/gpu.md has the set-up.
 on:
   schedule:
     - cron: "23 3 * * 3"
@@ -23,6 +23,7 @@ jobs:
     timeout-minutes: 720
     env:
       KVCOMPAT_DEVICE: cuda
+      KVCOMPAT_REQUIRE_FLASH_ATTN: "1"
       KVCOMPAT_TORCH_FROM: ${{ vars.GPU_PYTHON }}
       KVCOMPAT_JOBS: ${{ vars.GPU_JOBS || 4 }}
     steps:

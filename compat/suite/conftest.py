@@ -50,6 +50,15 @@ def device() -> str:
     return os.environ.get("KVCOMPAT_DEVICE", "cpu")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def nothing_compiles_by_itself(device: str) -> None:
+    """On CUDA, 4.47 and 4.48 compile the model for any static cache, and have no option against that."""
+    if device == "cuda":
+        import torch
+
+        torch.compiler.set_stance("force_eager")
+
+
 @pytest.fixture(scope="session", params=_MODELS, ids="-".join)
 def model(request: pytest.FixtureRequest, device: str) -> Any:
     from ..testing.models import tiny_model
@@ -86,12 +95,13 @@ def sliding_model(device: str) -> Any:
 
 @pytest.fixture(scope="module")
 def flash_calls(device: str) -> Iterator[list[str]]:
-    """The names of the flash-attn functions called: the real ones behind a guard on a GPU, else the reference."""
+    """The names of the flash-attn functions called: a real kernel's behind a guard on a GPU, else the reference's."""
     from .. import fa2
     from ..testing.flash import counted_calls, reference_kernel
+    from .gpu_kernel import gpu_kernel
 
     if device == "cuda":
-        with fa2.guard(), counted_calls() as calls:
+        with gpu_kernel(), fa2.guard(), counted_calls() as calls:
             yield calls
     else:
         with reference_kernel() as calls:

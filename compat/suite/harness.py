@@ -7,6 +7,7 @@ import atexit
 import gc
 import json
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -54,6 +55,16 @@ def _detail(report: pytest.TestReport | pytest.CollectReport) -> str:
     return (crash.message if crash else last_line)[:_MAX_DETAIL]
 
 
+def _cuda_error() -> str:
+    """After a device-side assert or an illegal access, every CUDA call of the process fails."""
+    if os.environ["KVCOMPAT_DEVICE"] == "cuda":
+        try:
+            sys.modules["torch"].cuda.synchronize()
+        except RuntimeError as error:
+            return str(error).strip().partition("\n")[0] or "CUDA error"
+    return ""
+
+
 def _feature(item: pytest.Item) -> str | None:
     mark = item.get_closest_marker("feature")
     return mark.args[0] if mark and mark.args else None
@@ -78,6 +89,8 @@ class _Harness:
         if not self._runs_tests:
             return
         gc.disable()  # Imports make millions of objects and no garbage.
+        if self._orders["emulator"]:
+            runpy.run_path(self._orders["emulator"], run_name="__main__")
         process = examine()
         self._write("ready", **process)
         if process["error"]:
@@ -102,11 +115,6 @@ class _Harness:
         self._write("plan", tests={item.nodeid: _feature(item) for item in planned if self._is_wanted(item)})
         finished = set(self._orders["finished"])
         items[:] = [item for item in items if item.nodeid not in finished and self._is_wanted(item)]
-        if self._orders["isolate"]:
-            # After an illegal access every later CUDA call of the process fails, whatever the test.
-            waiting = len(items)
-            items[:] = [item for item in items if not item.get_closest_marker("launches_flash")] or items[:1]
-            self._write("postponed", count=waiting - len(items))
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
@@ -123,7 +131,14 @@ class _Harness:
             _exit_at_once(pytest.ExitCode.INTERRUPTED)
             raise
         outcome, detail = self._outcome()
+        if ruin := _cuda_error():
+            # A kernel fails some time after its launch, so the test may have seen another error or none.
+            outcome = outcome if outcome == "error" else "failed"
+            detail = detail if ruin in detail else f"{ruin}\n{detail}".strip()
         self._write("finish", test=item.nodeid, outcome=outcome, detail=detail)
+        if ruin:
+            self._write("ruined")
+            _exit_at_once(pytest.ExitCode.TESTS_FAILED)
         return result
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -55,10 +55,18 @@ def need_backend(backend: str) -> None:
     names = {"hqq": ["hqq"], "quanto": ["quanto", "optimum-quanto"]}.get(backend)
     found = [package for name in names or () for package in metadata.distributions(name=name)]
     if names and not found:
-        pytest.skip(f"lacking: {backend} is not installed; add it to [[packages]] in matrix.toml")
+        pytest.skip(f"lacking: {backend} is not installed; install it, or add it to [[packages]] in matrix.toml")
+    if backend == "quanto" and os.environ.get("KVCOMPAT_DEVICE") == "cuda" and not _has_nvcc():
+        pytest.skip("lacking: on a GPU quanto needs nvcc, and there is none")
     # Before optimum-quanto 0.2.5 a failed compile falls back to Python.
     compiles = backend == "quanto" and tuple(map(int, found[0].version.split(".")[:3])) >= (0, 2, 5)
     if compiles and not shutil.which((os.environ.get("CXX", "").split() or ["c++"])[0]):
         pytest.skip("lacking: optimum-quanto needs a C++ compiler, and there is none")
     if compiles and " " in torch.__file__:
         pytest.skip("lacking: torch cannot link optimum-quanto's extension in a folder with a space in its path")
+
+
+def _has_nvcc() -> bool:
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    return bool(CUDA_HOME and shutil.which("nvcc", path=f"{CUDA_HOME}/bin"))

@@ -33,6 +33,8 @@ VARLEN = {
 CACHED = {**DENSE, "cache_seqlens": ints(2, 1), "new_k": half(2, 3, 2, 8), "new_v": half(2, 3, 2, 8)}
 PAGES = {"k": half(3, 256, 2, 8), "v": half(3, 256, 2, 8), "block_table": ints([0, 2], [1, -1])}
 PAGED = {**CACHED, **PAGES, "cache_seqlens": ints(509, 253)}
+# Continuous batching marks a spare row like this.
+PAGED_DECODE = {**PAGED, "new_k": half(2, 1, 2, 8), "new_v": half(2, 1, 2, 8), "cache_seqlens": ints(7, -1)}
 PAGED_VARLEN = {**VARLEN, **PAGES, "cu_seqlens_k": ints(0, 512, 768), "max_seqlen_k": 512}
 
 # Each valid call is at its limits, and each change takes it just past one.
@@ -65,6 +67,8 @@ BREACHES = [
     (CACHED, {"cache_seqlens": ints(1, 3)}, "reaches 3 and 3 tokens are new, but k_cache has a capacity of 5"),
     (CACHED, {"cache_seqlens": 3}, "capacity of 5"),
     (CACHED, {"cache_seqlens": ints(2, -1)}, "cache_seqlens holds -1"),
+    (CACHED, {"cache_seqlens": 1, "k": half(3, 5, 2, 8), "v": half(3, 5, 2, 8)}, "cache_seqlens is an int"),
+    (CACHED, {"q": half(2, 6, 4, 8)}, "q has 6 tokens, and with new keys must fit the capacity of 5"),
     (CACHED, {"cache_seqlens": None}, "cache_seqlens is missing"),
     (CACHED, {"cache_batch_idx": ints(1, 2)}, "cache_batch_idx holds 2, but k_cache has 2 rows"),
     (CACHED, {"cache_batch_idx": ints(1, 1)}, "cache_batch_idx repeats a row"),
@@ -73,6 +77,7 @@ BREACHES = [
     (CACHED, {"new_k": half(2, 3, 1, 8), "new_v": half(2, 3, 1, 8)}, "the new k has shape"),
     (PAGED, {"cache_seqlens": ints(510, 253)}, "513 tokens in row 0, but block_table has a capacity of 512"),
     (PAGED, {"cache_seqlens": ints(509, 254)}, "block_table holds -1 in row 1"),
+    (PAGED_DECODE, {"cache_seqlens": ints(7, -2)}, "cache_seqlens holds -2"),
     (PAGED, {"k": half(3, 128, 2, 8), "v": half(3, 128, 2, 8)}, "page size of 128"),
     (PAGED_VARLEN, {"block_table": ints([0, 3], [1, -1])}, "block_table holds 3 in row 0"),
 ]
@@ -83,6 +88,19 @@ def test_each_rule(valid, change, message):
     fa2.check(**valid)
     with pytest.raises(fa2.ContractError, match=message):
         fa2.check(**{**valid, **change})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("cu_q", "cu_k", "max_q"),
+    [((0, 1, 3, 3), (0, 4, 8, 8), 2), ((0, 1, 3), (0, 4, 8), 4), ((0, 1, 2), (0, 4, 8), 1)],
+    ids=["empty-sequence", "prefill", "decode"],
+)
+def test_a_batch_that_is_padded_to_fixed_sizes_is_no_alarm(cu_q, cu_k, max_q):
+    padded = {**VARLEN, "cu_seqlens_q": ints(*cu_q), "cu_seqlens_k": ints(*cu_k), "max_seqlen_q": max_q}
+    fa2.check(**padded)
+    with pytest.raises(fa2.ContractError, match="out of bounds"):
+        fa2.check(**{**padded, "k": half(7, 2, 8), "v": half(7, 2, 8)})
 
 
 def test_keys_beyond_the_lengths_are_only_a_warning():

@@ -62,9 +62,10 @@ def test_what_flash_attn_copies_is_no_alarm(launches):
             package.flash_attn_with_kvcache(Q, strided, strided)
         with pytest.raises(fa2.ContractError, match="cache_leftpad"):
             package.flash_attn_with_kvcache(Q, K, V, cache_seqlens=3, cache_leftpad=ints(0, 4))
+        package.flash_attn_with_kvcache(Q, K, V, cache_seqlens=3, cache_batch_idx=ints(1, 7, 0)[::2])
         *required, table = PAGED_VARLEN.values()
         package.flash_attn_varlen_func(*required, *[None] * 8, table)
-    assert launches == ["flash_attn_func", "flash_attn_varlen_func"]
+    assert launches == ["flash_attn_func", "flash_attn_with_kvcache", "flash_attn_varlen_func"]
 
 
 def test_an_import_inside_the_block_is_restored_after_an_exception(launches):
@@ -129,7 +130,7 @@ def test_the_reference_kernel_is_exact(causal, window):
     for (q, k, v), right in zip(rows, expected, strict=True):
         assert_close(kernel.flash_attn_func(q[None], k[None], v[None], **options)[0].float(), right, tolerance=2e-3)
         k_cache, v_cache = (torch.cat([tensor[:-1], half(3, 2, 8)]).expand(2, -1, -1, -1).clone() for tensor in (k, v))
-        cached = {"cache_seqlens": len(k) - 1, "cache_batch_idx": ints(1), **options}
+        cached = {"cache_seqlens": ints(len(k) - 1), "cache_batch_idx": ints(1), **options}
         output = kernel.flash_attn_with_kvcache(q[None], k_cache, v_cache, k[None, -1:], v[None, -1:], **cached)
         assert_close(output[0].float(), right, tolerance=2e-3)
     joined = kernel.flash_attn_varlen_func(

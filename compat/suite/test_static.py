@@ -59,7 +59,8 @@ def test_the_same_on_each_model(new_cache, model, ids, padded):
 def test_an_update_compiles_to_one_graph(new_cache, llama, pairs, device):
     cache = append(new_cache(llama, dtype=torch.float32, device=device), pairs)
     step = torch.compile(lambda keys, values: cache.update(keys, values, 0), fullgraph=True, backend="eager")
-    step(*pairs[1])
+    with torch.compiler.set_stance("default"):
+        step(*pairs[1])
     assert_close(view(cache)[0][1], torch.cat([pairs[0][1], pairs[1][1]], 2), "values")
 
 

@@ -27,7 +27,7 @@ def reference_kernel() -> Iterator[list[str]]:
 
     Build and run a model with `attn_implementation="flash_attention_2"` inside the block.
     """
-    with shared(reference_kernel, _installed), counted_calls() as calls:
+    with shared(reference_kernel, lambda: standing_in(stand_in.modules())), counted_calls() as calls:
         yield calls
 
 
@@ -39,8 +39,8 @@ def counted_calls() -> Iterator[list[str]]:
 
 
 @contextmanager
-def _installed() -> Iterator[None]:
-    modules = stand_in.modules()
+def standing_in(modules: dict[str, ModuleType]) -> Iterator[None]:
+    """Have transformers take these modules for flash-attn."""
     version = Version(modules["flash_attn"].__version__)
     answers = {
         "is_flash_attn_2_available": lambda *args, **kwargs: True,

@@ -76,7 +76,9 @@ def flash_attn_varlen_func(
     contract.check_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, int(max_seqlen_q), int(max_seqlen_k), None, wrapped=True)
     spans = (itertools.starmap(slice, itertools.pairwise(cu.tolist())) for cu in (cu_seqlens_q, cu_seqlens_k))
     options = softmax_scale, causal, window_size, softcap
-    return torch.cat([exact_attention(q[own], k[seen], v[seen], *options) for own, seen in zip(*spans, strict=True)])
+    outputs = [exact_attention(q[own], k[seen], v[seen], *options) for own, seen in zip(*spans, strict=True)]
+    # The real kernel leaves the spare rows of a padded batch uninitialized.
+    return torch.cat([*outputs, torch.full_like(q[int(cu_seqlens_q[-1]) :], torch.nan)])
 
 
 def flash_attn_with_kvcache(

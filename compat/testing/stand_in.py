@@ -1,4 +1,4 @@
-"""A `flash_attn` package whose functions are the reference kernel's."""
+"""A `flash_attn` package whose functions are the reference kernel's, or another's."""
 
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import kernel
+from . import kernel as reference
 
 VERSION = "2.8.3"  # The release whose signatures and return values these follow.
 
@@ -37,7 +37,7 @@ def apply_rotary_emb(*args: Any, **kwargs: Any) -> Tensor:
     raise NotImplementedError("the reference kernel has no rotary kernel")
 
 
-def modules() -> dict[str, ModuleType]:
+def modules(kernel: Any = reference) -> dict[str, ModuleType]:
     contents: dict[str, list[Any]] = {
         "flash_attn": [kernel.flash_attn_func, kernel.flash_attn_varlen_func, kernel.flash_attn_with_kvcache],
         "flash_attn.bert_padding": [index_first_axis, pad_input, unpad_input],

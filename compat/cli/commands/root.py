@@ -9,8 +9,9 @@ import typer
 
 from ...matrix.downstream.installation import execute_job
 from ...matrix.environments.execute import execute
+from ...matrix.environments.installed import find_installed
 from ...matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
-from ...matrix.record.config import load_matrix
+from ...matrix.record.config import bundled_matrix, load_matrix
 from ...matrix.record.published import select
 from ...matrix.runs.runner import Request
 from ...matrix.runs.shards import Shard
@@ -78,15 +79,34 @@ def run(
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
     allow_skips: AllowSkips = False,
+    here: Annotated[bool, typer.Option("--here", help="Test the installed transformers, and install nothing.")] = False,
+    require_flash_attn: Annotated[
+        bool, typer.Option("--require-flash-attn", help="With --device cuda, do not fall back on PyTorch's kernel.")
+    ] = False,
 ) -> None:
     """Run the suite, by default on every minor. Arguments after -- go to pytest."""
     matrix = load_matrix(matrix_path)
     settings = read_settings(
-        jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
+        jobs=jobs,
+        device=device,
+        timeout=timeout,
+        fork=fork,
+        torch_from=torch_from,
+        main=main,
+        cache_dir=cache_dir,
+        require_flash_attn="1" if require_flash_attn else None,
     )
-    chosen = select(matrix, versions or [], all_patches=all_patches)
-    request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
     part = None if shard is None else Shard.parse(shard)
+    if not here:
+        chosen = select(matrix, versions or [], all_patches=all_patches)
+        request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
+    elif versions or all_patches or stale or main:
+        raise InputError(
+            "--here tests the installed transformers, so it takes no version, --all-patches, --stale or --main"
+        )
+    else:
+        matrix, installed = bundled_matrix() if matrix.project else matrix, find_installed(settings.torch_from)
+        request = Request([installed.release], context.obj, write=write, installed=installed, parts=part or Shard())
     out = out or (OUT if part else None)
     raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out, verbose=verbose))
 

@@ -1,5 +1,6 @@
 """Runs the suite and prints what came of it, for `kvcompat run` and for nox sessions alike."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from ...matrix.record.config import Matrix
 from ...matrix.record.expectations import Expectations
 from ...matrix.record.results import Result
 from ...matrix.record.snapshot import other_checkout
-from ...matrix.releases import compact
+from ...matrix.releases import Release, compact
 from ...matrix.reports.junit import junit_xml
 from ...matrix.runs.runner import Request, Run, run_suite
 from ...matrix.runs.shards import Part, Shard, save_part
@@ -35,7 +36,10 @@ def run_and_print(
     verbose: bool = False,
 ) -> int:
     whole, shard = tuple(request.releases), shard or Shard()
-    request = replace(request, releases=shard.choose(whole))
+    if request.installed:
+        notice(f"Testing transformers {request.installed.version} in {request.installed.package}")
+    else:
+        request = replace(request, releases=shard.choose(whole))
     if out:  # Now, so that a bad folder costs no run.
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -46,7 +50,7 @@ def run_and_print(
     with Display(len(request.releases)).shown() as display:
         run = run_suite(matrix, settings, request, display)
     if out:
-        _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), out)
+        _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), request.releases, out)
     evidence = run.evidence
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
@@ -54,6 +58,8 @@ def run_and_print(
         _print_run(run, request, matrix, evidence.expectations, verbose=verbose)
     if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
         notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
+    for reason in {result.why_unrecordable for result in run.results} - {""}:
+        notice(f"This run cannot be recorded or merged: {reason}")
     if run.recorded:
         notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
     if run.signal:
@@ -63,9 +69,9 @@ def run_and_print(
     return run.status
 
 
-def _write_out(part: Part, out: Path) -> None:
+def _write_out(part: Part, asked: Sequence[Release], out: Path) -> None:
     finished = {result.release for result in part.results}
-    lost = [Result(r, error="the run was interrupted") for r in part.shard.choose(part.releases) if r not in finished]
+    lost = [Result(r, error="the run was interrupted") for r in asked if r not in finished]
     if not lost:
         save_part(part, out)
     shown = [*part.results, *lost]

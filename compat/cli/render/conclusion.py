@@ -14,7 +14,8 @@ from ...matrix.runs.runner import Request, Run
 def last_line(run: Run, request: Request, matrix: Matrix) -> str:
     among = with_every_minor(request.releases, matrix)
     verdict = _verdict(run, request, among)
-    if run.signal or request.pytest_arguments or DEPENDENCIES in matrix.extras or not matrix.extras or not run.results:
+    is_partial = run.signal or request.pytest_arguments or request.parts.count > 1
+    if is_partial or DEPENDENCIES in matrix.extras or not matrix.extras or not run.results:
         return verdict
     # As for a pin, a failure that is recorded on another base counts too.
     measured = list(matrix.measured)
@@ -43,8 +44,9 @@ def _verdict(run: Run, request: Request, among: Sequence[Release]) -> str:
     if run.signal:
         return f"INTERRUPTED after {len(run.results)} of {len(request.releases)} releases."
     if run.status == HOLDS:
-        what = "the chosen tests are" if request.pytest_arguments else "everything is"
-        return f"OK: {what} as expected on {release_names(request.releases, among) or 'no release'}."
+        what = "the chosen tests are" if request.pytest_arguments or request.parts.count > 1 else "everything is"
+        how = ", on emulated CUDA" if any(result.base and result.base.is_emulated for result in run.results) else ""
+        return f"OK: {what} as expected on {release_names(request.releases, among) or 'no release'}{how}."
     failed = [result.release for result in run.results if result.status == INCOMPATIBLE]
     unknown = [result.release for result in run.results if result.status not in (HOLDS, INCOMPATIBLE)]
     if not failed:

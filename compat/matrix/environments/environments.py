@@ -26,9 +26,11 @@ from ..system.files import digest
 from ..system.processes import Children, environment_without
 from ..system.settings import Settings
 from ..system.store import Store, is_intact
+from .bases import predict_base
 from .companions import fetch_builds
-from .extensions import Extension, has_compiler, shared_extensions
+from .extensions import Extension, can_compile, shared_extensions
 from .installer import Installer
+from .interpreters import Interpreter
 from .resolving import NO_LIMITS, Limits, Locked, Order
 from .shared_torch import SharedTorch, TorchProvider
 from .sources import Source, local_wheel_hashes, main_source, release_source
@@ -36,7 +38,7 @@ from .sources import Source, local_wheel_hashes, main_source, release_source
 TEST_TOOLS = ("hypothesis>=6.120", "pytest>=8.3", "pytest-xdist>=3.6")
 
 # These would change which code runs, or which tests.
-_NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "PYTEST_")
+NEVER_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "PYTEST_")
 # Every Python of an environment runs this at its start, even if a command has set PYTHONPATH anew.
 _STARTUP = 'import os; "KVCOMPAT_STARTUP" in os.environ and exec(os.environ["KVCOMPAT_STARTUP"], {})\n'
 
@@ -50,6 +52,8 @@ class Environment:
     torch: SharedTorch
     extensions: Sequence[Extension] = ()
 
+    has_xdist = True
+
     @property
     def site_packages(self) -> Path:
         return _site_packages(self.folder)
@@ -62,13 +66,24 @@ class Environment:
     def version(self) -> Version:
         return Version(_transformers(self.folder).version)
 
+    @property
+    def homes(self) -> dict[str, Path]:
+        """Where these packages must be imported from. An editable torch may be anywhere."""
+        homes = {"transformers": self.site_packages / "transformers", "kvcompat": self.code / "kvcompat"}
+        return {**homes, "torch": self.torch.links / "torch"} if (self.torch.links / "torch").exists() else homes
+
+    @property
+    def pytest(self) -> list[str | Path]:
+        # Unlike `python -m pytest`, the script keeps the caller's folder off sys.path.
+        return [self.folder / "bin" / "pytest"]
+
     def is_intact(self) -> bool:
         shared = (self.torch.links.parent, *(extension.folder for extension in self.extensions))
         return all(map(is_intact, (self.folder, self.code, *shared)))
 
     def variables(self, *also_without: str) -> dict[str, str]:
         return {
-            **environment_without(*_NEVER_INHERITED, *also_without),
+            **environment_without(*NEVER_INHERITED, *also_without),
             **{name: value for extension in self.extensions for name, value in extension.variables.items()},
             "PATH": os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.folder),
@@ -105,6 +120,11 @@ class Environments:
         self._torch = TorchProvider(settings, store, children, self.installer, notify)
         self.snapshot = Snapshot.take()
 
+    @property
+    def lender(self) -> Interpreter:
+        """The Python whose torch is shared, or that it will be installed for."""
+        return self._torch.interpreter
+
     def torch(self, release: Release) -> SharedTorch:
         return self._torch.get(before_install=lambda: self._check_available(release))
 
@@ -119,7 +139,7 @@ class Environments:
             tools = [requirement_name(text) if requirement_name(text) in locked else text for text in TEST_TOOLS]
             usual = [*tools, *self._matrix.packages_for(release)]
             packages = [*(text for text in usual if requirement_name(text) not in named), *needs]
-            extensions = shared_extensions(packages, torch, self._store, self.installer)
+            extensions = shared_extensions(packages, torch, self._store, self.installer, self._settings.device)
             if extensions and "setuptools" not in torch.versions:
                 packages.append("setuptools")  # torch builds extensions with it, and older ones do not say so.
             wanted = source.requirement, source.revision, packages, local_wheel_hashes(packages)
@@ -154,7 +174,7 @@ class Environments:
 
     def compile_extensions(self, environment: Environment, on_compile: Callable[[], None]) -> None:
         # torch does not quote its own folder for the linker.
-        can_build = has_compiler() and " " not in str(environment.torch.links)
+        can_build = can_compile(self._settings) and " " not in str(environment.torch.links)
         for extension in environment.extensions if can_build else ():
             if extension.needs_compiling:
                 on_compile()
@@ -164,12 +184,12 @@ class Environments:
 
     def expected_base(self) -> Base:
         """Predict Python, torch and the device without running a test."""
+        return self._expected_base
+
+    @functools.cached_property
+    def _expected_base(self) -> Base:
         torch = self._torch.get(before_install=lambda: None)
-        device = self._settings.device
-        kernel = f"flash-attn {torch.versions.get('flash-attn', 'missing')}" if device == "cuda" else "reference kernel"
-        if self._matrix.project and device == "cpu":
-            kernel = "none"
-        return Base("{}.{}".format(*torch.interpreter.minor), torch.versions["torch"], device, kernel)
+        return predict_base(torch, self._settings.device, self._children, is_suite=not self._matrix.project)
 
     def _source(self, release: Release) -> Source:
         if isinstance(release, Version):

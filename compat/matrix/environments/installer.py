@@ -6,7 +6,6 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from packaging.version import Version
-from uv import find_uv_bin
 
 from ..errors import BrokenReleaseError, InputError, SetupError
 from ..system.indexes import read_index_settings
@@ -40,6 +39,8 @@ class Installer:
         return {**variables, "uv.toml": self._settings.uv_config}
 
     def attempt(self, *arguments: str | Path) -> CompletedProcess[str]:
+        from uv import find_uv_bin  # `run --here` works without it.
+
         # In the store, uv does not pick up the caller's project and its overrides.
         command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
         if not self._settings.indexes and arguments[:2] in (("pip", "install"), ("pip", "compile")):

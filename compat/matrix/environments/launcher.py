@@ -16,6 +16,7 @@ from ..errors import SetupError
 from ..system.processes import POLL_SECONDS, Children
 from ..system.settings import Settings
 from .environments import Environment
+from .installed import Installed
 
 # A few releases need another numpy. Each server holds about 300 MB.
 MAX_SERVERS = 2
@@ -72,7 +73,7 @@ class Launcher:
     @contextmanager
     def start(
         self,
-        environment: Environment,
+        environment: Environment | Installed,
         command: Sequence[str | Path],
         *,
         cwd: Path,
@@ -80,6 +81,10 @@ class Launcher:
         output: IO[bytes],
     ) -> Iterator[Process]:
         """Run `command` and, on the way out, kill it and all that it started."""
+        if isinstance(environment, Installed):
+            with self._children.start(command, cwd=cwd, env=env, output=output) as fresh:
+                yield fresh
+            return
         arguments = _python_arguments(environment, command, cwd) if self._can_fork(environment) else None
         for server in self._candidates(environment, env) if arguments else ():
             order = {

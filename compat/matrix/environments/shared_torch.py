@@ -43,7 +43,8 @@ class TorchProvider:
     def __init__(
         self, settings: Settings, store: Store, children: Children, installer: Installer, notify: Callable[[str], None]
     ) -> None:
-        self._device, self._store, self._children = settings.device, store, children
+        self._device = "cpu" if settings.emulator else settings.device
+        self._store, self._children = store, children
         self._installer, self._notify = installer, notify
         self._lock = threading.Lock()
         self._outcome: SharedTorch | SetupError | None = None

@@ -43,6 +43,7 @@ class Result:
     reused: bool = False
     seconds: float = 0.0
     log: str = ""
+    unrecordable: str = ""  # Why it may not enter the matrix.
 
     @property
     def status(self) -> int:
@@ -52,6 +53,10 @@ class Result:
         return worst_status(
             [self.error_status, *(state.status for state in states), HOLDS if states else NO_ENVIRONMENT]
         )
+
+    @property
+    def why_unrecordable(self) -> str:
+        return "its CUDA was emulated" if self.base and self.base.is_emulated else self.unrecordable
 
     @property
     def surprises(self) -> list[Verdict]:
@@ -116,7 +121,7 @@ def measurements(results: Iterable[Result]) -> list[Measurement]:
     """Gather the results that may enter the matrix."""
     gathered: list[Measurement] = []
     for result in results:
-        if result.base and not result.error and not result.filtered:
+        if result.base and not result.error and not result.filtered and not result.why_unrecordable:
             cells = {result.release: result.features}
             faults = {result.release: result.faults} if result.faults else {}
             gathered = merge(gathered, Measurement(result.base, result.code, cells, result.commit, faults))

@@ -27,6 +27,10 @@ class Base:
     device: str
     kernel: str
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.device.startswith("emulated")
+
     def __str__(self) -> str:
         kernel = "" if self.kernel == "none" else f", {self.kernel}"
         return f"Python {self.python}, torch {self.torch}, {self.device}{kernel}"

@@ -6,15 +6,18 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from ..environments.environments import Environment
+from ..environments.installed import Installed
 from ..errors import BrokenReleaseError, SetupError
 from ..record.support import Base
 from .journal import Journal
 
 
-def verified_base(journal: Journal, environment: Environment) -> Base:
+def verified_base(journal: Journal, environment: Environment | Installed) -> Base:
     for process in journal.processes.values():
         if problem := _problem(process, environment):
             raise SetupError(problem)
+        if process["error"] and process.get("is_machines_fault"):
+            raise SetupError(f"no test can run: {process['error']}")
         if process["error"]:
             raise BrokenReleaseError(
                 f"a plain forward pass fails, so no test result would mean anything: {process['error']}"
@@ -23,17 +26,15 @@ def verified_base(journal: Journal, environment: Environment) -> Base:
         if outcome["outcome"] not in ("crash", "timeout") and outcome["pid"] not in journal.processes:
             raise SetupError(f"{test} ran in a process that was never checked")
     if not environment.is_intact():
-        raise SetupError("the environment changed while the tests ran; the next run builds it again")
+        raise SetupError("the environment changed while the tests ran; run them again")
     process = next(iter(journal.processes.values()))
     return Base(process["python"], process["torch"], process["device"], process["kernel"])
 
 
-def _problem(process: dict[str, Any], environment: Environment) -> str | None:
+def _problem(process: dict[str, Any], environment: Environment | Installed) -> str | None:
     # Where the wrong package was imported, that is the cause of whatever else went wrong.
-    homes = {"transformers": environment.site_packages, "kvcompat": environment.code, "torch": environment.torch.links}
     for name, path in process["files"].items():
-        is_editable_torch = name == "torch" and not (homes[name] / name).exists()
-        if not is_editable_torch and not Path(path).resolve().is_relative_to((homes[name] / name).resolve()):
+        if name in environment.homes and not Path(path).resolve().is_relative_to(environment.homes[name].resolve()):
             return f"the tests imported {name} from {path}, which is outside the environment"
     for source, found in process["versions"].items():
         if not _is_version(found, environment.version):

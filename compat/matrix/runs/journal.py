@@ -17,7 +17,7 @@ class Journal:
     uncollected: list[dict[str, Any]] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
     outcomes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    postponed: int = 0  # Tests that the last process left for a process of their own.
+    postponed: int = 0  # Tests that the last process left for the next, since a CUDA error had ruined it.
     _read_bytes: int = 0
 
     def catch_up(self) -> bool:
@@ -35,8 +35,8 @@ class Journal:
                 self.planned = {**(self.planned or {}), **event["tests"]}
             case "uncollected" if event["path"] not in [known["path"] for known in self.uncollected]:
                 self.uncollected.append(event)
-            case "postponed":
-                self.postponed = event["count"]
+            case "ruined":
+                self.postponed = len(self.remaining)
             case "start":
                 self.running.append(event["test"])
             case "finish":

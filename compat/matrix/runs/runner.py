@@ -13,6 +13,7 @@ from ..downstream.declarations import find_declared
 from ..downstream.own_tests import project_job
 from ..downstream.trials import Trials
 from ..environments.environments import Environments
+from ..environments.installed import Installed
 from ..environments.launcher import Launcher
 from ..errors import BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
 from ..record.config import Matrix
@@ -26,13 +27,16 @@ from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
 from ..system.store import Store
 from .evidence import current_evidence
+from .installed_runs import InstalledRuns
 from .project_runs import ProjectRuns, hold_back_lost_tests
 from .recorded import completed, recorded_result
+from .shards import Shard
 from .suite_runs import SuiteRuns
 
 # Each worker imports torch for itself, so a few tests on each would be slower than one process.
 MAX_WORKERS = 8
 
+_WHOLE = Shard()
 _RUN_NO_TEST = ("-h", "--help", "-V", "--version", "--co", "--collect-only", "--markers", "--fixtures")
 
 
@@ -67,6 +71,8 @@ class Request:
     write: bool = False
     stale: bool = False  # Run only the parts that matrix.toml has no current evidence for.
     allow_skips: bool = False
+    installed: Installed | None = None  # For --here; its release is the only one.
+    parts: Shard = _WHOLE  # Of the suite, for --here.
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Run:
 
 def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Listener) -> Run:
     if request.write:
-        _check_writable(matrix, request)
+        _check_writable(matrix, settings, request)
     if request.stale and request.pytest_arguments:
         raise InputError("--stale takes no pytest arguments: it runs whole parts of the suite")
     if idle := [argument for argument in request.pytest_arguments if argument in _RUN_NO_TEST]:
@@ -113,10 +119,16 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
     )
 
 
-def _check_writable(matrix: Matrix, request: Request) -> None:
+def _check_writable(matrix: Matrix, settings: Settings, request: Request) -> None:
     matrix.require_own_file("--write")
     if request.pytest_arguments:
         raise InputError("--write takes no pytest arguments: a filtered run never feeds the matrix")
+    if settings.emulator:
+        raise InputError("--write records nothing from emulated CUDA")
+    if request.installed and (reason := request.installed.why_no_release(matrix)):
+        raise InputError(f"--write records nothing here: {reason}")
+    if request.parts != _WHOLE:
+        raise InputError("a shard of --here has only some parts of the suite; record them all with `kvcompat merge`")
     for release in request.releases:
         if isinstance(release, Version) and release not in matrix.catalog.versions:
             raise InputError(f"--write records listed releases only, and {matrix.path} does not list {release}")
@@ -142,7 +154,9 @@ class _Runner:
         else:
             # Releases side by side come first; spare cores go to pytest-xdist.
             workers = 1 if request.pytest_arguments else min(settings.jobs // max(count, 1), MAX_WORKERS)
-            self._tests = SuiteRuns(*shared, self.evidence, request.pytest_arguments, workers)
+            self._tests = suite = SuiteRuns(*shared, self.evidence, request.pytest_arguments, workers)
+            if installed := request.installed:
+                self._tests = InstalledRuns(suite, installed, request.parts, installed.why_no_release(matrix))
 
     def run(self) -> list[Result]:
         with closing(self._launcher):
@@ -172,6 +186,7 @@ class _Runner:
         stage, progress = partial(self._listener.stage, release), partial(self._listener.progress, release)
         run = partial(self._tests.run, release, stage, progress, fresh=self._request.fresh)
         stage("preparing")
+        self._check_flash_attn()
         if not self._request.stale:
             return run()
         features, base = self.evidence.expectations.features, self._environments.expected_base()
@@ -181,8 +196,17 @@ class _Runner:
         result = run(without=recorded.features)
         return completed(result, recorded, features) if result.base == base or not recorded.features else run()
 
+    def _check_flash_attn(self) -> None:
+        """Before anything is installed, since a torch that kvcompat downloads never has it."""
+        python = self._request.installed.interpreter if self._request.installed else self._environments.lender
+        if self._settings.require_flash_attn and not python.distribution("flash-attn"):
+            raise SetupError(
+                f"flash-attn is required, and {python.executable} has no flash-attn; "
+                "name an interpreter that has it with --torch-from"
+            )
+
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
-        if isinstance(error, BrokenReleaseError):
+        if isinstance(error, BrokenReleaseError) and not (self._request.installed or self._settings.emulator):
             self._broken.add(release)
         state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
         features = dict.fromkeys(self.evidence.expectations.features, state)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import InputError, PinError
 from ..record.results import Result, require_plain_types, result_from_json
@@ -17,6 +18,8 @@ from ..system.files import digest, write_atomically
 FORMAT = 1
 MAX_SHARDS = 256
 MAX_BYTES = 500_000_000
+
+_Dealt = TypeVar("_Dealt")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Shard:
             raise InputError(f"--shard takes I/N, with I from 1 to N and N at most {MAX_SHARDS}, not {text!r}")
         return cls(int(found[1]), int(found[2]))
 
-    def choose(self, releases: Sequence[Release]) -> list[Release]:
+    def choose(self, releases: Sequence[_Dealt]) -> list[_Dealt]:
         # Neighbours cost about the same, so dealing them out evens the load.
         return list(releases[self.index - 1 :: self.count])
 
@@ -120,6 +123,8 @@ def load_parts(folders: Sequence[Path], code: str, same_code: Collection[str] = 
                 )
             if any(result.filtered for result in part.results):
                 raise InputError(f"{path} comes from a filtered run, which never feeds the matrix")
+            if reasons := [result.why_unrecordable for result in part.results if result.why_unrecordable]:
+                raise InputError(f"{path} never feeds the matrix: {reasons[0]}")
             parts.append(part)
     runs: dict[object, list[Part]] = defaultdict(list)
     for part in parts:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..environments.environments import Environment, Environments
-from ..environments.extensions import has_compiler
+from ..environments.extensions import can_compile
+from ..environments.installed import Installed
 from ..environments.launcher import Launcher
 from ..errors import HOLDS, InputError, KvcompatError, SetupError
 from ..record.parts import SuitePart
@@ -36,7 +37,7 @@ class SuiteRuns:
     workers: int
 
     def __post_init__(self) -> None:
-        snapshot, tool = self.environments.snapshot, (judging_code(), self.settings.device, has_compiler())
+        snapshot, tool = self.environments.snapshot, (judging_code(), self.settings.device, can_compile(self.settings))
         self._keys = {
             part: digest(snapshot.of_parts([part]).running_code, part.features, tool)
             for part in self.evidence.expectations.parts
@@ -54,29 +55,31 @@ class SuiteRuns:
         plan, folder = self.environments.plan(release), self.store.folder("outcomes")
         parts = [part for part in self._keys if set(part.features).isdisjoint(without)]
         paths = {part: folder / f"{plan.name}-{self._keys[part]}.json" for part in parts}
-        stored = {} if fresh or self.pytest_arguments else self._reusable(release, paths)
+        is_kept = not (self.pytest_arguments or self.settings.emulator)
+        stored = {} if fresh or not is_kept else self._reusable(release, paths)
         needed = [part for part in parts if part not in stored]
         if stored and not needed:
-            return replace(self._judge(release, joined([*stored.values()]), parts, plan.source.revision), reused=True)
+            return replace(self.judge(release, joined([*stored.values()]), parts, plan.source.revision), reused=True)
         environment = self.environments.carry_out(plan, lambda: on_stage("installing"))
         try:
-            outcomes = self._test(environment, needed, on_stage, on_progress)
+            self.environments.compile_extensions(environment, lambda: on_stage("compiling quanto"))
+            outcomes = self.test(environment, needed, on_stage, on_progress)
         except SetupError:
             for path in paths.values():  # An earlier pass must not answer for a release that no longer runs.
                 path.unlink(missing_ok=True)
             raise
-        if not self.pytest_arguments:
+        if is_kept:
             for part in needed:
                 outcomes.without(self._features_outside([part])).save(paths[part])
         if any(found.base != outcomes.base for found in stored.values()):  # As after a change of GPU.
             return self.run(release, on_stage, on_progress, fresh=True, without=without)
-        return self._judge(release, joined([*stored.values(), outcomes]), parts, environment.commit)
+        return self.judge(release, joined([*stored.values(), outcomes]), parts, environment.commit)
 
     def _reusable(self, release: Release, paths: dict[SuitePart, Path]) -> dict[SuitePart, Outcomes]:
         reusable = {}
         for part, path in paths.items():
             # A failure may come from the machine's load or memory, so it is always tried again.
-            if (found := Outcomes.load(path)) and self._judge(release, found, [part], "").status == HOLDS:
+            if (found := Outcomes.load(path)) and self.judge(release, found, [part], "").status == HOLDS:
                 reusable[part] = found
         return reusable if len({found.base for found in reusable.values()}) == 1 else {}
 
@@ -84,9 +87,9 @@ class SuiteRuns:
         others = (part for part in self._keys if part not in parts)
         return {feature: part.test_files for part in others for feature in part.features}
 
-    def _test(
+    def test(
         self,
-        environment: Environment,
+        environment: Environment | Installed,
         parts: Sequence[SuitePart],
         on_stage: Callable[[str], None],
         on_progress: Callable[[int, int], None],
@@ -94,12 +97,6 @@ class SuiteRuns:
         if without := self._features_outside(parts):
             # The tests get only the files in their keys, so one that reaches for more fails.
             environment = replace(environment, code=self.environments.snapshot.of_parts(parts).install(self.store))
-        if self.settings.device == "cuda" and "flash-attn" not in environment.torch.versions:
-            raise SetupError(
-                f"--device cuda needs CUDA and flash-attn, and {environment.torch.interpreter.executable} has no "
-                "flash-attn; name an interpreter that has both with --torch-from"
-            )
-        self.environments.compile_extensions(environment, lambda: on_stage("compiling quanto"))
         on_stage("testing")
         folder = self.store.new_folder("runs", prefix=f"{environment.release}-")
         supervisor = Supervisor(
@@ -123,7 +120,7 @@ class SuiteRuns:
             raise
         return Outcomes(journal, base, str(supervisor.log))
 
-    def _judge(self, release: Release, outcomes: Outcomes, parts: Sequence[SuitePart], commit: str) -> Result:
+    def judge(self, release: Release, outcomes: Outcomes, parts: Sequence[SuitePart], commit: str) -> Result:
         expectations, filtered = self.evidence.expectations.of_parts(parts), bool(self.pytest_arguments)
         verdicts = judge(outcomes.journal, expectations, release, filtered=filtered)
         states = feature_states(verdicts, expectations, filtered=filtered)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..environments.environments import Environment
+from ..environments.installed import Installed
 from ..environments.launcher import Launcher, Process
 from ..errors import InputError, SetupError
 from ..system.logs import cap
@@ -25,7 +26,7 @@ _SUITE_FILE = re.compile(r"(?:[^-:][^:]*/)?(test_\w+\.py(?:::.*)?)")
 
 @dataclass
 class Supervisor:
-    environment: Environment
+    environment: Environment | Installed
     settings: Settings
     children: Children
     launcher: Launcher
@@ -43,7 +44,7 @@ class Supervisor:
         journal = Journal(self.folder / "journal.jsonl")
         journal.path.touch()
         while True:
-            finished = set(journal.outcomes)
+            finished, journal.postponed = set(journal.outcomes), 0
             ending = self._attempt(journal)
             if not journal.processes:
                 raise SetupError(f"pytest {ending} before it could check the environment: {self._last_words()}")
@@ -51,9 +52,8 @@ class Supervisor:
                 outcome = "timeout" if ending == "hung" else "crash"
                 journal.uncollected.append({"path": "the suite", "outcome": outcome, "detail": f"pytest {ending}"})
             outcomes = {new["outcome"] for test, new in journal.outcomes.items() if test not in finished}
-            did_its_share = outcomes and len(journal.remaining) == journal.postponed
             # Otherwise pytest stopped by its own choice, as after -x, and would again.
-            if not journal.remaining or not (did_its_share or outcomes & {"crash", "timeout"}):
+            if not journal.remaining or not (journal.postponed or outcomes & {"crash", "timeout"}):
                 return journal
 
     def _attempt(self, journal: Journal) -> str:
@@ -64,13 +64,13 @@ class Supervisor:
             "filtered": bool(self.pytest_arguments),
             "without": self.without,
             "supervisor": os.getpid(),
-            "isolate": self.settings.device == "cuda",
+            "emulator": self.settings.emulator and str(self.settings.emulator),
         }
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (
             self.log.open("ab") as log,
             self.launcher.start(
-                self.environment, self._command(journal), cwd=Path.cwd(), env=self._variables(), output=log
+                self.environment, self._command(), cwd=Path.cwd(), env=self._variables(), output=log
             ) as process,
         ):
             hung, status = self._watch(process, journal), process.poll() or 0
@@ -105,15 +105,14 @@ class Supervisor:
                 return overdue
         return None
 
-    def _command(self, journal: Journal) -> list[str | Path]:
+    def _command(self) -> list[str | Path]:
         suite = self.environment.code / "kvcompat" / "suite"
-        # Unlike `python -m pytest`, the script keeps the caller's folder off sys.path.
-        command: list[str | Path] = [self.environment.folder / "bin" / "pytest", "-p", "kvcompat.suite.harness"]
+        command = [*self.environment.pytest, "-p", "kvcompat.suite.harness"]
         command += [f"--config-file={suite / 'pytest.ini'}", f"--rootdir={suite}", f"--confcutdir={suite}"]
-        command += [f"--basetemp={self.folder / 'tmp'}", "--max-worker-restart=0"]
-        has_one_test = 0 < len(journal.remaining) <= journal.postponed
-        if self.workers > 1 and not has_one_test:
-            command.append(f"--numprocesses={self.workers}")
+        command += [f"--basetemp={self.folder / 'tmp'}"]
+        if self.environment.has_xdist:
+            command.append("--max-worker-restart=0")
+            command += [f"--numprocesses={self.workers}"] if self.workers > 1 else []
         return [*command, *_with_suite_paths(self.pytest_arguments, suite)]
 
     def _variables(self) -> dict[str, str]:

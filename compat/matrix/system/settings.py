@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +26,8 @@ class Settings:
     jobs: int
     timeout: float
     fork: bool = True
+    require_flash_attn: bool = False
+    emulator: Path | None = None  # A program that makes torch act as if it had a GPU.
 
 
 def read_settings(**flags: str | None) -> Settings:
@@ -41,7 +43,7 @@ def read_settings(**flags: str | None) -> Settings:
         return variable, os.environ.get(variable, "").strip() or None
 
     cache_dir = given("cache_dir")[1] or platformdirs.user_cache_dir("kvcompat")
-    return Settings(
+    settings = Settings(
         cache_dir=user_path(cache_dir).resolve(),
         torch_from=given("torch_from")[1],
         main=given("main")[1],
@@ -49,7 +51,26 @@ def read_settings(**flags: str | None) -> Settings:
         jobs=_jobs(*given("jobs")),
         timeout=_timeout(*given("timeout")),
         fork=_fork(*given("fork")),
+        require_flash_attn=_switch(*given("require_flash_attn")),
+        emulator=_emulator(*given("emulator")),
     )
+    if settings.device != "cuda" and flags.get("require_flash_attn"):
+        raise InputError("--require-flash-attn needs --device cuda")
+    if settings.device != "cuda":
+        return replace(settings, require_flash_attn=False, emulator=None)
+    return settings
+
+
+def _switch(source: str, text: str | None) -> bool:
+    if (choice := (text or "0").lower()) not in ("0", "1", "false", "true"):
+        raise InputError(f"{source} must be 1 or 0, not {text!r}")
+    return choice in ("1", "true")
+
+
+def _emulator(source: str, text: str | None) -> Path | None:
+    if text and not user_path(text).exists():
+        raise InputError(f"{source}: there is no {text}")
+    return user_path(text).resolve() if text else None
 
 
 def _device(source: str, text: str | None) -> str:

@@ -1,12 +1,14 @@
-"""Surveys every release of matrix.toml, installing those that are missing, and rewrites history.json."""
+"""Surveys every release of matrix.toml, installing those that are missing, and rewrites what is known of them."""
 
 import gc
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.version import Version
 
 from ...matrix.environments.environments import Environments
+from ...matrix.record import fingerprints
 from ...matrix.record.config import load_matrix
 from ...matrix.system.files import write_atomically
 from ...matrix.system.processes import Children
@@ -28,7 +30,10 @@ def main() -> None:
     gc.disable()  # Syntax trees are millions of objects and no garbage.
     store = Store(read_settings().cache_dir)
     with store.in_use():
-        write_atomically(PATH, history_text(installed(store)).encode())
+        packages = dict(installed(store))
+        write_atomically(PATH, history_text(packages.items()).encode())
+        known = {str(release): fingerprints.fingerprint(package) for release, package in packages.items()}
+        write_atomically(fingerprints.PATH, f"{json.dumps(known, indent=0)}\n".encode())
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from .._storage.static import StaticStorage
 from .._view.overrides import check_only_keys_and_values
 from .._view.view import CacheView, view
 from . import generation, masks
+from .backends import FLASH, attends_like, masks_like
 from .decoders import call_with_rotation, sliding_window
 from .flash_faults import correct_positions
 from .padding import UNKNOWN, Padding
@@ -37,6 +38,7 @@ class ForwardPass:
         self._kv: CacheView | None = None
         self._failure: TypeError | None = None
         self._implementation = decoder.config._attn_implementation
+        self._masks_like = masks_like(self._implementation)
         self._is_prefill, self._is_checked, self._window = True, False, sliding_window(decoder.config)
         self._padding = Padding(UNKNOWN if inputs is None else inputs.get("attention_mask"))
         self._generation = None if inputs is None else generation.claim_step(decoder)
@@ -66,8 +68,11 @@ class ForwardPass:
         storage, implementation = kv._storage, self._implementation
         if isinstance(storage, (StaticStorage, OffloadedStorage)):
             raise unsupported(storage.cache, "tokens can be evicted from dynamic and quantized caches only")
-        if implementation not in masks.IMPLEMENTATIONS:
-            raise unsupported(storage.cache, f"eviction needs one of {masks.IMPLEMENTATIONS}, not {implementation}")
+        if self._masks_like is None:
+            raise unsupported(
+                storage.cache,
+                f"eviction needs a back end that takes the mask of eager, sdpa or FlashAttention, not {implementation}",
+            )
         if self._window is not None and tokens >= self._window:
             raise unsupported(
                 storage.cache,
@@ -120,7 +125,7 @@ class ForwardPass:
 
     def _attend(self, attention: Any, forward: Any, inputs: dict[str, Any], policies: Sequence[Policy]) -> Any:
         kv = self._cache_for(attention, inputs)
-        if self._implementation == "flash_attention_2":
+        if self._masks_like == FLASH:
             correct_positions(inputs, self._is_prefill)
         if self.tokens and kv is not None:
             output, step = self._attend_to_slots(kv, attention, forward, inputs)
@@ -187,6 +192,12 @@ class ForwardPass:
         if kept is not None:
             self._padding.remember(kv, layer, kept)  # A quantized layer may have been rounded again.
         if masks.differs_by_head(padding):
+            if attends_like(self._implementation) is None:
+                raise unsupported(
+                    kv._storage.cache,
+                    f"the heads kept different padding, and {self._implementation} takes one mask for all; "
+                    "keep the same tokens in every head, or use an unpadded batch",
+                )
             output = masks.attend_by_head(attention, output, queries, keys, values, padding)
         return output, AttentionStep(layer, queries, keys, values, False, padding)
 

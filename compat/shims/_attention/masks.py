@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-IMPLEMENTATIONS = ("eager", "sdpa", "flash_attention_2")
+from .backends import FLASH, masks_like
+from .backends import IMPLEMENTATIONS as IMPLEMENTATIONS
 
 
 def differs_by_head(padding: Tensor | None) -> bool:
@@ -15,7 +16,7 @@ def differs_by_head(padding: Tensor | None) -> bool:
 def layer_mask(implementation: str, padding: Tensor | None, past: int, hidden: Tensor) -> Tensor | None:
     """Return what this kind of attention takes. `padding` is [batch, 1, past + new], and `hidden` its input."""
     batch, new = hidden.shape[:2]
-    if implementation == "flash_attention_2":
+    if masks_like(implementation) == FLASH:
         # From this transformers works out cu_seqlens. The kernel's own causal mask lines up the ends.
         return ~padding[:, 0] if padding is not None and padding.any() else None
     if padding is None and new == 1:

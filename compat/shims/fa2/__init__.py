@@ -1,7 +1,5 @@
 """`check`, `repair` and `guard`: FlashAttention-2's input contract, without a launch."""
 
-import importlib.util
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from . import contract as contract
 from .calls import check_call, intercepted
+from .entry_points import entry_points
 from .tensors import ContractError, ContractWarning, layout_fault
 
 __all__ = ["ContractError", "ContractWarning", "check", "guard", "repair"]
@@ -59,13 +58,17 @@ def repair(tensor: Tensor) -> Tensor:
 
 @contextmanager
 def guard() -> Iterator[None]:
-    """Check every flash-attn call, in any thread, before its launch.
+    """Check every call to flash-attn 2, 3 or 4 or to a loaded Hub kernel, in any thread, before its launch.
 
     A call with lengths on the GPU waits for the device, to read them.
     """
-    if "flash_attn" not in sys.modules and importlib.util.find_spec("flash_attn") is None:
-        warnings.warn("flash-attn is not installed, so fa2.guard() checks nothing", ContractWarning, stacklevel=3)
-        yield
-        return
     with intercepted(check_call):
+        if not (guarded := entry_points()):
+            _warn("flash-attn is not installed and no Hub kernel is loaded, so fa2.guard() checks nothing")
         yield
+        if guarded and entry_points().keys() - guarded.keys():
+            _warn("a FlashAttention kernel was loaded inside fa2.guard(), which saw none of its calls")
+
+
+def _warn(text: str) -> None:
+    warnings.warn(f"{text}. Load a model that uses a Hub kernel before the block.", ContractWarning, stacklevel=4)

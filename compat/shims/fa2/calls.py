@@ -1,15 +1,16 @@
-"""Gets in front of every call to flash-attn, wherever its functions were imported."""
+"""Gets in front of every call to a FlashAttention kernel, wherever its functions were imported."""
 
 import functools
-import importlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
 from .._patching import listed, rebind_everywhere, shared
 from . import contract as contract
+from .entry_points import entry_points, import_packages
+from .newer import OWN_PARAMETERS, check_newer
 
 Listener = Callable[[str, tuple[Any, ...], dict[str, Any]], None]
 
@@ -25,8 +26,8 @@ def _varlen(
     v: Any,
     cu_seqlens_q: Any,
     cu_seqlens_k: Any,
-    max_seqlen_q: Any,
-    max_seqlen_k: Any,
+    max_seqlen_q: Any = None,
+    max_seqlen_k: Any = None,
     *options: Any,
     block_table: Any = None,
     **__: Any,
@@ -71,29 +72,35 @@ _CHECKS: dict[str, Callable[..., None]] = {
 
 
 def check_call(entry_point: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    _CHECKS[entry_point](*args, **kwargs)
+    """A call to FlashAttention 3 or 4 comes with all of its arguments by name, defaults too."""
+    if OWN_PARAMETERS.isdisjoint(kwargs):
+        _CHECKS[entry_point](*args, **kwargs)
+    else:
+        check_newer(kwargs)
 
 
 @contextmanager
 def intercepted(listener: Listener) -> Iterator[None]:
     """Call `listener(entry_point, args, kwargs)` before each call."""
-    package = importlib.import_module("flash_attn")
-    with shared(("flash", id(package)), lambda: _wrapped_everywhere(package)) as listeners, listed(listeners, listener):
+    import_packages()
+    found = entry_points()
+    key = "flash", frozenset(found)
+    with shared(key, lambda: _wrapped_everywhere(found)) as listeners, listed(listeners, listener):
         yield
 
 
 @contextmanager
-def _wrapped_everywhere(package: Any) -> Iterator[list[Listener]]:
+def _wrapped_everywhere(found: Mapping[int, tuple[str, Any]]) -> Iterator[list[Listener]]:
     listeners: list[Listener] = []
-    functions = {name: getattr(package, name) for name in _CHECKS if hasattr(package, name)}
-    entry_points = {id(found): name for name, function in functions.items() for found in _chain(function)}
+    names = {key: name for beneath, (name, function) in found.items() for key in (beneath, id(function))}
+    own_names = {getattr(function, "__name__", "") for _, function in found.values()}
     wrappers: dict[int, Any] = {}
 
     def wrap(value: Any) -> Any:
-        name = entry_points.get(id(value))
+        name = names.get(id(value))
         # From 5.x transformers keeps one of them inside a wrapper of its own.
-        if name is None and type(value) is FunctionType and value.__name__ in functions:
-            name = entry_points.get(id(inspect.unwrap(value)))
+        if name is None and type(value) is FunctionType and value.__name__ in own_names:
+            name = names.get(id(inspect.unwrap(value)))
         if name is not None and id(value) not in wrappers:
             wrappers[id(value)] = _announced(name, value, listeners)
         return wrappers.get(id(value))
@@ -107,15 +114,19 @@ def _wrapped_everywhere(package: Any) -> Iterator[list[Listener]]:
         rebind_everywhere(lambda value: originals.get(id(value)))
 
 
-def _chain(function: Any) -> tuple[Any, Any]:
-    return function, inspect.unwrap(function)
-
-
 def _announced(name: str, function: Callable[..., Any], listeners: list[Listener]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+    is_newer = not OWN_PARAMETERS.isdisjoint(signature.parameters)
+
     @functools.wraps(function)  # transformers reads the signature.
     def announced(*args: Any, **kwargs: Any) -> Any:
+        described = args, kwargs
+        if is_newer:
+            call = signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            described = (), {**kwargs, **call.arguments}
         for listener in dict.fromkeys(listeners):
-            listener(name, args, kwargs)
+            listener(name, *described)
         return function(*args, **kwargs)
 
     return announced

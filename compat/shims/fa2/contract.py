@@ -1,16 +1,14 @@
 """How the inputs of each FlashAttention-2 entry point must agree.
 
-The kernel takes lengths and indices on trust, so those are checked against the real tensors.
 `wrapped` says that the inputs will pass through flash-attn's Python wrapper, which copies some.
 """
 
-import itertools
-import warnings
 from typing import Any
 
 from torch import Tensor
 
-from .tensors import ContractError, ContractWarning, check_operand, read_integers
+from .lengths import check_offsets, check_pages, check_rows, read_lengths
+from .tensors import ContractError, check_operand, read_integers
 
 MAX_HEAD_DIM = 256
 PAGE_MULTIPLE = 256
@@ -33,35 +31,12 @@ def check_varlen(
 ) -> None:
     _check_queries(q, _VARLEN, wrapped)
     _check_pair(q, {"k": k, "v": v}, _VARLEN if block_table is None else _PAGED, wrapped)
-    offsets_q = read_integers("cu_seqlens_q", cu_q, q)
-    offsets_k = read_integers("cu_seqlens_k", cu_k, q, entries=len(offsets_q))
-    lengths_q, lengths_k = _lengths("cu_seqlens_q", offsets_q), _lengths("cu_seqlens_k", offsets_k)
+    lengths_q = read_lengths("cu_seqlens_q", cu_q, q)
+    lengths_k = read_lengths("cu_seqlens_k", cu_k, q, len(lengths_q))
     if block_table is not None:
-        _check_pages("cu_seqlens_k", lengths_k, block_table, q, k)
-    elif offsets_k[-1] > len(k):
-        raise ContractError(
-            f"cu_seqlens_k ends at {offsets_k[-1]}, but k has {len(k)} rows, so the kernel would read out of bounds. "
-            "Was the cache shortened, while the lengths still come from positions?"
-        )
-    if offsets_q[-1] != len(q):
-        harm = "write out of bounds" if offsets_q[-1] > len(q) else "leave the last rows uninitialized"
-        raise ContractError(
-            f"cu_seqlens_q ends at {offsets_q[-1]}, but q has {len(q)} rows, so the kernel would {harm}. "
-            "Do the lengths come from positions, and not from the new tokens?"
-        )
-    for name, given, lengths in (("max_seqlen_q", max_q, lengths_q), ("max_seqlen_k", max_k, lengths_k)):
-        if given is not None and int(given) < max(lengths):
-            raise ContractError(
-                f"{name} is {int(given)}, and must be at least the longest sequence, {max(lengths)}, or the kernel "
-                "skips tokens. Is it from an earlier step?"
-            )
-    if block_table is None and offsets_k[-1] < len(k):
-        warnings.warn(
-            f"cu_seqlens_k ends at {offsets_k[-1]}, but k has {len(k)} rows. The rest are ignored, which is right "
-            "only for the free slots of a static cache.",
-            ContractWarning,
-            stacklevel=3,
-        )
+        _check_page_size(k)
+        check_pages("cu_seqlens_k", lengths_k, block_table, q, k, is_copied=False)
+    check_offsets(lengths_q, lengths_k, len(q), len(k) if block_table is None else None, max_q, max_k)
 
 
 def check_kvcache(
@@ -90,25 +65,39 @@ def check_kvcache(
             if any(size > 1 and not stride for size, stride in zip(cache.shape, cache.stride(), strict=True)):
                 raise ContractError(f"{name} is written to, and must not share memory between rows. Was it expanded?")
         new = k.shape[1]
+    if isinstance(block_table, Tensor):
+        capacity *= block_table.shape[-1]
+    if new and q.shape[1] > capacity:
+        raise ContractError(f"q has {q.shape[1]} tokens, and with new keys must fit the capacity of {capacity}")
     if cache_seqlens is None:
-        lengths = [capacity * (block_table.shape[-1] if isinstance(block_table, Tensor) else 1)] * batch
+        lengths = [capacity] * batch
     elif isinstance(cache_seqlens, int):
+        if len(k_cache) != batch:
+            raise ContractError(
+                f"cache_seqlens is an int, which flash-attn 2.8 repeats for the {len(k_cache)} rows or blocks of "
+                f"k_cache, and must have q's batch size {batch}. Give a tensor."
+            )
         lengths = [cache_seqlens] * batch
     else:
         lengths = read_integers("cache_seqlens", cache_seqlens, q, entries=batch)
-    if min(lengths) < 0:
-        raise ContractError(f"cache_seqlens holds {min(lengths)}, and must not be negative")
+    # Continuous batching gives a spare row the length -1, so that with its new token it has no key at all.
+    if negative := [length for length in lengths if length < 0 and (block_table is None or length != -new)]:
+        raise ContractError(f"cache_seqlens holds {negative[0]}, and must not be negative")
     if block_table is not None:
         if cache_batch_idx is not None or cache_leftpad is not None:
             raise ContractError("block_table cannot be combined with cache_batch_idx or cache_leftpad")
-        _check_pages("cache_seqlens", [length + new for length in lengths], block_table, q, k_cache)
+        _check_page_size(k_cache)
+        check_pages("cache_seqlens", [length + new for length in lengths], block_table, q, k_cache, is_copied=wrapped)
         return
     if max(lengths) + new > capacity:
         raise ContractError(
             f"cache_seqlens reaches {max(lengths)} and {new} tokens are new, but k_cache has a capacity of {capacity}, "
             "so the kernel would go out of bounds. Is the cache full, or was it shortened?"
         )
-    _check_rows(q, k_cache, cache_batch_idx, is_written=new > 0)
+    if cache_batch_idx is not None:
+        check_rows(q, batch, k_cache, cache_batch_idx, is_written=new > 0, is_copied=wrapped)
+    elif len(k_cache) < batch:
+        raise ContractError(f"k_cache has batch size {len(k_cache)}, and must have at least q's {batch}")
     if cache_leftpad is not None:
         starts = read_integers("cache_leftpad", cache_leftpad, q, entries=batch)
         if not all(0 <= start <= length for start, length in zip(starts, lengths, strict=True)):
@@ -139,43 +128,6 @@ def _check_pair(q: Tensor, pair: dict[str, Any], axes: tuple[str, ...], wrapped:
         raise ContractError(f"{k_name} has {k.shape[-2]} heads, which must divide q's {q.shape[-2]}. {_HEADS_FIRST}")
 
 
-def _lengths(name: str, offsets: list[int]) -> list[int]:
-    lengths = [stop - start for start, stop in itertools.pairwise(offsets)]
-    if not lengths or offsets[0] != 0 or min(lengths) < 0:
-        shown = f"{offsets[:16]}{' and more' if len(offsets) > 16 else ''}"
-        raise ContractError(
-            f"{name} is {shown}, and must start at 0, never decrease and have batch + 1 entries. "
-            "Does it hold lengths, and not their running sum?"
-        )
-    return lengths
-
-
-def _check_rows(q: Tensor, k_cache: Tensor, cache_batch_idx: Any, *, is_written: bool) -> None:
-    if cache_batch_idx is None:
-        if len(k_cache) < len(q):
-            raise ContractError(f"k_cache has batch size {len(k_cache)}, and must have at least q's {len(q)}")
-        return
-    rows = read_integers("cache_batch_idx", cache_batch_idx, q, entries=len(q))
-    if outside := [row for row in rows if not 0 <= row < len(k_cache)]:
-        raise ContractError(
-            f"cache_batch_idx holds {outside[0]}, but k_cache has {len(k_cache)} rows. Were rows dropped from it?"
-        )
-    if is_written and len(set(rows)) < len(rows):
-        raise ContractError("cache_batch_idx repeats a row, so the new tokens would overwrite each other")
-
-
-def _check_pages(name: str, lengths: list[int], block_table: Any, q: Tensor, k: Tensor) -> None:
-    blocks, page = k.shape[:2]
-    if not page or page % PAGE_MULTIPLE:
+def _check_page_size(k: Tensor) -> None:
+    if not (page := k.shape[1]) or page % PAGE_MULTIPLE:
         raise ContractError(f"the paged keys have a page size of {page}, which must be a multiple of {PAGE_MULTIPLE}")
-    table = read_integers("block_table", block_table, q, ndim=2, entries=len(lengths))
-    for row, (length, pages) in enumerate(zip(lengths, table, strict=True)):
-        if length > len(pages) * page:
-            raise ContractError(
-                f"{name} asks for {length} tokens in row {row}, but block_table has a capacity of {len(pages) * page}. "
-                "Does the row need another block?"
-            )
-        if outside := [block for block in pages[: -(-length // page)] if not 0 <= block < blocks]:
-            raise ContractError(
-                f"block_table holds {outside[0]} in row {row}, but there are {blocks} blocks. Was it never allocated?"
-            )

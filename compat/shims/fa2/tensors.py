@@ -64,7 +64,9 @@ def check_operand(name: str, tensor: Any, axes: tuple[str, ...], q: Tensor | Non
     return tensor
 
 
-def read_integers(name: str, tensor: Any, q: Tensor, ndim: int = 1, entries: int | None = None) -> list[Any]:
+def read_integers(
+    name: str, tensor: Any, q: Tensor, ndim: int = 1, entries: int | None = None, *, is_copied: bool = False
+) -> list[Any]:
     """Return the values of a tensor of lengths or indices. On a GPU this waits for the device."""
     if not isinstance(tensor, Tensor):
         raise ContractError(f"{name} must be an int32 tensor, not {type(tensor).__name__}")
@@ -77,7 +79,7 @@ def read_integers(name: str, tensor: Any, q: Tensor, ndim: int = 1, entries: int
     if tensor.ndim != ndim or entries not in (None, len(tensor)):
         count = "" if entries is None else f" and {entries} entries along the first"
         raise ContractError(f"{name} has shape {list(tensor.shape)}, and must have {ndim} dimension(s){count}")
-    if tensor.stride(-1) != 1 and tensor.shape[-1] > 1:
+    if not is_copied and tensor.stride(-1) != 1 and tensor.shape[-1] > 1:
         raise ContractError(f"{name} has strides {tensor.stride()}, and must be contiguous. Was it sliced with a step?")
     values: list[Any] = tensor.tolist()
     return values

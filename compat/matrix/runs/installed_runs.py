@@ -1,0 +1,42 @@
+"""Runs the suite on the transformers that is installed. Nothing is reused, since anything there may have changed."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from ..environments.extensions import use_once
+from ..environments.installed import Installed
+from ..errors import InputError
+from ..record.results import Result
+from ..releases import Release
+from .shards import Shard
+from .suite_runs import SuiteRuns
+
+
+@dataclass
+class InstalledRuns:
+    suite: SuiteRuns
+    installed: Installed
+    shard: Shard  # With one release, it is the parts of the suite that are dealt out.
+    why_no_release: str
+
+    def __post_init__(self) -> None:
+        if self.shard.count > (parts := len(self.suite.evidence.expectations.parts)):
+            raise InputError(f"with --here, --shard deals out the suite's {parts} parts, so N is at most {parts}")
+
+    def run(
+        self,
+        release: Release,
+        on_stage: Callable[[str], None],
+        on_progress: Callable[[int, int], None],
+        *,
+        fresh: bool,
+        without: Collection[str] = (),
+    ) -> Result:
+        suite, parts = self.suite, self.shard.choose(self.suite.evidence.expectations.parts)
+        installed = replace(self.installed, code=suite.environments.snapshot.install(suite.store))
+        if not suite.pytest_arguments and any("quantized-quanto" in part.features for part in parts):
+            on_stage("compiling quanto")
+            use_once(installed.interpreter, installed.variables(), suite.settings.device, suite.children)
+        outcomes = suite.test(installed, parts, on_stage, on_progress)
+        result = suite.judge(release, outcomes, parts, "")
+        return replace(result, unrecordable=self.why_no_release)
