@@ -39,6 +39,7 @@ def compile_nothing(function=None, *, backend="inductor", **options):
 
 def install():
     properties = SimpleNamespace(name="emulated", major=9, minor=0, total_memory=2**33, multi_processor_count=1)
+    properties.memory_clock_rate, properties.memory_bus_width = 2_619_000, 5120
     answers = {
         "is_available": True,
         "is_bf16_supported": True,
