@@ -78,6 +78,7 @@ BREACHES = [
     (PAGED, {"cache_seqlens": ints(510, 253)}, "513 tokens in row 0, but block_table has a capacity of 512"),
     (PAGED, {"cache_seqlens": ints(509, 254)}, "block_table holds -1 in row 1"),
     (PAGED_DECODE, {"cache_seqlens": ints(7, -2)}, "cache_seqlens holds -2"),
+    (PAGED, {"cache_seqlens": ints(7, -3)}, "cache_seqlens holds -3"),
     (PAGED, {"k": half(3, 128, 2, 8), "v": half(3, 128, 2, 8)}, "page size of 128"),
     (PAGED_VARLEN, {"block_table": ints([0, 3], [1, -1])}, "block_table holds 3 in row 0"),
 ]
@@ -90,15 +91,16 @@ def test_each_rule(valid, change, message):
         fa2.check(**{**valid, **change})
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("cu_q", "cu_k", "max_q"),
-    [((0, 1, 3, 3), (0, 4, 8, 8), 2), ((0, 1, 3), (0, 4, 8), 4), ((0, 1, 2), (0, 4, 8), 1)],
-    ids=["empty-sequence", "prefill", "decode"],
-)
-def test_a_batch_that_is_padded_to_fixed_sizes_is_no_alarm(cu_q, cu_k, max_q):
-    padded = {**VARLEN, "cu_seqlens_q": ints(*cu_q), "cu_seqlens_k": ints(*cu_k), "max_seqlen_q": max_q}
-    fa2.check(**padded)
+@pytest.mark.parametrize(("cu_q", "max_q"), [((0, 1, 3), 4), ((0, 1, 2), 1), ((0, 0, 0), 4)])
+def test_lengths_for_too_few_queries_are_refused(cu_q, max_q):
+    with pytest.raises(fa2.ContractError, match="leave the last rows uninitialized"):
+        fa2.check(**{**VARLEN, "cu_seqlens_q": ints(*cu_q), "max_seqlen_q": max_q})
+
+
+def test_spare_queries_after_an_empty_sequence_are_only_a_warning():
+    padded = {**VARLEN, "cu_seqlens_q": ints(0, 1, 3, 3), "cu_seqlens_k": ints(0, 4, 8, 8)}
+    with pytest.warns(fa2.ContractWarning, match="padded to a fixed size"):
+        fa2.check(**padded)
     with pytest.raises(fa2.ContractError, match="out of bounds"):
         fa2.check(**{**padded, "k": half(7, 2, 8), "v": half(7, 2, 8)})
 

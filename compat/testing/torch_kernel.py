@@ -58,17 +58,15 @@ def flash_attn_with_kvcache(*args: Any, **kwargs: Any) -> Tensor:
 @functools.cache
 def disagreement(device: str) -> str:
     """Say where this kernel differs from the reference kernel, as it would if its causal mask lined up the starts."""
-    sizes = [(1, 6), (3, 7), (5, 5)]
+    sizes = [(1, 4), (1, 6), (3, 7), (5, 5)]
     rows = [
         [seeded(f"{name}{n}", *shape, 8).half().to(device) for name, shape in zip("qkv", shapes, strict=True)]
         for n, m in sizes
         for shapes in [((n, 4), (m, 2), (m, 2))]
     ]
-    ends = torch.tensor([[0, 1, 4, 9], [0, 6, 13, 18]], dtype=torch.int32, device=device)
-    joined = *map(torch.cat, zip(*rows, strict=True)), *ends, 5, 7
-    calls = [(flash_attn_func, [tensor[None] for tensor in row]) for row in rows] + [
-        (flash_attn_varlen_func, [*joined])
-    ]
+    calls = [(flash_attn_func, [tensor[None] for tensor in row]) for row in rows]
+    # Rows that all decode take a path of their own in the kernel.
+    calls += [(flash_attn_varlen_func, _joined(batch)) for batch in (rows, rows[:2])]
     for (function, inputs), causal, window in itertools.product(calls, (True, False), ((-1, -1), (2, 2))):
         options = {"causal": causal, "window_size": window, "softmax_scale": 0.5}
         try:
@@ -79,3 +77,9 @@ def disagreement(device: str) -> str:
         if found.shape != right.shape or not torch.allclose(found, right, _TOLERANCE, _TOLERANCE):
             return f"{function.__name__} differs from the reference kernel with {options}"
     return ""
+
+
+def _joined(rows: list[list[Tensor]]) -> list[Any]:
+    lengths = [[len(row[index]) for row in rows] for index in (0, 1)]
+    ends = [rows[0][0].new_tensor([0, *itertools.accumulate(side)], dtype=torch.int32) for side in lengths]
+    return [*map(torch.cat, zip(*rows, strict=True)), *ends, *map(max, lengths)]

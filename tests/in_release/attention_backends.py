@@ -1,16 +1,24 @@
 """FlashAttention 3 and 4, Hub kernels and continuous batching. test_attention_backends.py runs this in a release."""
 
 import sys
+import warnings
 from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface, modeling_flash_attention_utils
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    ContinuousBatchingConfig,
+    GenerationConfig,
+    modeling_flash_attention_utils,
+)
+from transformers.generation.continuous_batching.model_runner import ModelRunner
 from transformers.integrations import hub_kernels
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import eager_mask, sdpa_mask
 
 from kvcompat import UnsupportedCacheError, compress, dynamic_cache, fa2
+from kvcompat.shims.fa2.calls import intercepted
 from kvcompat.suite.policies import by_content, shared
 from kvcompat.suite.test_flash_contract import VARLEN, half, ints, shifted
 from kvcompat.testing import evicted_logits, kernel, reference_kernel, tiny_model, token_ids
@@ -27,17 +35,29 @@ def dense(q, k, v, qv=None, softmax_scale=None, causal=False):
 
 def varlen(
     q, k, v, qv=None, cu_seqlens_q=None, cu_seqlens_k=None, max_seqlen_q=None, max_seqlen_k=None, seqused_k=None,
-    page_table=None, softmax_scale=None, causal=False,
+    page_table=None, softmax_scale=None, causal=False, seqused_q=None,
 ):  # fmt: skip
     """As in version 4, the lengths are not where version 2 has them."""
     if seqused_k is not None:
         return "launched"
     queries, keys = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    rows = zip(q.split(queries), k.split(keys), v.split(keys), strict=True)
-    return torch.cat([dense(*row, None, softmax_scale, causal) for row in rows])
+    rows = zip(q[: sum(queries)].split(queries), *(part[: sum(keys)].split(keys) for part in (k, v)), strict=True)
+    outputs = [dense(*row, None, softmax_scale, causal) for row in rows if len(row[0])]
+    return torch.cat([*outputs, torch.zeros_like(q[sum(queries) :])])
 
 
-def cached(q, k_cache, v_cache, k=None, v=None, qv=None, cache_seqlens=None, page_table=None):
+def cached(
+    q,
+    k_cache,
+    v_cache,
+    k=None,
+    v=None,
+    qv=None,
+    cache_seqlens=None,
+    page_table=None,
+    cache_batch_idx=None,
+    cache_leftpad=None,
+):
     return "launched"
 
 
@@ -76,14 +96,34 @@ def test_compress_is_right_on_every_flash_back_end(backend):
         assert_evicts_rightly(model)
 
 
-def test_another_back_end_counts_by_its_mask():
-    model = tiny_model("llama")
-    AttentionInterface.register("own", lambda *args, **kwargs: sdpa_attention_forward(*args, **kwargs))
-    model.config._attn_implementation = "own"
-    with pytest.raises(UnsupportedCacheError, match="takes the mask of eager, sdpa or FlashAttention, not own"):
-        assert_evicts_rightly(model)
-    AttentionMaskInterface.register("own", sdpa_mask)
+@pytest.mark.parametrize("backend", [HUB], indirect=True)
+def test_compress_follows_the_fallback_to_a_hub_kernel(backend):
+    model = tiny_model("llama").half()
+    model.set_attn_implementation("flash_attention_2")
+    assert model.config._attn_implementation == HUB
     assert_evicts_rightly(model)
+
+
+@pytest.mark.parametrize(("mask", "allowed"), [(sdpa_mask, torch.Tensor.bool), (eager_mask, lambda bias: bias == 0)])
+def test_another_back_end_counts_by_its_mask(mask, allowed):
+    def own(module, q, k, v, given, scaling=None, **kwargs):
+        given = None if given is None and mask is sdpa_mask else allowed(given).bool()
+        options = {"is_causal": given is None and q.shape[2] > 1, "scale": scaling, "enable_gqa": True}
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, given, **options).transpose(1, 2), None
+
+    model, name = tiny_model("llama"), mask.__name__
+    AttentionInterface.register(name, own)
+    model.config._attn_implementation = name
+    if mask is sdpa_mask:
+        with pytest.raises(
+            UnsupportedCacheError, match="takes the mask of eager, sdpa or FlashAttention, not sdpa_mask"
+        ):
+            assert_evicts_rightly(model)
+    AttentionMaskInterface.register(name, mask)
+    assert_evicts_rightly(model)
+    with compress(model, shared):
+        unpadded = decode(model, PADDED[:1], dynamic_cache(), [9, 11, 12])
+    assert_close(unpadded, evicted_logits("llama", PADDED[:1], [9, 11, 12], shared))
     with pytest.raises(UnsupportedCacheError, match="different padding"), compress(model, by_content):
         generate_real_tokens(model, PADDED, 4, **beam_options(3))
 
@@ -111,6 +151,50 @@ def test_newer_kernels_may_take_what_version_2_does_not(backend):
             backend.module.flash_attn_varlen_func(**VARLEN, seqused_k=ints(5, 5))
         with pytest.raises(fa2.ContractError, match="16-byte boundary"):
             backend.module.flash_attn_varlen_func(**{**VARLEN, "k": shifted(9, 2, 8)})
+
+
+@pytest.mark.parametrize("backend", ["flash_attention_3"], indirect=True)
+def test_the_lengths_and_indices_of_newer_kernels(backend):
+    backend.load()
+    q, pages, three = half(1, 1, 4, 8), half(4, 16, 2, 8), half(1, 3, 2, 8)
+    breaches = {
+        "cache_seqlens holds -3": {"k": three, "v": three, "cache_seqlens": ints(-3)},
+        "cache_leftpad must lie": {"cache_seqlens": ints(4), "cache_leftpad": ints(-100)},
+        "holds 1, but page_table has 1 rows": {"cache_batch_idx": ints(1), "page_table": ints([0, 1])},
+        "block_table holds 99": {"page_table": ints([0, 99])},
+        "block_table holds 4": {"cache_batch_idx": ints(1), "page_table": ints([0, 1], [2, 4])},
+    }
+    with fa2.guard():
+        with_cache, joined = backend.module.flash_attn_with_kvcache, backend.module.flash_attn_varlen_func
+        for message, arguments in breaches.items():
+            with pytest.raises(fa2.ContractError, match=message):
+                with_cache(q, pages, pages, **arguments)
+        assert with_cache(q, pages, pages, cache_batch_idx=ints(1), page_table=ints([9, 9], [2, 3])) == "launched"
+        assert joined(**{**VARLEN, "max_seqlen_k": 3}, seqused_k=ints(3, 2)) == "launched"
+        with pytest.raises(fa2.ContractError, match="max_seqlen_k is 2"):
+            joined(**{**VARLEN, "max_seqlen_k": 2}, seqused_k=ints(3, 2))
+        with pytest.raises(fa2.ContractError, match="seqused_q asks for 2 tokens in row 0"):
+            joined(**VARLEN, seqused_q=ints(2, 2))
+
+
+@pytest.mark.parametrize("backend", [HUB], indirect=True)
+@pytest.mark.parametrize("room", [3, 8], ids=["full", "with-empty-sequences"])
+def test_the_guard_accepts_continuous_batching_with_padding(backend, monkeypatch, room):
+    # Otherwise it pads only on a GPU, or when it compiles.
+    monkeypatch.setattr(ModelRunner, "pad_inputs", property(lambda _: True, lambda *_: None), raising=False)
+    model, prompts, spare_rows = backend.load(), [token_ids(1, n)[0].tolist() for n in (5, 9, 3)], []
+    right = [model.generate(torch.tensor([row]), max_new_tokens=3)[0, len(row) :].tolist() for row in prompts]
+    options = ContinuousBatchingConfig(num_blocks=8, max_batch_tokens=64, max_requests_per_batch=room)
+
+    def note(name, args, given):
+        if name == "flash_attn_varlen_func":
+            spare_rows.append(len(given["q"]) - int(given["cu_seqlens_q"][-1]))
+
+    with warnings.catch_warnings(), fa2.guard(), intercepted(note):
+        warnings.simplefilter("error", fa2.ContractWarning)
+        found = model.generate_batch(prompts, GenerationConfig(max_new_tokens=3, eos_token_id=-1), options)
+    assert [output.generated_tokens for output in found.values()] == right
+    assert max(spare_rows) > 0
 
 
 @pytest.mark.parametrize("backend", [HUB], indirect=True)

@@ -3,10 +3,9 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...matrix.record.parts import SuitePart
-from ...matrix.record.results import Result, measurements
+from ...matrix.record.results import Result, by_base
 from ...matrix.releases import Release, compact
 from ...matrix.reports.report import join_columns
 from ...matrix.runs.verdicts import ABSENT_PREFIX, LACKING_PREFIX
@@ -19,11 +18,12 @@ _INDENT = " " * 6
 
 def print_differences(results: Sequence[Result], parts: Sequence[SuitePart], among: Sequence[Release]) -> None:
     """Print a heading for each part, and under it the features that did not simply pass."""
-    for measurement in measurements(results):
+    for measurement in by_base(results):
         say(f"\n{heading(measurement)}\n")
         on_base = [result for result in results if result.base == measurement.base]
         for part in parts:
-            _print_part(part, on_base, among)
+            if set(part.features) <= set(measurement.features):  # A shard of --here has only some.
+                _print_part(part, on_base, among)
 
 
 def _print_part(part: SuitePart, results: Sequence[Result], among: Sequence[Release]) -> None:
@@ -50,7 +50,7 @@ def _reasons(results: Sequence[Result], features: Sequence[str], state: State) -
 
 
 def print_everything(results: list[Result]) -> None:
-    for measurement in measurements(replace(result, filtered=False) for result in results):
+    for measurement in by_base(results):
         say(f"\n{heading(measurement)}\n", "bold")
         print_columns(join_columns(measurement, measurement.releases))
     _print_reasons(results)

@@ -46,7 +46,9 @@ def run_summary(results: Sequence[Result]) -> str:
         for verdict in result.surprises
     ]
     more = [f"- and {len(surprises) - _MOST_FAILURES} more"] * (len(surprises) > _MOST_FAILURES)
-    return "\n".join([*markdown_table(["Release", "Base", "Tests"], rows), "", *surprises[:_MOST_FAILURES], *more, ""])
+    notes = [f"- {r.release} cannot be recorded: {escape(r.why_unrecordable)}" for r in results if r.why_unrecordable]
+    table = markdown_table(["Release", "Base", "Tests"], rows)
+    return "\n".join([*table, "", *notes, *surprises[:_MOST_FAILURES], *more, ""])
 
 
 def difference_lines(differences: Sequence[Difference], releases: Sequence[Release]) -> dict[str, list[str]]:

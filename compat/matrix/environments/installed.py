@@ -16,6 +16,7 @@ from ..releases import MAIN, Release
 from ..system.processes import Children, environment_without
 from .environments import NEVER_INHERITED, TEST_TOOLS
 from .interpreters import Interpreter, inspect_interpreter
+from .shared_torch import TORCH_REQUIREMENT
 
 _OPTIONAL_TOOL = "pytest-xdist"
 _LOCATE = """
@@ -80,7 +81,7 @@ def find_installed(python: str | None) -> Installed:
     children = Children()
     interpreter = inspect_interpreter(python or sys.executable, children)
     interpreter = replace(interpreter, search_path=(*_python_path(), *interpreter.search_path))
-    needed = ["torch", "transformers", *(text for text in TEST_TOOLS if not text.startswith(_OPTIONAL_TOOL))]
+    needed = [TORCH_REQUIREMENT, "transformers", *(text for text in TEST_TOOLS if not text.startswith(_OPTIONAL_TOOL))]
     transformers = interpreter.distribution("transformers")
     if (missing := [text for text in needed if not _is_met(interpreter, text)]) or transformers is None:
         raise SetupError(f"--here installs nothing, and {interpreter.executable} lacks {', '.join(missing)}")

@@ -119,9 +119,13 @@ def load_result(path: Path) -> Result | None:
 
 def measurements(results: Iterable[Result]) -> list[Measurement]:
     """Gather the results that may enter the matrix."""
+    return by_base(result for result in results if not result.filtered and not result.why_unrecordable)
+
+
+def by_base(results: Iterable[Result]) -> list[Measurement]:
     gathered: list[Measurement] = []
     for result in results:
-        if result.base and not result.error and not result.filtered and not result.why_unrecordable:
+        if result.base and not result.error:
             cells = {result.release: result.features}
             faults = {result.release: result.faults} if result.faults else {}
             gathered = merge(gathered, Measurement(result.base, result.code, cells, result.commit, faults))

@@ -117,7 +117,7 @@ class Supervisor:
 
     def _variables(self) -> dict[str, str]:
         return {
-            **self.environment.variables("PYTHON", "HYPOTHESIS_", "KVCOMPAT_"),
+            **self.environment.variables("PYTHON", "HYPOTHESIS_", "KVCOMPAT_", "TORCH_ALLOW_TF32"),
             "KVCOMPAT_ORDERS": str(self.folder / "orders.json"),
             "KVCOMPAT_DEVICE": self.settings.device,
             "HYPOTHESIS_STORAGE_DIRECTORY": str(self.folder / "hypothesis"),
@@ -125,6 +125,7 @@ class Supervisor:
             "PYTHONSAFEPATH": "1",
             "PYTHONUNBUFFERED": "1",
             "HF_HUB_OFFLINE": "1",
+            "NVIDIA_TF32_OVERRIDE": "0",  # TF32 rounds by more than the oracles allow.
             "OMP_NUM_THREADS": "1",  # The models are tiny, and other releases need the cores.
         }
 

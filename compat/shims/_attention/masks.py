@@ -16,12 +16,15 @@ def differs_by_head(padding: Tensor | None) -> bool:
 def layer_mask(implementation: str, padding: Tensor | None, past: int, hidden: Tensor) -> Tensor | None:
     """Return what this kind of attention takes. `padding` is [batch, 1, past + new], and `hidden` its input."""
     batch, new = hidden.shape[:2]
-    if masks_like(implementation) == FLASH:
+    kind, is_known = masks_like(implementation), implementation in IMPLEMENTATIONS
+    if kind == FLASH:
         # From this transformers works out cu_seqlens. The kernel's own causal mask lines up the ends.
         return ~padding[:, 0] if padding is not None and padding.any() else None
-    if padding is None and new == 1:
+    # Another back end may rely on what transformers gives: never None for eager's kind, and booleans for sdpa's.
+    if padding is None and new == 1 and (is_known or kind == "sdpa"):
         return None
-    return _bias(padding, past, new, hidden).expand(batch, 1, new, past + new)
+    bias = _bias(padding, past, new, hidden).expand(batch, 1, new, past + new)
+    return bias == 0 if kind == "sdpa" and not is_known else bias
 
 
 def _bias(padding: Tensor | None, past: int, new: int, like: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
+import torch
+
 from .._patching import listed, rebind_everywhere, shared
 from . import contract as contract
 from .entry_points import entry_points, import_packages
@@ -73,6 +75,8 @@ _CHECKS: dict[str, Callable[..., None]] = {
 
 def check_call(entry_point: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """A call to FlashAttention 3 or 4 comes with all of its arguments by name, defaults too."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return  # Reading the lengths would ruin the CUDA graph.
     if OWN_PARAMETERS.isdisjoint(kwargs):
         _CHECKS[entry_point](*args, **kwargs)
     else:

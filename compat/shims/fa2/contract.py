@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .lengths import check_offsets, check_pages, check_rows, read_lengths
+from .lengths import check_left_padding, check_offsets, check_pages, check_rows, check_stored, read_lengths
 from .tensors import ContractError, check_operand, read_integers
 
 MAX_HEAD_DIM = 256
@@ -80,9 +80,7 @@ def check_kvcache(
         lengths = [cache_seqlens] * batch
     else:
         lengths = read_integers("cache_seqlens", cache_seqlens, q, entries=batch)
-    # Continuous batching gives a spare row the length -1, so that with its new token it has no key at all.
-    if negative := [length for length in lengths if length < 0 and (block_table is None or length != -new)]:
-        raise ContractError(f"cache_seqlens holds {negative[0]}, and must not be negative")
+    check_stored(lengths, [new] * batch, is_paged=block_table is not None)
     if block_table is not None:
         if cache_batch_idx is not None or cache_leftpad is not None:
             raise ContractError("block_table cannot be combined with cache_batch_idx or cache_leftpad")
@@ -99,9 +97,7 @@ def check_kvcache(
     elif len(k_cache) < batch:
         raise ContractError(f"k_cache has batch size {len(k_cache)}, and must have at least q's {batch}")
     if cache_leftpad is not None:
-        starts = read_integers("cache_leftpad", cache_leftpad, q, entries=batch)
-        if not all(0 <= start <= length for start, length in zip(starts, lengths, strict=True)):
-            raise ContractError("cache_leftpad must lie between 0 and cache_seqlens, which counts the padding too")
+        check_left_padding(cache_leftpad, q, lengths, is_copied=False)
 
 
 def _check_queries(q: Any, axes: tuple[str, ...], wrapped: bool) -> None:

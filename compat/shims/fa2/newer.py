@@ -8,7 +8,16 @@ from typing import Any
 
 from torch import Tensor
 
-from .lengths import check_capacity, check_offsets, check_pages, check_rows, read_lengths
+from .lengths import (
+    check_capacity,
+    check_left_padding,
+    check_longest,
+    check_offsets,
+    check_pages,
+    check_rows,
+    check_stored,
+    read_lengths,
+)
 from .tensors import ContractError, layout_fault, read_integers
 
 # FlashAttention-2 has none of these parameters.
@@ -26,30 +35,58 @@ def check_newer(given: Mapping[str, Any]) -> None:
     if q is None or keys is None:
         return
     table = tensors.get("page_table", tensors.get("block_table"))
-    lengths_q = read_lengths("cu_seqlens_q", tensors["cu_seqlens_q"], q) if "cu_seqlens_q" in tensors else None
-    lengths_k = read_lengths("cu_seqlens_k", tensors["cu_seqlens_k"], q) if "cu_seqlens_k" in tensors else None
-    key_rows = len(keys) if table is None else None
-    check_offsets(lengths_q, lengths_k, len(q), key_rows, given.get("max_seqlen_q"), given.get("max_seqlen_k"))
-    rows = len(q) if lengths_q is None else len(lengths_q)
-    name, used = _keys_used(given, q, rows)
-    if table is not None and (used or lengths_k):
-        check_pages(name if used else "cu_seqlens_k", used or lengths_k or [], table, q, keys, is_copied=True)
-    elif used:
-        check_capacity(name, used, lengths_k or [keys.shape[1]] * rows)
-    if "cache_batch_idx" in tensors and table is None:
-        check_rows(q, rows, keys, tensors["cache_batch_idx"], is_written="k" in tensors, is_copied=True)
+    spans_q, spans_k = (
+        read_lengths(name, tensors[name], q) if name in tensors else None for name in ("cu_seqlens_q", "cu_seqlens_k")
+    )
+    longest_q, longest_k = given.get("max_seqlen_q"), given.get("max_seqlen_k")
+    # With `seqused`, a sequence may fill only the start of its span.
+    check_offsets(
+        spans_q,
+        spans_k,
+        len(q),
+        len(keys) if table is None else None,
+        None if "seqused_q" in tensors else longest_q,
+        None if "seqused_k" in tensors else longest_k,
+    )
+    room_q = spans_q or [q.shape[1]] * len(q)
+    rows = len(room_q)
+    if "seqused_q" in tensors:
+        check_capacity("seqused_q", _used("seqused_q", given, q, rows, longest_q), room_q)
+    if "cache_batch_idx" in tensors:
+        holder, indexed = ("k_cache", keys) if table is None else ("page_table", table)
+        indices = tensors["cache_batch_idx"]
+        check_rows(q, rows, indexed, indices, is_written="k" in tensors, is_copied=True, holder=holder)
+        table = None if table is None else table[indices]
+    room_k = spans_k or [keys.shape[1] * (1 if table is None else table.shape[-1])] * rows
+    name, used = "cu_seqlens_k" if spans_k else "the call", room_k
+    if "seqused_k" in tensors:
+        name, used = "seqused_k", _used("seqused_k", given, q, rows, longest_k)
+    elif given.get("cache_seqlens") is not None:
+        name, used = "cache_seqlens", _stored_and_new(given, q, rows, is_paged=table is not None)
+    if table is None:
+        check_capacity(name, used, room_k)
+    else:
+        check_pages(name, used, table, q, keys, is_copied=True)
+    if "cache_leftpad" in tensors:
+        check_left_padding(tensors["cache_leftpad"], q, used, is_copied=True)
 
 
-def _keys_used(given: Mapping[str, Any], q: Tensor, rows: int) -> tuple[str, list[int]]:
-    """Name the argument that says how many keys each row reads, and count them with the new ones."""
-    name = "cache_seqlens" if "k_cache" in given else "seqused_k"
-    if given.get(name) is None:
-        return name, []
-    stored = given[name]
-    lengths = [stored] * rows if isinstance(stored, int) else read_integers(name, stored, q, 1, rows, is_copied=True)
+def _used(name: str, given: Mapping[str, Any], q: Tensor, rows: int, longest: Any) -> list[int]:
+    lengths = read_integers(name, given[name], q, entries=rows, is_copied=True)
+    check_longest(f"max_seqlen_{name[-1]}", longest, lengths)
+    return lengths
+
+
+def _stored_and_new(given: Mapping[str, Any], q: Tensor, rows: int, *, is_paged: bool) -> list[int]:
+    stored = given["cache_seqlens"]
+    if isinstance(stored, int):
+        lengths = [stored] * rows
+    else:
+        lengths = read_integers("cache_seqlens", stored, q, entries=rows, is_copied=True)
     new = [0] * rows
     if given.get("cu_seqlens_k_new") is not None:
         new = read_lengths("cu_seqlens_k_new", given["cu_seqlens_k_new"], q, rows)
-    elif "k_cache" in given and given.get("k") is not None:
+    elif given.get("k") is not None:
         new = [given["k"].shape[1]] * rows
-    return name, [length + more for length, more in zip(lengths, new, strict=True)]
+    check_stored(lengths, new, is_paged=is_paged)
+    return [length + more for length, more in zip(lengths, new, strict=True)]
