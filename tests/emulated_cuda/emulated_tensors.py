@@ -49,7 +49,8 @@ def marked(tensor):
 
 def _device(tensor):
     with DisableTorchFunction():
-        return CUDA if is_on_cuda(tensor) else TensorBase.device.__get__(tensor)
+        # A new object each time, as torch gives.
+        return torch.device("cuda", 0) if is_on_cuda(tensor) else TensorBase.device.__get__(tensor)
 
 
 def _tensors(value):
