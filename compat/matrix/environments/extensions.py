@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,10 +39,17 @@ def can_compile(settings: Settings) -> bool:
     return has_compiler() and (settings.device == "cpu" or (has_nvcc() and not settings.emulator))
 
 
-def use_once(interpreter: Interpreter, variables: Mapping[str, str], device: str, children: Children) -> None:
+def use_once(
+    interpreter: Interpreter,
+    variables: Mapping[str, str],
+    device: str,
+    children: Children,
+    on_start: Callable[[], None],
+) -> None:
     """Have an installed quanto compile where it would by itself, so that no test runs out of time."""
     for name, module in _MODULES.items():
         if interpreter.distribution(name):
+            on_start()
             command: list[str | Path] = [interpreter.executable, "-c", _FIRST_USE.format(module, device)]
             children.run(command, cwd=Path("/"), env=variables, timeout=_LONGEST_COMPILE_SECONDS)
 

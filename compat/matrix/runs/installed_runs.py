@@ -35,8 +35,8 @@ class InstalledRuns:
         suite, parts = self.suite, self.shard.choose(self.suite.evidence.expectations.parts)
         installed = replace(self.installed, code=suite.environments.snapshot.install(suite.store))
         if not suite.pytest_arguments and any("quantized-quanto" in part.features for part in parts):
-            on_stage("compiling quanto")
-            use_once(installed.interpreter, installed.variables(), suite.settings.device, suite.children)
+            variables, device = installed.variables(), suite.settings.device
+            use_once(installed.interpreter, variables, device, suite.children, lambda: on_stage("compiling quanto"))
         outcomes = suite.test(installed, parts, on_stage, on_progress)
         result = suite.judge(release, outcomes, parts, "")
         return replace(result, unrecordable=self.why_no_release)
