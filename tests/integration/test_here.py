@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from kvcompat.matrix.record.config import load_matrix
 from kvcompat.matrix.record.results import Result
+from kvcompat.matrix.states import State
 
 NO_INDEX = {"UV_NO_INDEX": "1", "UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
 PARTS = """
@@ -44,7 +45,8 @@ def test_shards_deal_out_the_parts_and_merge_into_one_release(sandbox, package, 
     # A shard without a result must not cost the release the cells that it has.
     before, lost = sandbox.matrix.read_text(), next(sandbox.matrix.parent.rglob("shard-2-of-2-*.json"))
     stored = json.loads(lost.read_text())
-    stored["results"] = [Result(Version("4.54.1"), error="the card fell off the bus").to_json()]
+    states = dict.fromkeys(["one", "two"], State.ENVIRONMENT_ERROR)
+    stored["results"] = [Result(Version("4.54.1"), states, error="the card fell off the bus").to_json()]
     lost.write_text(json.dumps(stored))
     assert (sandbox("merge", "kvcompat-results").returncode, sandbox.matrix.read_text()) == (3, before)
 

@@ -1,6 +1,6 @@
 """Records the results of other machines, and says what they change."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -53,18 +53,18 @@ def merge_folders(matrix: Matrix, folders: Sequence[Path], store: Store) -> Merg
     for result in results:
         if isinstance(result.release, Version) and result.release not in matrix.catalog.versions:
             raise InputError(f"a shard ran {result.release}, which {matrix.path} does not list")
-    found = measurements(_whole_rows(results, evidence.expectations.features))
+    found = measurements(_whole_rows(results))
     with store.in_use():
         record(matrix.path, [*(broken for part in parts for broken in part.broken), *found], store)
     order = in_order(result.release for result in results)
     return Merged(sorted(results, key=lambda result: order.index(result.release)), differences(matrix.measured, found))
 
 
-def _whole_rows(results: Sequence[Result], features: Collection[str]) -> list[Result]:
+def _whole_rows(results: Sequence[Result]) -> list[Result]:
     """A row replaces all that is known of its release, so one that lacks a shard of --here must not be recorded."""
     whole, lost = [], {result.release for result in results if result.error}
     for row in _worst_of_repeats(results):
-        if set(features) <= set(row.features):
+        if all(other.features.keys() <= row.features.keys() for other in results if other.release == row.release):
             whole.append(row)
         elif row.release not in lost:
             raise PinError(f"only some shards of {row.release} ran on {row.base}; run them all on one kind of machine")
