@@ -110,6 +110,8 @@ def _compute(function, name, args, kwargs, inputs):
         checks_in_kernel, gives_cuda = _INDEXING.fullmatch(name), True
         if name != "copy_" and any(tensor.ndim and _device(tensor) == CPU for tensor in inputs):
             raise RuntimeError(f"Expected all tensors to be on the same device, but found cuda:0 and cpu ({name})")
+    if name == "histc" and not args[0].is_floating_point():  # Only CUDA counts integers.
+        return marked(function(args[0].float(), *args[1:], **kwargs).to(args[0].dtype))
     try:
         output = function(*args, **kwargs)
     except (IndexError, RuntimeError) as error:
