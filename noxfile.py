@@ -80,7 +80,7 @@ def pins(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tool's own tests. Arguments after -- go to pytest."""
     install(session, "tests")
-    arguments = session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+    arguments = session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--durations=20"]
     # The tests start kvcompat hundreds of times, and many containers turn bytecode off.
     session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
 
