@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import _release  # noqa: F401
 from ._caches.dynamic import dynamic_cache
 from ._caches.list_cache import ListCache
 from ._caches.quantized import quantized_cache
@@ -15,23 +16,36 @@ from ._view.view import CacheView, view
 if TYPE_CHECKING:
     from ._attention.hooks import compress, on_attention
     from ._attention.step import AttentionStep
+    from ._models.making import cache_for
+    from ._models.passes import forward
+    from ._models.traits import cache_keyword
 
 __all__ = [
     "AttentionStep",
     "CacheView",
     "ListCache",
     "UnsupportedCacheError",
+    "cache_for",
+    "cache_keyword",
     "compress",
     "dynamic_cache",
     "find_cache",
+    "forward",
     "on_attention",
     "quantized_cache",
     "static_cache",
     "view",
 ]
 
-# These load on first use, so that an edit to the hooks cannot change what the other tests measured.
-_LAZY = {"AttentionStep": "._attention.step", "compress": "._attention.hooks", "on_attention": "._attention.hooks"}
+# These load on first use, so that an edit to them cannot change what the other tests measured.
+_LAZY = {
+    "AttentionStep": "._attention.step",
+    "cache_for": "._models.making",
+    "cache_keyword": "._models.traits",
+    "compress": "._attention.hooks",
+    "forward": "._models.passes",
+    "on_attention": "._attention.hooks",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -10,6 +10,7 @@ from transformers.cache_utils import Cache
 KEYWORDS = ("cache", "past_key_values", "past_key_value")
 OLDEST_KEYWORD = KEYWORDS[-1]  # Only layers took it.
 USUAL_KEYWORD = "past_key_values"  # Models take it on every release.
+MODEL_KEYWORDS = (*KEYWORDS[:2], "cache_params", "state")  # The last two are Mamba's and RWKV's.
 AMBIGUOUS_KEYWORDS = frozenset({"cache"})  # Other code gives these names to other things.
 
 # On 4.54.0-4.55.2 generate works these out from positions, wrongly. Without them each layer measures its own keys.

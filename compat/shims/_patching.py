@@ -3,7 +3,7 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import MethodType
 from typing import Any
@@ -29,6 +29,10 @@ def shared(key: Hashable, patch: Callable[[], AbstractContextManager[Any]]) -> I
             if not users:
                 del _held[key]
                 stack.close()
+
+
+def held_by_anyone(keys: Iterable[Hashable]) -> bool:
+    return bool(_held) and any(key in _held for key in keys)
 
 
 @contextmanager

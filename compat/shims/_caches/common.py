@@ -17,17 +17,20 @@ def decoder_config(config: Any, cache_name: str, tokens: int | None) -> Any:
     if getattr(config, "is_encoder_decoder", False):
         raise unavailable(cache_name, "it is built for decoder-only models")
     config = getattr(config, "text_config", None) or config
-    # Until 4.52 Gemma 2 and its kin cut their mask to the window, which suits only a HybridCache.
-    # https://github.com/huggingface/transformers/pull/37866
-    cuts_mask = str(getattr(config, "cache_implementation", "")).startswith("hybrid") and not hasattr(
-        config, "layer_types"
-    )
-    window = getattr(config, "sliding_window", None)
-    if cuts_mask and window and (tokens is None or tokens > window):
+    if (window := hybrid_window(config)) and (tokens is None or tokens > window):
         raise unavailable(
             cache_name, f"beyond its window of {window} tokens {config.model_type} needs its own HybridCache"
         )
     return config
+
+
+def hybrid_window(config: Any) -> int | None:
+    """Until 4.52 Gemma 2 and its kin cut their mask to the window, which suits only a HybridCache."""
+    # https://github.com/huggingface/transformers/pull/37866
+    is_hybrid = str(getattr(config, "cache_implementation", "")).startswith("hybrid")
+    if not is_hybrid or hasattr(config, "layer_types"):
+        return None
+    return getattr(config, "sliding_window", None) or getattr(config, "attention_chunk_size", None)
 
 
 def check_only_attention(config: Any, cache_name: str) -> None:

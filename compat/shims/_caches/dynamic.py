@@ -11,25 +11,31 @@ from .._errors import unsupported
 from .._storage import positions
 from .._storage.base import Storage
 from .._storage.detect import storage_for
+from .._storage.layers import LayerStorage
+from .._storage.own import OwnStorage
+from .._storage.states import cloned
 from .._storage.tuples import TupleStorage
 from .._validate import check_pair, check_same_batch
 from .._view.sides import read
 from .._view.view import CacheView, EncoderDecoderView, view
 from .common import check_config
+from .held import HeldEncoderDecoderCache
 
 
-def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCache:
+def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> Any:
     """Make a stock DynamicCache that holds a copy of `pairs`: (keys, values) for each layer.
 
     `pairs` may also be a cache or a view, whose `seen_tokens` carries over. With the model's
-    `config`, a release that has sliding-window layers uses them.
+    `config`, a release that has sliding-window layers uses them. An encoder-decoder's pairs give a cache with
+    two halves, and a cache with other state than keys and values gives one of its own class.
     """
-    if not isinstance(pairs, Cache | CacheView) and isinstance(pairs, Iterable):
-        pairs = list(pairs)
-    source = view(pairs)
+    is_cache = isinstance(pairs, CacheView) or type(pairs).__name__.endswith("Cache") or isinstance(pairs, Cache)
+    source = view(list(pairs) if isinstance(pairs, Iterable) and not is_cache else pairs)
     if isinstance(source, EncoderDecoderView):
-        raise unsupported(source._whole, "it has two halves; pass its view's `self_attention` or `cross_attention`")
-    cache = _empty_cache(config, layers=len(source))
+        return _both_halves(source)
+    if _has_layers_of_other_kinds(source._storage):
+        return cloned(source._storage.cache)
+    cache = empty_cache(config, layers=len(source))
     _keep_sliding_layers(source._storage, cache)
     storage = storage_for(cache)
     # DynamicCache(pairs) fails to 4.44, drops the data to 4.49 and shifts it on 4.54-4.55.
@@ -51,6 +57,25 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> DynamicCa
     return cache
 
 
+def _both_halves(source: EncoderDecoderView) -> Any:
+    is_held = isinstance(source._whole, HeldEncoderDecoderCache) or not hasattr(cache_utils, "EncoderDecoderCache")
+    kind = HeldEncoderDecoderCache if is_held else cache_utils.EncoderDecoderCache
+    cache = kind(dynamic_cache(source.self_attention), dynamic_cache(source.cross_attention))
+    # The constructor looks only at the layers of the decoder's half on some releases.
+    cache.is_updated.update(dict.fromkeys(source.cross_attention.attention_layers, True))
+    return cache
+
+
+def _has_layers_of_other_kinds(source: Storage) -> bool:
+    """Only a copy of the very same classes can stand in for these."""
+    if isinstance(source, OwnStorage):
+        return True
+    if type(source) is not LayerStorage or all(map(source.holds_keys, range(source.slots()))):
+        return False
+    source.check_other_state("a copy")
+    return True
+
+
 def _keep_sliding_layers(source: Storage, cache: Any) -> None:
     """In a plain layer, what is left in a sliding window would be taken for the whole sequence."""
     windows = [source.window(layer) for layer in range(source.slots())]
@@ -70,7 +95,7 @@ def _check_length_is_known(source: Storage, target: Storage, layer: int) -> None
         raise unsupported(source.cache, f"tokens have left layer {layer}, and the copy would not have its window")
 
 
-def _empty_cache(config: Any, layers: int) -> DynamicCache:
+def empty_cache(config: Any, layers: int = 0) -> DynamicCache:
     if config is None:
         return DynamicCache()
     check_config(config)

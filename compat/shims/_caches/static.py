@@ -20,6 +20,12 @@ from .common import WholeCacheMethods, check_only_attention, decoder_config
 _STOCK: Any = getattr(cache_utils, "StaticCache", None)
 _CAN_BE_PASSED = hasattr(_STOCK, "reset")
 
+# No configuration or signature shows these. `kvcompat models` finds them.
+_WRONG_ON_FIXED_BUFFERS = {
+    "gpt_neo": "it lines its local window up with the end of the buffer",
+    "recurrent_gemma": "its layers keep the state of the sequence before",
+}
+
 
 class Wanted(NamedTuple):
     """What the caller asked for. From 4.56 transformers has no place for it."""
@@ -126,6 +132,8 @@ def static_cache(
     if not hasattr(cache_utils, "LinearAttentionLayer"):
         check_only_attention(config, "StaticCache")
     _check_model_places_tokens(config)
+    if reason := _WRONG_ON_FIXED_BUFFERS.get(config.model_type):
+        raise unavailable("StaticCache", f"{config.model_type} gives wrong logits on one, because {reason}")
     device = None if device is None else torch.empty(0, device=device).device  # "cuda" becomes "cuda:0".
     options = {"config": config, "max_cache_len": max_tokens}
     # The batch argument has had two names, and from 4.56 the sizes come from the first tokens.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
@@ -87,6 +87,19 @@ class Storage(ABC):
             if (tensor := self.get(layer, side)) is not None:
                 self.put(layer, side, tensor.index_select(0, rows.to(tensor.device)))
 
+    def select_all_rows(self, rows: Tensor, batch: int) -> None:
+        for layer in range(self.slots()):
+            if self.holds_keys(layer) and self.has(layer, "keys"):
+                self.select_rows(layer, rows)
+
+    def has_other_state(self) -> bool:
+        """Tell whether some layer keeps more than keys and values, or something else."""
+        return False
+
+    def other_batch_size(self) -> int | None:
+        """Count the rows of that state, if it holds anything."""
+        return None
+
     def max_tokens(self) -> int | None:
         return None
 
@@ -138,6 +151,13 @@ class Storage(ABC):
     def check_whole_cache(self, operation: str) -> None:  # noqa: B027
         """Raise if some layer has state that changing keys and values would leave behind."""
 
+    def check_other_state(self, operation: str) -> None:
+        """Raise if that state cannot be reordered or emptied either."""
+        self.check_whole_cache(operation)
+
+    def check_readable(self, layer: int | None = None) -> None:  # noqa: B027
+        """Raise if the cache, or this layer of it, has keys that a read would not show."""
+
     def written(self, side: Side) -> int:
         """Count the layers up to the last one in use; empty ones before it keep their index."""
         length = self.slots()
@@ -155,14 +175,14 @@ def filled(entry: object) -> Tensor | None:
     return None
 
 
-def other_tensors(owner: object, known: Container[str]) -> list[str]:
-    """Name the attributes of `owner`, apart from `known`, that hold tensors."""
+def other_tensors(owner: object, known: Container[str], counts: Callable[[Tensor], bool] = lambda _: True) -> list[str]:
+    """Name the attributes of `owner`, apart from `known`, that hold a tensor which counts."""
 
     def holds_tensor(value: object, depth: int = 0) -> bool:
         if isinstance(value, (Mapping, list, tuple, set, deque)) and depth < _MAX_NESTING:
             items = value.values() if isinstance(value, Mapping) else value
             return any(holds_tensor(item, depth + 1) for item in items)
-        return isinstance(value, Tensor)
+        return isinstance(value, Tensor) and counts(value)
 
     state = ((name, value) for name, value in vars(owner).items() if not name.startswith("_kvcompat_"))
     return [name for name, value in state if name not in known and holds_tensor(value)]

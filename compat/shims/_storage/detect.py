@@ -7,12 +7,14 @@ from transformers.cache_utils import Cache
 from .._errors import unsupported
 from .base import Storage
 from .layers import LayerStorage
-from .lineage import cache_kind, layer_kind
+from .lineage import cache_kind, layer_kind, overrides
 from .lists import ListStorage
 from .offloaded import OffloadedLayers, OffloadedLists, OffloadedProcessor
+from .own import HeldStorage, OwnStorage
 from .processor import ProcessorStorage
 from .quantized_layouts import QuantizedLayers, QuantizedLists, QuantizedProcessor
 from .static_layouts import StaticLayers, StaticLists
+from .subclasses import COUNTING_ITSELF
 from .tuples import TupleStorage
 
 _STORAGES: dict[tuple[str, str], type[Storage]] = {
@@ -36,6 +38,10 @@ _PROCESSORS = {"QuantizedCacheProcessor": "quantized", "OffloadedCacheProcessor"
 def storage_for(cache: object) -> Storage:
     if isinstance(cache, (tuple, list)):
         return TupleStorage(cache)
+    if hasattr(type(cache), "_kvcompat_held"):
+        return HeldStorage(cache)
+    if _is_a_models_own(cache):
+        return OwnStorage(cache)
     if not isinstance(cache, Cache):
         raise unsupported(cache, "expected a transformers Cache or a tuple of (keys, values) pairs")
     state = vars(cache)
@@ -54,13 +60,22 @@ def storage_for(cache: object) -> Storage:
         layout, kind = "lists", next((kind for mark, kind in _LIST_MARKS.items() if mark in state), "dynamic")
         agrees = has_lists and declared == kind
     if not agrees:
-        raise unsupported(cache, "its storage layout is unknown")
-    return _STORAGES[layout, kind](cache)
+        raise unsupported(cache, "its storage layout is unknown to this version of kvcompat")
+    storage = _STORAGES[layout, kind]
+    return (COUNTING_ITSELF.get(storage, storage) if overrides(cache, "get_seq_length") else storage)(cache)
+
+
+def _is_a_models_own(cache: object) -> bool:
+    kind = type(cache)
+    is_stock = kind.__module__.startswith("transformers.models.") or kind.__name__ == "MambaCache"
+    return is_stock and any(name in vars(cache) for name in ("conv_states", "conv_cache", "rnn_state"))
 
 
 def _kind_of_layers(cache: object, state: dict[str, Any]) -> str:
     classes = (*map(type, state["layers"]), state.get("layer_class_to_replicate") or object)
-    kind = next((kind for kind in map(layer_kind, classes) if ("layers", kind) in _STORAGES), "dynamic")
+    kind = next((kind for kind in map(layer_kind, classes) if ("layers", kind) in _STORAGES), None)
+    # Where every layer has linear attention beside its keys, only the cache's class tells.
+    kind = kind or ("static" if cache_kind(type(cache)) == "static" else "dynamic")
     outer = "offloaded" if state.get("offloading") else None
     if (processor := state.get("cache_processor")) is not None:
         outer = next(

@@ -1,11 +1,13 @@
 """The layout from 4.56: one object for each layer, initialized on first use."""
 
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
 from .._errors import describe, unsupported
+from . import states
 from .base import EVICTION_ATTRIBUTE, NO_EVICTION, Eviction, Side, Storage, other_tensors
 from .lineage import layer_kind
 
@@ -27,7 +29,8 @@ class LayerStorage(Storage):
         found = self.cache.layers[layer]
         if layer_kind(found.__class__) != self.kind:
             raise unsupported(
-                self.cache, f"layer {layer} is a {type(found).__name__}, not a {self.kind} attention layer"
+                self.cache, f"layer {layer} is a {type(found).__name__}, not a {self.kind} attention layer; "
+                "`attention_layers` lists those that are"
             )
         return found
 
@@ -129,23 +132,48 @@ class LayerStorage(Storage):
         setattr(target, EVICTION_ATTRIBUTE, (getattr(target, "device", None), *eviction))
 
     def check_whole_cache(self, operation: str) -> None:
-        for layer, target in enumerate(self.cache.layers):
-            if layer_kind(target.__class__) == "stateless":
+        self._check_layers(operation, range(self.slots()))
+
+    def check_other_state(self, operation: str) -> None:
+        layers = enumerate(self.cache.layers)
+        self._check_layers(operation, [layer for layer, target in layers if not _is_other_state(target)])
+
+    def has_other_state(self) -> bool:
+        return any(map(_is_other_state, self.cache.layers))
+
+    def other_batch_size(self) -> int | None:
+        return states.batch_size(list(filter(_is_other_state, self.cache.layers)))
+
+    def select_all_rows(self, rows: Tensor, batch: int) -> None:
+        super().select_all_rows(rows, batch)
+        for target in filter(_is_other_state, self.cache.layers):
+            states.with_rows(self.cache, target, rows, batch)
+
+    def _check_layers(self, operation: str, layers: Iterable[int]) -> None:
+        for layer in layers:
+            if layer_kind(self.cache.layers[layer].__class__) == "stateless":
                 continue
             if names := other_tensors(self.layer(layer), self.known_layer_state):
                 raise unsupported(self.cache, f"{operation} would leave `{names[0]}` of layer {layer} behind")
 
     def _layers_when_new(self) -> int:
-        return 0 if self._can_add_layer() else self.slots()
+        return 0 if self._can_add_layer() and not self.has_other_state() else self.slots()
 
     def clear(self) -> None:
         # The layers' own reset() keeps the length until 5.17, which gives wrong tokens.
         # https://github.com/huggingface/transformers/pull/48809
         del self.cache.layers[self._layers_when_new() :]
         for layer, target in enumerate(self.cache.layers):
+            if _is_other_state(target):
+                self.cache.layers[layer] = states.emptied(self.cache, target)
             if not self.holds_keys(layer):
                 continue
             target.keys = target.values = None
             self.set_counted(layer, 0)
             if hasattr(target, "is_initialized"):
                 target.is_initialized = False
+
+
+def _is_other_state(layer: object) -> bool:
+    """Tell a stock layer of linear or compressed attention. A user's subclass could keep its state in any form."""
+    return layer_kind(layer.__class__) == "unknown" and states.is_stock(layer)

@@ -6,6 +6,7 @@ isinstance would not do: quantized, offloaded, compressed and linear-attention c
 from functools import cache as memoize
 from typing import Any
 
+from torch import Tensor
 from transformers.cache_utils import Cache
 
 _SHIMS = __name__.rpartition("._storage.")[0]
@@ -61,14 +62,20 @@ def overrides(cache: object, name: str) -> bool:
     return is_users(next((base for base in type(cache).__mro__ if name in vars(base)), Cache))
 
 
+def is_group(layer: object) -> bool:
+    """Tell a layer of a legacy cache. Prefix tuning stacks a layer's keys and values into one tensor."""
+    return isinstance(layer, (tuple, list)) or (isinstance(layer, Tensor) and layer.ndim == 5)
+
+
 def halves(cache: Any) -> tuple[Any, Any] | None:
     """Return None for any other cache."""
     if isinstance(cache, (tuple, list)):
         # A legacy layer has four items. Iterating over a cache gives six from 5.0.
         # https://github.com/huggingface/transformers/pull/41612
-        if cache and all(isinstance(layer, (tuple, list)) and len(layer) in (4, 6) for layer in cache):
+        if cache and all(is_group(layer) and len(layer) in (4, 6) for layer in cache):
             return [layer[: len(layer) // 2] for layer in cache], [layer[len(layer) // 2 :] for layer in cache]
         return None
-    if cache_kind(cache.__class__) == "encoder-decoder" and hasattr(cache, "cross_attention_cache"):
+    is_stock = cache_kind(cache.__class__) == "encoder-decoder" and hasattr(cache, "cross_attention_cache")
+    if is_stock or hasattr(type(cache), "_kvcompat_halves"):
         return cache.self_attention_cache, cache.cross_attention_cache
     return None

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from .._errors import describe
 from .base import NO_EVICTION, Eviction, Storage
+from .states import POSITION_SHIFTS
 
 # The hooks' record of an eviction from a padded batch. For each layer: the position of the eviction, which slots
 # are padding, and samples of the keys. Built-in types and tensors only.
@@ -127,5 +128,6 @@ def copy_counts(source: Storage, target: Storage) -> None:
 
 
 def copy_records(source: object, target: object) -> None:
-    if records := getattr(source, PADDING_RECORDS, None):
-        setattr(target, PADDING_RECORDS, records)
+    for name in (PADDING_RECORDS, POSITION_SHIFTS):
+        if (record := getattr(source, name, None)) is not None:
+            setattr(target, name, record)

@@ -62,6 +62,12 @@ class StaticLayers(StaticStorage, LayerStorage):
             self.set_raw(layer, side, _new_buffer(target, like, self.capacity(layer)))
             target.device = like.device
 
+    def clear(self) -> None:
+        super().clear()
+        for layer, target in enumerate(self.cache.layers):
+            if not self.holds_keys(layer):
+                target.reset()  # In place, since a compiled model holds its addresses.
+
     def _own_count(self, layer: int) -> int | None:
         # From 5.4 a sliding layer has two counts, and the tensor stops at the window.
         # https://github.com/huggingface/transformers/pull/44181

@@ -8,17 +8,18 @@ from torch import Tensor
 from .._errors import unsupported
 from .._validate import check_pair
 from .base import NO_EVICTION, SIDES, Eviction, Side, Storage, filled
+from .lineage import is_group
 
 
 class TupleStorage(Storage):
     __slots__ = ()
 
-    def __init__(self, cache: Sequence[object]) -> None:
+    def __init__(self, cache: Sequence[Any]) -> None:
         super().__init__(cache)
         for layer, entry in enumerate(cache):
             # Iterating over a cache gives a third item from 5.0: the sliding window, or None.
             # https://github.com/huggingface/transformers/pull/41612
-            if not isinstance(entry, (tuple, list)) or len(entry) not in (2, 3):
+            if not is_group(entry) or len(entry) not in (2, 3):
                 raise unsupported(cache, f"layer {layer} is not a (keys, values) pair")
             if len(entry) == 3 and entry[2] is not None:
                 raise unsupported(

@@ -7,6 +7,7 @@ from .._errors import unsupported
 from .._probes import is_running
 from .._storage.base import Storage, other_tensors
 from .._storage.lineage import overrides
+from .._storage.own import OwnStorage
 
 
 def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
@@ -16,7 +17,9 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
     """
     cache = storage.cache
     storage.check_writable()
-    storage.check_whole_cache(f"{name}()")
+    (storage.check_whole_cache if name == "crop" else storage.check_other_state)(f"{name}()")
+    if isinstance(storage, OwnStorage):
+        return None
     if overrides(cache, name):
         method: Callable[..., Any] = getattr(cache, name)
         # The override may itself be written with a view.
@@ -35,7 +38,7 @@ def check_only_keys_and_values(storage: Storage, operation: str) -> None:
 def check_own_length(storage: Storage, seen: int, name: str) -> None:
     """Catch a subclass whose own counter was left behind."""
     cache = storage.cache
-    if not overrides(cache, "get_seq_length"):
+    if isinstance(storage, OwnStorage) or not overrides(cache, "get_seq_length"):
         return
     try:
         length = int(cache.get_seq_length())

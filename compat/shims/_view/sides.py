@@ -27,6 +27,7 @@ def _any_tensor(storage: Storage, side: Side) -> Tensor | None:
 
 
 def read(storage: Storage, layer: int, side: Side) -> Tensor:
+    storage.check_readable(layer)
     tensor = storage.get(layer, side)
     if tensor is not None:
         return tensor

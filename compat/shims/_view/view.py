@@ -13,6 +13,7 @@ from .._storage.base import NO_EVICTION
 from .._storage.detect import storage_for
 from .._storage.lineage import halves
 from .._storage.quantized import QuantizedForm, QuantizedStorage
+from .._storage.states import POSITION_SHIFTS
 from .._validate import check_pair, row_indices, same_but_for_tokens, token_count
 from .overrides import check_own_length, own_method
 from .sides import SideList, check_write, layer_index, read, write
@@ -74,6 +75,18 @@ class CacheView:
     def value_cache(self, tensors: Iterable[Tensor]) -> None:
         self.value_cache[:] = tensors
 
+    @property
+    def attention_layers(self) -> list[int]:
+        """The indices of the layers that hold ordinary keys and values, which can be read and written."""
+        self._storage.check_readable()
+        return positions.attention_layers(self._storage)
+
+    def to_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
+        """Return the stored tensors as a legacy cache, which has no count of evicted tokens."""
+        if self._storage.has_other_state():
+            raise unsupported(self._storage.cache, "a tuple cannot hold the state of its layers without ordinary keys")
+        return tuple(self)
+
     def stored_tokens(self, layer: int = 0) -> int:
         """Count the tokens that a layer holds: 0 if the model has not reached it yet."""
         if isinstance(layer, SupportsIndex) and operator.index(layer) >= len(self):
@@ -106,7 +119,7 @@ class CacheView:
         storage, tokens = self._storage, token_count("tokens", tokens)
         storage.check_writable()
         if tokens == 0:
-            if len(self) or storage.counter():
+            if storage.has_other_state() or len(self) or storage.counter():
                 self.reset()
             return
         surplus = self.seen_tokens - tokens
@@ -132,15 +145,18 @@ class CacheView:
         storage = self._storage
         reorder_cache = own_method(storage, "reorder_cache")
         layers = positions.attention_layers(storage)
-        if not layers:
+        first = storage.get(layers[0], "keys") if layers else None
+        batch = storage.other_batch_size() if first is None else len(first)
+        if batch is None:
             return
-        indices = row_indices(rows, batch=read(storage, layers[0], "keys").shape[0])
+        indices = row_indices(rows, batch)
         with undone_on_error(storage.cache):
             if reorder_cache is not None:
                 reorder_cache(indices)
-                return
-            for layer in layers:
-                storage.select_rows(layer, indices)
+            else:
+                storage.select_all_rows(indices, batch)
+        if (shifts := vars(storage.cache).get(POSITION_SHIFTS)) is not None:
+            setattr(storage.cache, POSITION_SHIFTS, shifts.expand(batch, 1)[indices.to(shifts.device)])
 
     def reset(self) -> None:
         """Empty the cache, so that it can serve a new sequence."""
@@ -157,6 +173,7 @@ class CacheView:
                 storage.clear()
             storage.set_counter(0)
             check_own_length(storage, 0, "reset")
+        vars(storage.cache).pop(POSITION_SHIFTS, None)
         if storage.filled_flags is not None:
             storage.filled_flags.update(dict.fromkeys(storage.filled_flags, False))
 
@@ -164,7 +181,7 @@ class CacheView:
         return view, (self._storage.cache,)
 
     def __repr__(self) -> str:
-        return f"<view of {describe(self._storage.cache)}: {len(self)} layers>"
+        return f"<view of {describe(self._storage.cache)}: {self._storage.slots() and len(self)} layers>"
 
 
 class EncoderDecoderView(CacheView):
@@ -176,6 +193,12 @@ class EncoderDecoderView(CacheView):
         super().__init__(own)
         self._whole, self.self_attention, self.cross_attention = cache, CacheView(own), CacheView(cross)
         self.cross_attention._storage.filled_flags = getattr(cache, "is_updated", None)
+
+    def to_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
+        own, cross = self.self_attention.to_tuple(), self.cross_attention.to_tuple()
+        if len(own) != len(cross):
+            raise unsupported(self._whole, f"its halves have {len(own)} and {len(cross)} layers")
+        return tuple(first + second for first, second in zip(own, cross, strict=True))
 
     def _on_both(self, name: str, operation: Callable[[CacheView], None]) -> None:
         self._storage.check_writable()

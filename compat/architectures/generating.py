@@ -1,0 +1,166 @@
+"""Checks through `generate`. Each returns its largest error."""
+
+import copy
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import cache_utils
+
+from .loops import LONG, SHORT
+from .prompts import Prompt
+from .shrinking import PAD, TEXT_TOKENS, WINDOW
+from .subject import NoEvidenceError, Subject
+from .ways import AbsentError, Stock
+
+_PADDING = 3
+
+
+class _Steering:
+    """A logits processor that notes what it is shown, and has `generate` choose `wanted`, or else any text token."""
+
+    def __init__(self, wanted: Tensor | None = None) -> None:
+        self._wanted = wanted
+        self.scores: list[Tensor] = []
+        self.sequences: list[Tensor] = []
+
+    def __call__(self, sequences: Tensor, scores: Tensor) -> Tensor:
+        allowed = torch.zeros_like(scores, dtype=torch.bool)
+        if self._wanted is None:
+            allowed[:, TEXT_TOKENS.start : TEXT_TOKENS.stop] = True
+        else:
+            allowed.scatter_(1, self._wanted[:, len(self.scores), None], True)
+        self.scores.append(scores.clone())
+        self.sequences.append(sequences.clone())
+        return scores.masked_fill(~allowed, -torch.inf)
+
+
+def _generate(subject: Subject, prompt: Prompt, new: int, steering: _Steering, **options: Any) -> Any:
+    model, ids = subject.model, prompt.ids
+    if not hasattr(model, "generate"):
+        raise AbsentError("the model has no generate")
+    inputs = {subject.tokens_keyword: ids, **prompt.beside(ids)}
+    if not prompt.source:
+        inputs["attention_mask"] = (ids != PAD).long()
+    options = {"use_cache": True, "eos_token_id": None, "return_dict_in_generate": True, "do_sample": False, **options}
+    passes: list[dict[str, Any]] = []
+    with model.register_forward_pre_hook(lambda _, args, kwargs: passes.append(kwargs), with_kwargs=True):
+        output = model.generate(**inputs, max_new_tokens=new, logits_processor=[steering], **options)
+    if options["use_cache"]:
+        _check_cache_was_used(subject, passes[-1], output.sequences.shape[1], options.get("cache_implementation"))
+    return output
+
+
+def _check_cache_was_used(subject: Subject, last: dict[str, Any], tokens: int, implementation: str | None) -> None:
+    """generate may quietly do without a cache, or without the kind that it was asked for."""
+    if (fed := last.get(subject.tokens_keyword)) is not None and fed.shape[1] >= tokens - 1:
+        raise AbsentError("generate uses no cache for this model")
+    if implementation is None or (implementation == "static" and hasattr(subject.model, "_setup_cache")):
+        return  # On 4.38-4.40 a static cache is inside the layers.
+    caches = [getattr(value, "self_attention_cache", value) for value in last.values() if isinstance(value, cache_utils.Cache)]
+    names = " ".join(kind.__name__.lower() for cache in caches for kind in type(cache).__mro__)
+    if implementation not in names and not (implementation == "static" and "hybridcache" in names):
+        raise AbsentError(f"generate ignores the request for a {implementation} cache")
+
+
+def _follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[float, Any]:
+    """Have `generate` go on along the prompt's own text, for which the right logits are known."""
+    prompt, end = subject.prompt, subject.prompt.lead + tokens
+    steering = _Steering(prompt.ids[:, end:])
+    output = _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), new, steering, **options)
+    return subject.error(torch.stack(steering.scores, 1), subject.right[:, end - 1 : end + new - 1]), output
+
+
+def greedy(way: Stock, **options: Any) -> float:
+    return _follow(way.subject, SHORT, WINDOW + 3 - SHORT, **(options or way.given(way.new_cache())))[0]
+
+
+def padding(way: Stock, **options: Any) -> float:
+    subject, options = way.subject, options or way.given(way.new_cache())
+    if subject.prompt.source:
+        return _padded_source(subject, options)
+    ids, end, new = subject.prompt.ids, subject.prompt.lead + LONG, 3
+    padded = torch.stack([torch.nn.functional.pad(ids[0], (_PADDING, -_PADDING), value=PAD), ids[1]])
+    right = torch.stack([subject.right[0].roll(_PADDING, 0), subject.right[1]])[:, end - 1 : end + new - 1]
+    steering = _Steering(padded[:, end:])
+    _generate(subject, replace(subject.prompt, ids=padded[:, :end]), new, steering, **options)
+    return subject.error(torch.stack(steering.scores, 1), right)
+
+
+def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
+    if "input_ids" not in subject.prompt.source:
+        raise AbsentError("its source is not text")
+    source = {name: torch.nn.functional.pad(value, (0, _PADDING), value=PAD) for name, value in subject.prompt.source.items()}
+    return _follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
+
+
+def beam(way: Stock, **options: Any) -> float:
+    subject, steering, beams = way.subject, _Steering(), 3
+    prompt, end = subject.prompt, subject.prompt.lead + SHORT
+    options = options or way.given(way.new_cache())
+    _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), 4, steering, num_beams=beams, **options)
+    last = steering.sequences[-1]
+    if all(torch.equal(old, new[:, :-1]) for old, new in zip(steering.sequences[1:], steering.sequences[2:], strict=False)):
+        raise NoEvidenceError("no beam changed places")
+    right = subject.uncached(prompt.rows([0] * beams + [1] * beams), last)[:, -1]
+    return subject.error(steering.scores[-1], right.log_softmax(-1))
+
+
+def second_generate(way: Stock, **options: Any) -> float:
+    """As in a chat: the cache of one call, and the whole sequence with a few more tokens."""
+    subject = way.subject
+    if options:
+        return max(_follow(subject, SHORT, 3, **options)[0], _follow(subject, LONG + 1, 2, **options)[0])
+    error, output = _follow(subject, SHORT, 3, **way.given(way.new_cache()))
+    cache = next((dict.get(output, name) for name in ("cache", "past_key_values") if name in dict(output)), None)
+    if cache is None:
+        raise AbsentError("generate returns no cache")
+    # The image is in the cache.
+    going_on = subject.like(prompt=replace(subject.prompt, image={}))
+    options = way.given(cache)
+    if "decoder_attention_mask" in subject.parameters:  # It says that these tokens are the whole sequence.
+        options["decoder_attention_mask"] = torch.ones_like(subject.prompt.ids[:, : LONG + 1])
+    return max(error, _follow(going_on, LONG + 1, 2, **options)[0])
+
+
+def assisted(way: Stock, **options: Any) -> float:
+    """A draft that is often wrong makes the cache roll back, within the window and beyond it."""
+    subject, prompt = way.subject, way.subject.prompt.rows([0])
+    end, new = prompt.lead + SHORT - 1, 6
+    options = options or {**way.given(way.new_cache()), "assistant_model": _draft(subject.model)}
+    output = _generate(
+        subject, replace(prompt, ids=prompt.ids[:, :end]), new, _Steering(), output_scores=True, eos_token_id=PAD, **options
+    )
+    text = slice(TEXT_TOKENS.start, TEXT_TOKENS.stop)
+    right = subject.uncached(prompt, output.sequences)[:, end - 1 : -1, text]
+    scores = torch.stack(output.scores, 1)[:, : right.shape[1], text]
+    chosen = right.gather(2, output.sequences[:, end:, None] - text.start)
+    return max(subject.error(scores, right), subject.error(chosen, right.amax(2, keepdim=True)))
+
+
+def _draft(model: Any) -> Any:
+    """The same model with a noisy last layer. All other weights are shared."""
+    head = model.get_output_embeddings()
+    if head is None:
+        raise AbsentError("the model has no last layer from which to make a draft")
+    draft = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    noise = torch.randn(head.weight.shape, generator=torch.Generator().manual_seed(0)).to(head.weight)
+    draft.get_output_embeddings().weight = torch.nn.Parameter(head.weight + noise * head.weight.std() / 2, False)
+    vars(draft.generation_config).update(
+        num_assistant_tokens=3, num_assistant_tokens_schedule="constant", assistant_confidence_threshold=0.0
+    )
+    return draft
+
+
+def static(way: Stock, **options: Any) -> float:
+    return greedy(way, **(options or way.static()))
+
+
+def quantized(way: Stock, **options: Any) -> float:
+    if not hasattr(cache_utils, "QuantizedCache"):
+        raise AbsentError("this release has no quantized cache")
+    if not find_spec("hqq"):
+        raise NoEvidenceError("hqq is not installed")
+    return _follow(way.subject, SHORT, 6, **(options or way.quantized()))[0]

@@ -1,0 +1,255 @@
+"""Makes a configuration tiny by rules on the names of its settings, and keeps what shapes its cache."""
+
+import copy
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from transformers import PretrainedConfig
+
+VOCABULARY = 128
+WINDOW = 8
+PAD, START = 0, 1
+TEXT_TOKENS = range(3, 100)  # Special tokens are moved above these.
+
+_WIDTH, _HEADS, _HEAD_SIZE = 64, 4, 16
+_DEPTH = re.compile(r"((de|en)coder_)?(n|num)_((hidden|decoder|encoder|transformer)_)?(layers?|blocks)|(de|en)coder_(num_)?layers|depth")
+
+# The first pattern that matches a whole name decides. A setting that is already smaller stays.
+_SIZES = [
+    (re.compile(pattern), size)
+    for pattern, size in {
+        r".*vocab(_size.*)?": VOCABULARY,
+        r"(n|num|mamba_n|num_expert)_groups?|topk_group|first_k_dense_replace|num_dense_layers|(n|num)_shared_experts": 1,
+        # Every expert is always chosen, since rounding could tip a choice between them.
+        r"(.*_)?(num|n)_(\w+_)?experts|.*experts_per_tok(en)?|moe_(top_?)?k|top_k_experts|zero_expert_num": 2,
+        r".*(key_value|kv|kv_n|num_key)_heads|index_num_heads|o_groups|multi_query_group_num|num_query_groups": 2,
+        r".*_(layer_period|attention_interval|window_pattern|sparse_step|layer_interval)|global_attn_every_n_layers": 2,
+        r".*_layer_offset|max_window_layers": 1,
+        r"(n_)?mamba_(n_|num_)?heads": 8,
+        r"qk_(rope|nope)_head_dim|rotary_dim|.*(d_state|state_size|state_dim)|(mamba_)?chunk_size|laurel_rank": 8,
+        r".*head_(dim|size)|d_kv|.*d_head|dim_head|kv_channels|.*lora_rank|hidden_size_per_layer_input": _HEAD_SIZE,
+        r".*heads?|num_attention_heads_\w+": _HEADS,
+        r"sliding_window(_size)?|(attention_)?window_size|attention_chunk_size": WINDOW,
+        r"max_(position_embeddings|seq_len|sequence_length|target_positions)|n_positions|n_ctx|seq_length": 256,
+        r"mm_tokens_per_image|num_global_tokens": 4,
+        r"attention_window|block_size|max_source_positions": 32,
+        r"mamba_d_ssm": 2 * _WIDTH,
+        r".*(hidden|intermediate|embedding|ffn)_(size|dim)(_\w+)?|.*(embed|emb|proj|projection|expert|model)_dim"
+        r"|d_(model|ff|inner)|n_(embd|embed|inner)|dim(_ff)?|dff|lru_width": _WIDTH,
+    }.items()
+]
+_BY_LAYER = "per_layer_config"
+_LEFT_OUT = object()
+_IMAGE_SIZES = {"image_size": 16, "patch_size": 4, "window_size": 16, "num_position_embeddings": 16}
+
+_QWEN_TOKENS = {"image_token_id": 127, "video_token_id": 126, "vision_start_token_id": 125, "vision_end_token_id": 124}
+
+# What no rule gives: layers of every kind where the defaults have only one, and settings that have no default.
+_EXCEPTIONS: dict[str, dict[str, Any]] = {
+    "bamba": {"attn_layer_indices": [1]},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": None}},
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 10000.0, "clip_qkv": 8.0}},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"], "num_hidden_layers": 2},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
+    "mamba2": {"num_heads": 8},
+    "qwen2_vl": _QWEN_TOKENS,
+    "qwen2_5_vl": _QWEN_TOKENS,
+    "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "local"]},
+    "xlstm": {"hidden_size": 128, "embedding_dim": 128},
+    "xmod": {"default_language": "en_XX"},
+}
+
+
+class Way(NamedTuple):
+    """Settings depend on each other in ways that no configuration states, so several ways are tried."""
+
+    fills_gaps: bool = False  # A size that is None gets a value.
+    has_no_groups: bool = False  # There are as many key heads as heads.
+    keeps_head_size: bool = False  # RoPE's sections and factors may be tied to it.
+    has_sections: bool = False  # RoPE has three axes, as for images.
+    leaves_derived: bool = False  # What the constructor does not name, it works out itself.
+    layers: int = 2
+
+
+_WAYS = (
+    Way(),
+    Way(fills_gaps=True),
+    Way(has_no_groups=True),
+    Way(has_sections=True),
+    Way(leaves_derived=True),
+    Way(keeps_head_size=True),
+    Way(fills_gaps=True, keeps_head_size=True, layers=4),
+    Way(fills_gaps=True, has_no_groups=True, layers=4),
+)
+
+
+def tiny_settings(full: Any, settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Give arguments for the class of `full`, most likely to work first. `settings` are the user's, if any."""
+    for way in _WAYS:
+        yield _merged(settings, _changes(full, way))
+
+
+def layer_kinds(config: Any) -> set[str]:
+    config = getattr(config, "text_config", None) or config
+    return set(getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ())
+
+
+def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = copy.deepcopy(settings)
+    for name, value in changes.items():
+        is_part = isinstance(value, dict) and isinstance(merged.get(name), dict) and name != _BY_LAYER
+        merged[name] = _merged(merged[name], value) if is_part else value
+    return {name: value for name, value in merged.items() if value is not _LEFT_OUT}
+
+
+def _changes(config: Any, way: Way, path: str = "") -> dict[str, Any]:
+    state = config.to_dict()
+    depths = {name: value for name, value in state.items() if _DEPTH.fullmatch(name) and type(value) is int}
+    per_layer = {name: value for name, value in state.items() if _is_per_layer(name, value, depths)}
+    kept = _kept_layers(per_layer, way.layers)
+    changes: dict[str, Any] = {}
+    if state.get("num_kv_shared_layers"):  # Each of the last layers reads the keys of an earlier one of its kind.
+        changes["num_kv_shared_layers"], kept = len(kept), kept * 2
+    changes |= {name: len(kept) for name, depth in depths.items() if depth > 0}
+    if state.get("is_encoder_decoder"):
+        changes |= _encoder_depth(depths, len(kept))
+    special = iter(range(VOCABULARY - 1, TEXT_TOKENS.stop, -1))
+    for name, value in state.items():
+        if isinstance(part := _part(config, name), PretrainedConfig):
+            changes[name] = _merged(_own_settings(part), _changes(part, way, f"{path}.{name}"))
+        elif name == _BY_LAYER and value:
+            own = {int(layer): settings for layer, settings in value.items()}
+            changes[name] = {new: _all_shrunk(own[old], way) for new, old in enumerate(kept) if old in own}
+        elif name in per_layer:
+            changes[name] = [_shrunk(name, value[layer], way) for layer in kept]
+        elif re.fullmatch(r".*_token_(id|index)|pad_index", name) and type(value) is int:
+            if (token := _token(name)) is not None or value >= TEXT_TOKENS.start:
+                changes[name] = next(special, TEXT_TOKENS.stop) if token is None else token
+        elif "vision" in path and name in _IMAGE_SIZES:
+            changes[name] = _IMAGE_SIZES[name]
+        elif name not in changes and (small := _shrunk(name, value, way)) != value:
+            changes[name] = small
+    if state.get("use_sliding_window") is False:  # Some releases apply it even so, which no real sequence would show.
+        changes.pop("sliding_window", None)
+    changes |= _tied_sizes(state, changes, way)
+    changes |= _layer_indices(state, changes, kept)
+    if "vision" not in path:
+        changes |= _rope_sections(state, way)
+    if not path and not getattr(config, "is_encoder_decoder", False) and "is_decoder" in state:
+        changes["is_decoder"] = True
+    if way.leaves_derived:
+        arguments = {"is_decoder", *inspect.signature(type(config)).parameters}
+        changes |= {name: _LEFT_OUT for name in state if name not in arguments and type(state[name]) is int}
+    changes |= _EXCEPTIONS.get(config.model_type, {})
+    return {name: value for name, value in changes.items() if not _is_derived(config, name)}
+
+
+def _encoder_depth(depths: dict[str, int], layers: int) -> dict[str, int]:
+    """Where the halves differ in depth they still do, since a cache may be built for the wrong one."""
+    for encoder, decoder in (("encoder_layers", "decoder_layers"), ("num_layers", "num_decoder_layers")):
+        if depths.get(encoder) and depths.get(decoder) and depths[encoder] != depths[decoder]:
+            return {encoder: layers + (1 if depths[encoder] > depths[decoder] else -1)}
+    return {}
+
+
+def _part(config: Any, name: str) -> Any:
+    """By default a model may lack the part that reads images."""
+    part, usual = vars(config).get(name), getattr(config, "sub_configs", {}).get(name)
+    if part is None and name == "vision_config" and isinstance(usual, type) and issubclass(usual, PretrainedConfig):
+        return usual()
+    return part
+
+
+def _own_settings(part: Any) -> dict[str, Any]:
+    """A parent's defaults may give its part other settings than the part's own defaults."""
+    try:
+        usual = type(part)().to_dict()
+    except Exception:  # Some parts have no defaults.
+        usual = {}
+    own = {name: value for name, value in part.to_dict().items() if usual.get(name, ...) != value}
+    own = {name: value for name, value in own.items() if not _is_derived(part, name)}
+    return {**own, "model_type": part.model_type} if part.model_type else own
+
+
+def _is_derived(config: Any, name: str) -> bool:
+    found = getattr(type(config), name, None)
+    return isinstance(found, property) and found.fset is None
+
+
+def _token(name: str) -> int | None:
+    if "pad" in name and "image" not in name:
+        return PAD
+    return START if name.startswith(("bos", "eos", "decoder_start", "forced")) else None
+
+
+def _all_shrunk(settings: dict[str, Any], way: Way) -> dict[str, Any]:
+    return {name: _shrunk(name, value, way) for name, value in settings.items()} | _tied_sizes(settings, {}, way)
+
+
+def _shrunk(name: str, value: Any, way: Way) -> Any:
+    if re.fullmatch(r"use_\w+_kernels", name):  # They come from other packages, and need a GPU.
+        return False
+    size = next((size for pattern, size in _SIZES if pattern.fullmatch(name)), None)
+    if size is None:
+        return value
+    if value is None and way.fills_gaps and re.search("expert|group|key_value_heads|^head_dim", name):
+        return size
+    return min(value, size) if type(value) is int else value
+
+
+def _is_per_layer(name: str, value: Any, depths: dict[str, int]) -> bool:
+    if not isinstance(value, list) or len(value) <= 2:
+        return False
+    return len(value) in depths.values() or name in ("layer_types", "layers_block_type")
+
+
+def _kept_layers(per_layer: dict[str, list[Any]], least: int) -> list[int]:
+    """Choose the first layer of each kind, and then the first others."""
+    kinds = [values for values in per_layer.values() if len(set(map(str, values))) <= min(4, len(values) - 1)]
+    rows = list(map(str, zip(*kinds, strict=False)))
+    firsts = {rows.index(row) for row in rows}
+    others = [layer for layer in range(least + len(firsts)) if layer not in firsts]
+    return sorted([*firsts, *others[: max(least - len(firsts), 0)]])
+
+
+def _layer_indices(state: dict[str, Any], changes: dict[str, Any], kept: list[int]) -> dict[str, Any]:
+    """Renumber the lists that name layers."""
+    renumbered = {}
+    for name, value in state.items():
+        if not isinstance(value, list) or not all(type(layer) is int for layer in value):
+            continue
+        if "source_layers" in name:
+            renumbered[name] = [kept.index(value[old] if value[old] in kept else old) for old in kept]
+        elif name not in changes and re.search(r"layer_(ids|indices|idx)|_idxs|_indexes|_layers$", name):
+            renumbered[name] = [kept.index(layer) for layer in value if layer in kept]
+            if value and not renumbered[name]:
+                renumbered[name] = [len(kept) - 1]
+    return renumbered
+
+
+def _rope_sections(state: dict[str, Any], way: Way) -> dict[str, Any]:
+    name = "rope_parameters" if "rope_parameters" in state else "rope_scaling"
+    rope = state.get(name) or {}
+    if name not in state or way.keeps_head_size or not (way.has_sections or "mrope_section" in rope):
+        return {}
+    pairs = int(_HEAD_SIZE * (rope.get("partial_rotary_factor") or state.get("partial_rotary_factor") or 1)) // 2
+    third = (pairs + 1) // 3
+    return {name: {"rope_type": "default", **rope, "mrope_section": [pairs - 2 * third, third, third]}}
+
+
+def _tied_sizes(state: dict[str, Any], changes: dict[str, Any], way: Way) -> dict[str, Any]:
+    tied: dict[str, Any] = {}
+    if way.has_no_groups or "kv_lora_rank" in state:
+        tied |= {name: _HEADS for name in state if name.endswith(("num_key_value_heads", "num_kv_heads"))}
+    if "qk_rope_head_dim" in state and state.get("head_dim") == state["qk_rope_head_dim"]:
+        tied["head_dim"] = changes.get("qk_rope_head_dim")
+    width, heads = state.get("hidden_size"), state.get("num_attention_heads")
+    if way.keeps_head_size and type(width) is int and type(heads) is int:
+        size = state.get("head_dim") or width // heads
+        tied |= {"head_dim": size, "hidden_size": 2 * size, "num_attention_heads": 2, "num_key_value_heads": 2}
+        tied |= {name: 2 * size for name, value in state.items() if value == width and name in changes}
+    return {name: value for name, value in tied.items() if name in state}

@@ -1,0 +1,134 @@
+"""A tiny model with its prompt, and the right logits for it, which come from one pass without a cache."""
+
+import copy
+import inspect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .building import build, draw_weights
+from .catalog import Architecture
+from .prompts import LENGTH, Prompt, possible_prompts
+from .shrinking import TEXT_TOKENS, layer_kinds, tiny_settings
+
+# Errors are in units of the logits' standard deviation. Rounding in float32 gives about 1e-5.
+TOLERANCE = 2e-3
+LOOSE_TOLERANCE = 0.25  # For 8 bits and for float16, which give about 0.03.
+
+
+class NoEvidenceError(Exception):
+    """A control failed, so a result would mean nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    architecture: Architecture
+    settings: dict[str, Any]
+    model: Any
+    prompt: Prompt
+
+    @cached_property
+    def parameters(self) -> Any:
+        return inspect.signature(self.model.forward).parameters
+
+    @cached_property
+    def right(self) -> Tensor:
+        return self.uncached(self.prompt)
+
+    @property
+    def tokens_keyword(self) -> str:
+        return "decoder_input_ids" if self.prompt.source else "input_ids"
+
+    def forget(self) -> None:
+        """Take off the model what an earlier sequence has left on it."""
+        if hasattr(self.model, "_cache"):
+            del self.model._cache
+        for part in self._keeping_positions:
+            part.rope_deltas = None
+
+    @cached_property
+    def _keeping_positions(self) -> list[Any]:
+        return [part for part in self.model.modules() if "rope_deltas" in vars(part)]
+
+    def uncached(self, prompt: Prompt, ids: Tensor | None = None) -> Tensor:
+        ids = prompt.ids if ids is None else ids
+        self.forget()
+        inputs = {self.tokens_keyword: ids, **prompt.beside(ids)}
+        if "use_cache" in self.parameters or "kwargs" in self.parameters:
+            inputs["use_cache"] = False
+        return self.model(**inputs).logits.float()
+
+    def error(self, logits: Tensor, right: Tensor) -> float:
+        if logits.shape != right.shape:
+            return torch.inf
+        return float(((logits.float() - right).abs().max() / self.right.std()).nan_to_num(torch.inf))
+
+    def like(self, **changes: Any) -> "Subject":
+        """Change what must leave the right logits as they are."""
+        changed = replace(self, **changes)
+        vars(changed)["right"] = self.right
+        return changed
+
+    def with_seed(self, seed: int) -> "Subject":
+        """Draw other weights and tokens. The model is shared, so this subject is then out of date."""
+        return _seeded(self.architecture, self.settings, self.model, seed)
+
+
+def tiny_subject(architecture: Architecture, device: str) -> Subject:
+    """Shrink the architecture in the first way that passes the controls."""
+    errors: list[Exception] = []
+    try:
+        full = architecture.config_class(**copy.deepcopy(architecture.settings))
+        choices = tiny_settings(full, architecture.settings)
+    except Exception as error:
+        raise NoEvidenceError(f"its configuration cannot be read: {describe_error(error)}") from error
+    for settings in choices:
+        try:
+            model = build(architecture, settings, device)
+            if lost := layer_kinds(full) - layer_kinds(model.config):
+                raise ValueError(f"shrinking loses its {min(lost)} layers")
+            return _seeded(architecture, settings, model, 0)
+        except NoEvidenceError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    raise NoEvidenceError(f"it cannot be built: {describe_error(errors[0])}") from errors[0]
+
+
+def _seeded(architecture: Architecture, settings: dict[str, Any], model: Any, seed: int) -> Subject:
+    draw_weights(model, seed)
+    errors = []
+    for prompt in possible_prompts(model, architecture.kind, seed):
+        subject = Subject(architecture, settings, model, prompt)
+        try:
+            if not subject.right.isfinite().all():
+                raise ValueError("its logits are not finite")
+        except Exception as error:
+            errors.append(error)
+        else:
+            _run_controls(subject)
+            return subject
+    raise errors[0]
+
+
+def _run_controls(subject: Subject) -> None:
+    prompt, right, end = subject.prompt, subject.right, subject.prompt.lead + LENGTH // 2
+    if right.shape[:2] != prompt.ids.shape:
+        raise NoEvidenceError("it does not give one row of logits for each token")
+    if subject.error(subject.uncached(prompt, prompt.ids[:, :end]), right[:, :end]) > TOLERANCE / 2:
+        raise NoEvidenceError("it is not causal: later tokens change earlier logits")
+    other = prompt.ids.clone()
+    other[:, end - 3] = TEXT_TOKENS.start + (other[:, end - 3] == TEXT_TOKENS.start)
+    if subject.error(subject.uncached(prompt, other)[:, end], right[:, end]) < 10 * TOLERANCE:
+        raise NoEvidenceError("its logits ignore the past")
+    if prompt.source or prompt.image:
+        swapped = replace(prompt.rows([1, 0]), ids=prompt.ids)
+        if subject.error(subject.uncached(swapped)[:, end], right[:, end]) < 10 * TOLERANCE:
+            raise NoEvidenceError(f"its logits ignore the {'source' if prompt.source else 'image'}")
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

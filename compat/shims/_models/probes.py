@@ -1,0 +1,106 @@
+"""What no signature tells is found out once for each model, by running it on a few tokens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import UnsupportedCacheError
+from .._storage.states import cloned
+from .._view.view import view
+from .making import cache_for
+from .traits import Traits
+
+Pass = Callable[[Any, Traits, Any, Any, dict[str, Any]], Any]
+
+_PROMPT, _KEPT = 6, [0, 5]
+
+
+class _Probe:
+    def __init__(self, model: Any, traits: Traits, one_pass: Pass) -> None:
+        self._model, self._traits, self._one_pass = model, traits, one_pass
+        self._prompt: Any = None
+        weight = model.get_input_embeddings().weight
+        self.ids = (torch.arange(_PROMPT + 3, device=weight.device)[None] * 7 + 5) % min(len(weight), 97)
+        is_exact = weight.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled()
+        self.is_exact = is_exact and not (weight.is_cuda and torch.backends.cuda.matmul.allow_tf32)
+
+    def filled(self) -> Any:
+        if self._prompt is None:
+            self._prompt = cache_for(self._model)
+            self.run(self._prompt, 0, _PROMPT)
+        return cloned(self._prompt)
+
+    def run(self, cache: Any, start: int, stop: int, **inputs: Any) -> Tensor:
+        inputs["input_ids"] = self.ids[:, start:stop]
+        return self._one_pass(self._model, self._traits, cache, view(cache), inputs)[0].float()
+
+
+def continues(model: Any, traits: Traits, one_pass: Pass) -> bool:
+    """Tell whether several tokens at once give what they give one by one. A false no only costs time."""
+
+    def is_right(probe: _Probe) -> bool:
+        cache = probe.filled()
+        right = torch.cat([probe.run(cache, token, token + 1) for token in range(_PROMPT, _PROMPT + 3)], 1)
+        cache = probe.filled()
+        found = torch.cat([probe.run(cache, _PROMPT, _PROMPT + 2), probe.run(cache, _PROMPT + 2, _PROMPT + 3)], 1)
+        return _distance(found, right) < (2e-5 if probe.is_exact else 0.02)
+
+    return _once("continues", is_right, model, traits, one_pass)
+
+
+def follows_positions(model: Any, traits: Traits, one_pass: Pass, new: int) -> bool:
+    """Tell whether evicting tokens, with true positions, gives what masking them gives."""
+    # Two new tokens need the right mask as well.
+    return _follows(model, traits, one_pass, 2) or (new == 1 and _follows(model, traits, one_pass, 1))
+
+
+def _follows(model: Any, traits: Traits, one_pass: Pass, new: int) -> bool:
+    def evicted(probe: _Probe, **inputs: Any) -> Tensor:
+        kv = view(cache := probe.filled())
+        for layer in kv.attention_layers:
+            keys, values = kv[layer]
+            kv[layer] = keys[:, :, _KEPT], values[:, :, _KEPT]
+        return probe.run(cache, _PROMPT, _PROMPT + new, **inputs)
+
+    def is_right(probe: _Probe) -> bool:
+        mask = torch.zeros_like(probe.ids[:, : _PROMPT + new])
+        mask[:, [*_KEPT, *range(_PROMPT, _PROMPT + new)]] = 1
+        plain, places = probe.run(probe.filled(), _PROMPT, _PROMPT + new), torch.arange(new, device=mask.device)[None]
+        # Some models count positions along the mask, and others do not count from 0.
+        told = probe.run(probe.filled(), _PROMPT, _PROMPT + new, position_ids=places + _PROMPT)
+        right = probe.run(probe.filled(), _PROMPT, _PROMPT + new, position_ids=places + _PROMPT, attention_mask=mask)
+        error = max(_distance(evicted(probe), right), _distance(told, plain))
+        without_care = _distance(evicted(probe, position_ids=places + len(_KEPT)), right)
+        return error <= max(without_care * (0.01 if probe.is_exact else 0.25), 1e-5)
+
+    return _once(f"positions of {new}", is_right, model, traits, one_pass)
+
+
+def _once(name: str, is_right: Callable[[_Probe], bool], model: Any, traits: Traits, one_pass: Pass) -> bool:
+    if name not in traits.probed:
+        try:
+            with torch.no_grad(), _without_dropout(model):
+                traits.probed[name] = is_right(_Probe(model, traits, one_pass))
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except (RuntimeError, ValueError, IndexError, AssertionError, UnsupportedCacheError):
+            traits.probed[name] = False
+    return traits.probed[name]
+
+
+@contextmanager
+def _without_dropout(model: Any) -> Iterator[None]:
+    training = [part for part in model.modules() if part.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def _distance(found: Tensor, right: Tensor) -> float:
+    return float((found - right).norm() / right.norm())

@@ -1,0 +1,144 @@
+"""What a model's classes and signatures say about the cache that it takes."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+import torch
+from transformers import PreTrainedModel, cache_utils
+
+from .._caches.common import hybrid_window
+from .._caches.dynamic import empty_cache
+from .._errors import unsupported
+from .._find import MODEL_KEYWORDS
+from .._storage.detect import storage_for
+
+# "object" is a Cache that the model updates; "windowed" is one too, but is right only within the window.
+Form = Literal["object", "windowed", "tuples", "own"]
+
+_STATE_IN_LAYERS = ("recurrent_states", "conv1d_state")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """It holds no part of the model, which must stay free to be collected."""
+
+    config: Any
+    text_config: Any
+    keyword: str
+    parameters: frozenset[str]
+    form: Form
+    own_class: Any
+    has_other_state: bool
+    position_keepers: tuple[str, ...]  # The parts that remember how many positions an image took.
+    probed: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return bool(getattr(self.config, "is_encoder_decoder", False))
+
+    @property
+    def window(self) -> int | None:
+        """The shortest reach of any layer."""
+        config = self.text_config
+        kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ["sliding"]
+        is_limited = any(word in str(kinds) for word in ("sliding", "chunked", "local", "compressed"))
+        if not is_limited or getattr(config, "use_sliding_window", True) is False:
+            return None
+        sizes = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size", "window_size"))
+        return min((size for size in sizes if isinstance(size, int) and size > 0), default=None)
+
+
+_known: WeakKeyDictionary[Any, Traits] = WeakKeyDictionary()
+
+
+def traits_of(model: Any) -> Traits:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a transformers model, not {type(model).__name__}")
+    if (traits := _known.get(model)) is None:
+        traits = _known[model] = _examine(model)
+    return traits
+
+
+def cache_keyword(model: Any) -> str:
+    """Name the argument under which the model and its `generate` take a cache with no warning."""
+    parameters = _parameters(_stock_parts(model))
+    if keyword := next((name for name in MODEL_KEYWORDS if name in parameters), None):
+        return keyword
+    raise unsupported(model, "it takes no cache in a known form")
+
+
+def _stock_parts(model: Any) -> list[Any]:
+    """The first is the model itself, inside whatever PEFT or torch.compile has put around it."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    if parts := [part for part in modules if isinstance(part, PreTrainedModel)]:
+        return parts
+    raise TypeError(f"expected a transformers model, not {type(model).__name__}")
+
+
+def _parameters(parts: list[Any]) -> Mapping[str, Any]:
+    """A forward that names no cache may pass its keywords on to the class that it derives from, or to a part."""
+    for part in parts:
+        for kind in type(part).__mro__:
+            if "forward" in vars(kind) and issubclass(kind, PreTrainedModel):
+                parameters = inspect.signature(kind.forward).parameters
+                passes_on = any(found.kind is found.VAR_KEYWORD for found in parameters.values())
+                if not passes_on or not parameters.keys().isdisjoint(MODEL_KEYWORDS):
+                    return parameters
+    return {}
+
+
+def _examine(model: Any) -> Traits:
+    keyword, parts = cache_keyword(model), _stock_parts(model)
+    config = parts[0].config
+    text_config = getattr(config, "text_config", None) or config
+    if any(name in vars(part) for part in model.modules() for name in _STATE_IN_LAYERS):
+        raise unsupported(model, "it keeps part of its state inside its layers, where no cache can follow it")
+    own_class = _own_class(parts, keyword)
+    form: Form = "object"
+    if own_class or keyword == "state":
+        form = "own"
+    elif not any(map(_knows_cache_objects, parts)):
+        form = "tuples"
+    elif hybrid_window(text_config):
+        form = "windowed"
+    is_plain = form != "object" or getattr(config, "is_encoder_decoder", False)
+    has_other_state = form == "own" or (not is_plain and storage_for(empty_cache(text_config)).has_other_state())
+    keepers = tuple(name for name, part in model.named_modules() if "rope_deltas" in vars(part))
+    return Traits(config, text_config, keyword, frozenset(_parameters(parts)), form, own_class, has_other_state, keepers)
+
+
+def _file_of(part: object) -> dict[str, Any]:
+    return dict(getattr(sys.modules.get(type(part).__module__), "__dict__", {}))
+
+
+def _knows_cache_objects(part: Any) -> bool:
+    # Up to 4.53 a model says so. Later only code from elsewhere can lack them, and then never imports one.
+    if getattr(part, "_supports_cache_class", False):
+        return True
+    homes = [vars(sys.modules[kind.__module__]) for kind in type(part).__mro__ if _is_architecture(kind)]
+    names = {"DynamicCache", "EncoderDecoderCache"}
+    if not hasattr(PreTrainedModel, "_supports_cache_class"):
+        names.add("Cache")
+    return any(not names.isdisjoint(home) for home in homes)
+
+
+def _is_architecture(kind: type) -> bool:
+    return issubclass(kind, PreTrainedModel) and kind is not PreTrainedModel and kind.__module__ in sys.modules
+
+
+def _own_class(parts: list[Any], keyword: str) -> Any:
+    for part in parts:
+        parameter = inspect.signature(type(part).forward).parameters.get(keyword)
+        for name, kind in _file_of(part).items() if parameter else ():
+            if not isinstance(kind, type) or not name.endswith("Cache") or "Padding" in name:
+                continue
+            is_named = parameter is not None and name in str(parameter.annotation)
+            if name == "MambaCache" or kind.__module__.startswith("transformers.models."):
+                return kind
+            if is_named and kind.__module__ != cache_utils.__name__:
+                return kind
+    return None
