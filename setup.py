@@ -1,4 +1,4 @@
-"""Puts matrix.toml and the examples into the wheel, so that the command works outside a checkout."""
+"""Puts the measured support and the examples into the wheel, so that the command works outside a checkout."""
 
 from pathlib import Path
 
@@ -10,7 +10,8 @@ class BuildWithMatrix(build_py):
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            self.copy_file("matrix.toml", str(Path(self.build_lib, "kvcompat", "matrix.toml")))
+            for name in ("matrix.toml", "models.json"):
+                self.copy_file(name, str(Path(self.build_lib, "kvcompat", name)))
             examples = Path(self.build_lib, "kvcompat", "examples")
             examples.mkdir(exist_ok=True)
             for path in Path("examples").glob("*.py"):

@@ -76,7 +76,7 @@ def of_type(name: str, settings: dict[str, Any] | None = None) -> Architecture:
 
 
 def of_folder(folder: Path, *, trust_remote_code: bool) -> Architecture:
-    saved = json.loads((folder / "config.json").read_bytes())
+    saved = json.loads((folder / "config.json").read_bytes(), object_hook=_special_float)
     settings = {name: value for name, value in saved.items() if name not in _NOT_ARCHITECTURE}
     own_code = settings.pop("auto_map", None) or {}
     for kind, auto_class in _TASKS.values() if trust_remote_code else ():
@@ -86,6 +86,11 @@ def of_folder(folder: Path, *, trust_remote_code: bool) -> Architecture:
             model_class = get_class_from_dynamic_module(own_code[auto_class], str(folder))
             return Architecture(kind, _own_config(model_class, own_code, folder), model_class, settings)
     return of_type(str(settings.get("model_type")), settings)
+
+
+def _special_float(entry: dict[str, Any]) -> Any:
+    """From 5.0 a saved configuration writes infinity so."""
+    return float(entry["__float__"]) if entry.keys() == {"__float__"} else entry
 
 
 def _own_config(model_class: Any, own_code: dict[str, str], folder: Path) -> Any:

@@ -57,8 +57,8 @@ def flash(way: Stock, **options: Any) -> float:
         raise AbsentError("the model does not offer FlashAttention-2")
     try:
         halved = type(way)(_in_half(way.subject, "eager" if options else FLASH))
-    except (ImportError, ValueError) as error:
-        raise NoEvidenceError(f"it cannot be built with this kernel: {describe_error(error)}") from error
+    except (ImportError, ValueError) as problem:
+        raise NoEvidenceError(f"it cannot be built with this kernel: {describe_error(problem)}") from problem
     _calls[0].clear()
     halved.subject.forget()
     error = generating.greedy(halved, **options)

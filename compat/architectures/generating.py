@@ -59,7 +59,9 @@ def _check_cache_was_used(subject: Subject, last: dict[str, Any], tokens: int, i
         raise AbsentError("generate uses no cache for this model")
     if implementation is None or (implementation == "static" and hasattr(subject.model, "_setup_cache")):
         return  # On 4.38-4.40 a static cache is inside the layers.
-    caches = [getattr(value, "self_attention_cache", value) for value in last.values() if isinstance(value, cache_utils.Cache)]
+    caches = [
+        getattr(value, "self_attention_cache", value) for value in last.values() if isinstance(value, cache_utils.Cache)
+    ]
     names = " ".join(kind.__name__.lower() for cache in caches for kind in type(cache).__mro__)
     if implementation not in names and not (implementation == "static" and "hybridcache" in names):
         raise AbsentError(f"generate ignores the request for a {implementation} cache")
@@ -92,7 +94,9 @@ def padding(way: Stock, **options: Any) -> float:
 def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
     if "input_ids" not in subject.prompt.source:
         raise AbsentError("its source is not text")
-    source = {name: torch.nn.functional.pad(value, (0, _PADDING), value=PAD) for name, value in subject.prompt.source.items()}
+    source = {
+        name: torch.nn.functional.pad(value, (0, _PADDING), value=PAD) for name, value in subject.prompt.source.items()
+    }
     return _follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
 
 
@@ -102,7 +106,9 @@ def beam(way: Stock, **options: Any) -> float:
     options = options or way.given(way.new_cache())
     _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), 4, steering, num_beams=beams, **options)
     last = steering.sequences[-1]
-    if all(torch.equal(old, new[:, :-1]) for old, new in zip(steering.sequences[1:], steering.sequences[2:], strict=False)):
+    if all(
+        torch.equal(old, new[:, :-1]) for old, new in zip(steering.sequences[1:], steering.sequences[2:], strict=False)
+    ):
         raise NoEvidenceError("no beam changed places")
     right = subject.uncached(prompt.rows([0] * beams + [1] * beams), last)[:, -1]
     return subject.error(steering.scores[-1], right.log_softmax(-1))
@@ -131,7 +137,13 @@ def assisted(way: Stock, **options: Any) -> float:
     end, new = prompt.lead + SHORT - 1, 6
     options = options or {**way.given(way.new_cache()), "assistant_model": _draft(subject.model)}
     output = _generate(
-        subject, replace(prompt, ids=prompt.ids[:, :end]), new, _Steering(), output_scores=True, eos_token_id=PAD, **options
+        subject,
+        replace(prompt, ids=prompt.ids[:, :end]),
+        new,
+        _Steering(),
+        output_scores=True,
+        eos_token_id=PAD,
+        **options,
     )
     text = slice(TEXT_TOKENS.start, TEXT_TOKENS.stop)
     right = subject.uncached(prompt, output.sequences)[:, end - 1 : -1, text]

@@ -13,7 +13,6 @@ from .ways import AbsentError, Shimmed, Stock
 
 class Check(NamedTuple):
     measure: Callable[..., float]
-    builds_on: str | None = None  # If that is wrong, this says nothing new.
     is_generating: bool = False
     tolerance: float = TOLERANCE
 
@@ -21,19 +20,19 @@ class Check(NamedTuple):
 CHECKS = {
     "decode": Check(loops.decode),
     "continuation": Check(loops.continuation),
-    "greedy": Check(generating.greedy, None, True),
-    "padding": Check(generating.padding, None, True),
-    "beam": Check(generating.beam, None, True),
-    "second-generate": Check(generating.second_generate, None, True),
-    "assisted": Check(generating.assisted, None, True),
-    "static": Check(generating.static, None, True),
-    "quantized": Check(generating.quantized, None, True, LOOSE_TOLERANCE),
-    "flash": Check(flash, None, True, LOOSE_TOLERANCE),
-    "reorder": Check(loops.reorder, "decode"),
-    "reset": Check(loops.reset, "decode"),
-    "copy": Check(loops.copy, "decode"),
-    "truncate": Check(loops.truncate, "decode"),
-    "eviction": Check(loops.eviction, "decode"),
+    "greedy": Check(generating.greedy, is_generating=True),
+    "padding": Check(generating.padding, is_generating=True),
+    "beam": Check(generating.beam, is_generating=True),
+    "second-generate": Check(generating.second_generate, is_generating=True),
+    "assisted": Check(generating.assisted, is_generating=True),
+    "static": Check(generating.static, is_generating=True),
+    "quantized": Check(generating.quantized, is_generating=True, tolerance=LOOSE_TOLERANCE),
+    "flash": Check(flash, is_generating=True, tolerance=LOOSE_TOLERANCE),
+    "reorder": Check(loops.reorder),
+    "reset": Check(loops.reset),
+    "copy": Check(loops.copy),
+    "truncate": Check(loops.truncate),
+    "eviction": Check(loops.eviction),
 }
 
 # How transformers says that it does not offer something, as opposed to failing at it.
@@ -43,6 +42,11 @@ _DECLINES = re.compile(
     r"|requires a cache|is deprecated|have to specify the `cache_position`|have valid `.reset",
     re.IGNORECASE,
 )
+
+
+_STATES = {"right": "pass", "wrong": "fault", "error": "fault", "absent": "absent", "unknown": "not run"}
+
+Cell = tuple[str, str, str, str]  # The states of stock transformers and of the shims, and the reason for each.
 
 
 class Outcome(NamedTuple):
@@ -64,6 +68,8 @@ def _attempt(check: Check, way: Stock, **options: object) -> Outcome:
     except NoEvidenceError as doubt:
         return Outcome("unknown", str(doubt))
     except Exception as problem:
+        if str(problem).startswith("the reference kernel has no"):
+            return Outcome("unknown", str(problem))
         if _is_refusal(problem):
             return Outcome("absent", f"refused: {re.sub(r'^.*? on transformers [^ ]+: ', '', str(problem))}")
         if isinstance(problem, (ValueError, NotImplementedError, RuntimeError)) and _DECLINES.search(str(problem)):
@@ -80,15 +86,19 @@ def _both_ways(check: Check, subject: Subject) -> list[Outcome]:
     outcomes = [_attempt(check, way(subject)) for way in (Stock, Shimmed)]
     if check.is_generating and any(outcome.is_bad for outcome in outcomes):
         control = _attempt(check, Stock(subject), use_cache=False, cache_implementation=None)
-        # Where the control only raises, that is a fault of its own, and clears nothing.
+        # What goes wrong in the same way with no cache is not the cache's doing.
         for index, outcome in enumerate(outcomes):
             is_alike = control.kind == outcome.kind and control.reason == outcome.reason
-            if outcome.is_bad and is_alike and abs(control.error - outcome.error) <= check.tolerance + control.error / 20:
+            if (
+                outcome.is_bad
+                and is_alike
+                and abs(control.error - outcome.error) <= check.tolerance + control.error / 20
+            ):
                 outcomes[index] = Outcome("unknown", f"it is the same without a cache: {outcome.reason}")
     return outcomes
 
 
-def judged(subject: Subject) -> dict[str, dict[str, object]]:
+def judged(subject: Subject) -> dict[str, Cell]:
     """Give each check's cell. A wrong value counts only if other weights and tokens give one too."""
     found = {name: _both_ways(check, subject) for name, check in CHECKS.items()}
     doubtful = [name for name, outcomes in found.items() if any(_needs_second_seed(outcome) for outcome in outcomes)]
@@ -96,7 +106,8 @@ def judged(subject: Subject) -> dict[str, dict[str, object]]:
         subject = subject.with_seed(1)
     for name in doubtful:
         found[name] = list(map(_confirmed, found[name], _both_ways(CHECKS[name], subject)))
-    return {name: _cell(*found[name], found.get(check.builds_on or "greedy", found[name])) for name, check in CHECKS.items()}
+    has_sound_basis = not any(found[name][0].is_bad for name in ("decode", "greedy"))
+    return {name: _cell(check, *found[name], has_sound_basis=has_sound_basis) for name, check in CHECKS.items()}
 
 
 def _needs_second_seed(outcome: Outcome) -> bool:
@@ -111,19 +122,14 @@ def _confirmed(first: Outcome, second: Outcome) -> Outcome:
     return first
 
 
-def _cell(stock: Outcome, shimmed: Outcome, basis: list[Outcome]) -> dict[str, object]:
-    states = {"right": "pass", "wrong": "fault", "error": "fault", "absent": "absent", "unknown": "not run"}
-    state = states[shimmed.kind]
+def _cell(check: Check, stock: Outcome, shimmed: Outcome, *, has_sound_basis: bool) -> Cell:
+    """Only a result that is worse than stock transformers' own is a failure of the shims."""
+    state = _STATES[shimmed.kind]
     if shimmed.kind == "right" and stock.is_bad:
         state = "mended"
-    elif shimmed.kind == "error" and stock.kind == "absent" and basis[1].kind != "right":
-        state = "absent"
-    elif shimmed.is_bad and not stock.is_bad and (stock.kind == "right" or not basis[0].is_bad):
+    elif shimmed.kind == "error" and check.is_generating:
+        # It is generate that raises, on a cache of the release's own class.
+        state = "absent" if stock.kind == "absent" else "fault"
+    elif shimmed.is_bad and (stock.kind == "right" or (not stock.is_bad and has_sound_basis)):
         state = "fail"
-    return {
-        "stock": states[stock.kind],
-        "shimmed": state,
-        "stock_reason": stock.reason,
-        "shimmed_reason": shimmed.reason,
-        "error": round(min(stock.error, 999), 5),
-    }
+    return _STATES[stock.kind], state, stock.reason, shimmed.reason

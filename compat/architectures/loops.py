@@ -66,7 +66,9 @@ def eviction(way: Stock) -> float:
     prompt, end = subject.prompt, subject.prompt.lead + tokens
     kept = [0, end - 1]
     way.keep(cache := _filled(way, tokens), kept)
-    logits = torch.cat([way.run(cache, prompt, first, stop)[0] for first, stop in ((end, end + 1), (end + 1, end + 3))], 1)
+    logits = torch.cat(
+        [way.run(cache, prompt, first, stop)[0] for first, stop in ((end, end + 1), (end + 1, end + 3))], 1
+    )
     return subject.error(logits, _with_masked_past(way, end, kept))
 
 

@@ -14,7 +14,9 @@ PAD, START = 0, 1
 TEXT_TOKENS = range(3, 100)  # Special tokens are moved above these.
 
 _WIDTH, _HEADS, _HEAD_SIZE = 64, 4, 16
-_DEPTH = re.compile(r"((de|en)coder_)?(n|num)_((hidden|decoder|encoder|transformer)_)?(layers?|blocks)|(de|en)coder_(num_)?layers|depth")
+_DEPTH = re.compile(
+    r"((de|en)coder_)?(n|num)_((hidden|decoder|encoder|transformer)_)?(layers?|blocks)|(de|en)coder_(num_)?layers|depth"
+)
 
 # The first pattern that matches a whole name decides. A setting that is already smaller stays.
 _SIZES = [
@@ -25,7 +27,7 @@ _SIZES = [
         # Every expert is always chosen, since rounding could tip a choice between them.
         r"(.*_)?(num|n)_(\w+_)?experts|.*experts_per_tok(en)?|moe_(top_?)?k|top_k_experts|zero_expert_num": 2,
         r".*(key_value|kv|kv_n|num_key)_heads|index_num_heads|o_groups|multi_query_group_num|num_query_groups": 2,
-        r".*_(layer_period|attention_interval|window_pattern|sparse_step|layer_interval)|global_attn_every_n_layers": 2,
+        r".*_(layer_period|attention_interval|window_pattern|sparse_step|layer_interval|every_n_layers)": 2,
         r".*_layer_offset|max_window_layers": 1,
         r"(n_)?mamba_(n_|num_)?heads": 8,
         r"qk_(rope|nope)_head_dim|rotary_dim|.*(d_state|state_size|state_dim)|(mamba_)?chunk_size|laurel_rank": 8,

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -63,7 +64,7 @@ class Subject:
 
     def error(self, logits: Tensor, right: Tensor) -> float:
         if logits.shape != right.shape:
-            return torch.inf
+            return math.inf
         return float(((logits.float() - right).abs().max() / self.right.std()).nan_to_num(torch.inf))
 
     def like(self, **changes: Any) -> "Subject":

@@ -41,8 +41,14 @@ class Stock:
         if start and "cache_position" in self.subject.parameters:
             inputs["cache_position"] = torch.arange(start, stop, device=ids.device)
         output = self.model(**inputs, use_cache=True)
+        if getattr(output, self.keyword, None) is None and cache is None:
+            # Up to 5.4 a hybrid model makes its cache only as it prepares for generate.
+            places = torch.arange(stop, device=ids.device)
+            prepared = self.model.prepare_inputs_for_generation(ids, cache_position=places, use_cache=True)
+            if prepared.get(self.keyword) is not None:
+                output = self.model(**prepared | {name: 0 for name in prepared if name.endswith("logits_to_keep")})
         if (returned := getattr(output, self.keyword, None)) is None:
-            raise AbsentError("the model returns no cache unless it is given one")
+            raise AbsentError("the model returns no cache")
         return output.logits, returned
 
     def given(self, cache: Any) -> dict[str, Any]:

@@ -8,18 +8,16 @@ import gc
 import json
 import os
 import runpy
-import signal
 import sys
 import threading
-import time
 from collections.abc import Generator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .canary import examine
+from .watching import cuda_error, die_with, write_event
 
 _MAX_DETAIL = 2000
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -28,17 +26,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 def pytest_configure(config: pytest.Config) -> None:
     orders = json.loads(Path(os.environ["KVCOMPAT_ORDERS"]).read_text())
     if not hasattr(config, "workerinput"):
-        threading.Thread(target=_die_with, args=(orders["supervisor"], os.getppid()), daemon=True).start()
+        threading.Thread(target=die_with, args=(orders["supervisor"], os.getppid()), daemon=True).start()
     config.pluginmanager.register(_Harness(orders))
-
-
-def _die_with(supervisor: int, parent: int) -> None:
-    """A runner that is killed outright cannot stop its tests. After a fork it is not their parent."""
-    with suppress(ProcessLookupError):
-        while os.getppid() == parent:
-            os.kill(supervisor, 0)
-            time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
 
 
 def _exit_at_once(status: int) -> None:
@@ -55,16 +44,6 @@ def _detail(report: pytest.TestReport | pytest.CollectReport) -> str:
     return (crash.message if crash else last_line)[:_MAX_DETAIL]
 
 
-def _cuda_error() -> str:
-    """After a device-side assert or an illegal access, every CUDA call of the process fails."""
-    if os.environ["KVCOMPAT_DEVICE"] == "cuda":
-        try:
-            sys.modules["torch"].cuda.synchronize()
-        except RuntimeError as error:
-            return str(error).strip().partition("\n")[0] or "CUDA error"
-    return ""
-
-
 def _feature(item: pytest.Item) -> str | None:
     mark = item.get_closest_marker("feature")
     return mark.args[0] if mark and mark.args else None
@@ -79,8 +58,7 @@ class _Harness:
         self._runs_tests = True
 
     def _write(self, event: str, **fields: object) -> None:
-        # The first newline ends whatever a killed writer left unfinished.
-        os.write(self._journal, f"\n{json.dumps({'event': event, 'pid': os.getpid(), **fields})}\n".encode())
+        write_event(self._journal, event, **fields)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -131,7 +109,7 @@ class _Harness:
             _exit_at_once(pytest.ExitCode.INTERRUPTED)
             raise
         outcome, detail = self._outcome()
-        if ruin := _cuda_error():
+        if ruin := cuda_error():
             # A kernel fails some time after its launch, so the test may have seen another error or none.
             outcome = outcome if outcome == "error" else "failed"
             detail = detail if ruin in detail else f"{ruin}\n{detail}".strip()

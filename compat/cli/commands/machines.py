@@ -6,10 +6,14 @@ from typing import Annotated
 
 import typer
 
+from ...matrix.errors import worst_status
 from ...matrix.record.config import load_matrix
-from ...matrix.runs.merging import merge_folders
+from ...matrix.record.models_file import path_beside
+from ...matrix.runs.merging import Merged, merge_folders
+from ...matrix.runs.model_shards import PATTERN, load_shards, record_models
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
+from ..render.models import failure_lines
 from ..render.summaries import difference_lines, run_summary, titled_lists
 from ..render.terminal import notice, print_json, say
 from .options import CacheDir, Json, MatrixPath
@@ -17,7 +21,9 @@ from .running import print_surprises
 
 
 def merge(
-    folders: Annotated[list[Path], typer.Argument(help="Folders that hold what `run --shard` wrote.")],
+    folders: Annotated[
+        list[Path], typer.Argument(help="Folders that hold what `run --shard` or `models --shard` wrote.")
+    ],
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a job summary.")] = False,
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
@@ -25,22 +31,38 @@ def merge(
 ) -> None:
     """Record results from other machines in matrix.toml, and say what newly fails."""
     matrix = load_matrix(matrix_path)
-    merged = merge_folders(matrix, folders, Store(read_settings(cache_dir=cache_dir).cache_dir))
+    matrix.require_own_file("merge")
+    store, models = Store(read_settings(cache_dir=cache_dir).cache_dir), load_shards(folders)
+    # A folder with nothing in it goes to the suite's side, which says that a shard is missing.
+    of_suite = [folder for folder in folders if any(folder.rglob("shard-*.json")) or not any(folder.rglob(PATTERN))]
+    merged = merge_folders(matrix, of_suite, store) if of_suite else Merged([], [])
+    failures = record_models(matrix, models.table, store) if models.table.rows else []
+    status = worst_status([merged.status, models.status])
     releases = [result.release for result in merged.results]
     if as_json:
         differences = [{**asdict(found), "newly_fails": found.newly_fails} for found in merged.differences]
         errors = {str(result.release): result.error for result in merged.results if result.error}
-        print_json({"status": merged.status, "releases": releases, "differences": differences, "no_result": errors})
+        found = {"status": status, "releases": releases, "differences": differences, "no_result": errors}
+        of_models = {"newly_wrong": list(map(asdict, failures)), "no_result": list(models.errors)}
+        print_json(found | ({"models": of_models} if models.table.rows or models.errors else {}))
     else:
         lost = [f"{result.release}: {result.error}" for result in merged.results if result.error]
-        lists = ({"No result": lost} if lost else {}) | difference_lines(merged.differences, releases)
+        lost += [f"models on {release}: {error}" for release, error in models.errors.items()]
+        lists = {"No result": lost} if lost else {}
+        lists |= difference_lines(merged.differences, releases) if of_suite else {}
+        lists |= {"Models that are newly wrong": failure_lines(failures)} if models.table.rows else {}
         say(titled_lists({title: lines or ["none"] for title, lines in lists.items()}, as_markdown=markdown))
-    if markdown and not as_json:
+    if markdown and of_suite and not as_json:
         say(f"\n{run_summary(merged.results)}")
     for result in [] if markdown or as_json else merged.results:
         print_surprises(result)
-    notice(f"Recorded {sum(not result.error for result in merged.results)} of {len(releases)} results in {matrix.path}")
-    raise typer.Exit(merged.status)
+    if of_suite:
+        notice(
+            f"Recorded {sum(not found.error for found in merged.results)} of {len(releases)} results in {matrix.path}"
+        )
+    if models.table.rows:
+        notice(f"Recorded the models of {len(models.table.releases)} releases in {path_beside(matrix)}")
+    raise typer.Exit(status)
 
 
 def releases(

@@ -7,6 +7,8 @@ import typer
 
 from ...matrix.system.settings import DEFAULT_TIMEOUT
 
+OUT = Path("kvcompat-results")
+
 
 def _setting(name: str, metavar: str, text: str) -> object:
     return typer.Option(f"--{name}", metavar=metavar, help=f"{text} [KVCOMPAT_{name.upper().replace('-', '_')}]")

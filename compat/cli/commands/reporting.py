@@ -8,11 +8,13 @@ import typer
 
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, load_matrix
+from ...matrix.record.models_file import known_table
 from ...matrix.reports.comparing import compare_releases
 from ...matrix.reports.report import build_report
 from ..render import grids
 from ..render.summaries import comparison_lines, support_summary, titled_lists
 from ..render.terminal import print_json, say
+from .models import report_model
 from .options import Json, MatrixPath
 
 
@@ -30,17 +32,22 @@ def report(
     ] = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Show what is known of one model.")] = None,
 ) -> None:
-    """Show the support that matrix.toml records."""
+    """Show the support that matrix.toml records, or that of one model."""
     matrix = load_matrix(matrix_path)
-    if diff:
+    if model is not None:
+        if diff or form is Format.html:
+            raise InputError("--model prints a table, Markdown or JSON, and takes no --diff")
+        report_model(model, matrix, as_json=as_json, as_markdown=form is not Format.table)
+    elif diff:
         _print_comparison(matrix, diff, form, as_json=as_json)
     elif as_json:
         print_json(grids.as_json(build_report(matrix)))
     elif form is Format.html:
         from ..render.page import html_page
 
-        print(html_page(build_report(matrix)))
+        print(html_page(build_report(matrix), None if matrix.project else known_table(matrix)))
     elif form is Format.table:
         grids.print_table(build_report(matrix))
     else:

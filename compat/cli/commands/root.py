@@ -21,7 +21,9 @@ from ..render.terminal import complain, notice, say
 from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
 from .machines import merge, releases
 from .migration import explain, init, range_, scan
+from .models import models
 from .options import (
+    OUT,
     AllowSkips,
     AllPatches,
     CacheDir,
@@ -39,8 +41,6 @@ from .options import (
 from .pinning import pin_and_print
 from .reporting import report
 from .running import run_and_print
-
-OUT = Path("kvcompat-results")
 
 app = typer.Typer(
     help="Measure which transformers releases support each KV-cache feature.",
@@ -162,6 +162,7 @@ def clean(cache_dir: CacheDir = None) -> None:
     say(f"Removed {store.root}" if store.clean() else f"Nothing to remove in {store.root.parent}")
 
 
+app.command()(models)
 app.command()(report)
 app.command()(merge)
 app.command()(releases)

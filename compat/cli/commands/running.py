@@ -40,11 +40,8 @@ def run_and_print(
         notice(f"Testing transformers {request.installed.version} in {request.installed.package}")
     else:
         request = replace(request, releases=shard.choose(whole))
-    if out:  # Now, so that a bad folder costs no run.
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
+    if out:
+        make_folder(out)
     if checkout := other_checkout(matrix):
         notice(f"This tests the installed kvcompat, which differs from {checkout}. To test that: pip install -e .")
     with Display(len(request.releases)).shown() as display:
@@ -67,6 +64,14 @@ def run_and_print(
     if evidence and not as_json:
         say(f"\n{last_line(run, request, matrix)}", "bold green" if run.status == HOLDS else "bold red")
     return run.status
+
+
+def make_folder(out: Path) -> None:
+    """Before the run, so that a bad folder costs none."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
 
 
 def _write_out(part: Part, asked: Sequence[Release], out: Path) -> None:

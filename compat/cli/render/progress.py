@@ -45,17 +45,18 @@ class Display:
         self._bars.update(self._tasks[release], completed=done, total=total or None)
 
     def finished(self, result: Result) -> None:
+        self.ended(result.release, summary(result), is_well=result.status == HOLDS, error=result.error, log=result.log)
+
+    def ended(self, release: Release, summary: str, *, is_well: bool, error: str = "", log: str = "") -> None:
         with self._lock:
             self._finished += 1
-            self._bars.remove_task(self._tasks.pop(result.release))
+            self._bars.remove_task(self._tasks.pop(release))
             self._bars.advance(self._overall)
-            line = f"[{self._finished}/{self._releases}] {result.release}: {summary(result)}"
-            say(line, "" if result.status == HOLDS else "red", to=self._console)
+            say(f"[{self._finished}/{self._releases}] {release}: {summary}", "" if is_well else "red", to=self._console)
             # An unreachable index is one problem, however many releases it stops.
-            if result.error and result.error not in self._errors:
-                self._errors.add(result.error)
-                log = f"\n  log: {result.log}" if result.log else ""
-                say(f"error: {result.error}{log}", "red", to=self._console)
+            if error and error not in self._errors:
+                self._errors.add(error)
+                say(f"error: {error}" + (f"\n  log: {log}" if log else ""), "red", to=self._console)
 
 
 def summary(result: Result) -> str:

@@ -18,6 +18,8 @@ from ..system.tables import Table, parse_toml
 from .support import FEATURE_NAME, MEASUREMENT_KEYS, Measurement, read_measurement
 
 FORMAT = 1
+MODELS_FILE_NAME = "models.json"
+MAX_MODELS_BYTES = 50_000_000
 FILE_NAME = "matrix.toml"
 UPSTREAM = "git+https://github.com/huggingface/transformers"
 PACKAGE_FOLDER = Path(__file__).resolve().parents[2]

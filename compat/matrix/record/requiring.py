@@ -4,6 +4,7 @@ import sys
 import warnings
 from functools import cache
 from importlib import metadata
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -12,6 +13,7 @@ from ..states import State, worst_state
 from ..system.tables import suggestion
 from .config import Matrix, bundled_matrix
 from .expectations import Expectations, read_expectations
+from .requiring_models import answer
 from .snapshot import Snapshot
 from .staleness import Evidence
 from .support import Measurement
@@ -25,18 +27,26 @@ class UntestedReleaseWarning(UserWarning):
     """The feature has not been measured on the installed transformers."""
 
 
-def require(feature: str) -> None:
-    """Raise if `feature` is known not to work on the installed transformers, and warn if that is not known."""
+def require(feature: str, *, model: Any = None) -> None:
+    """Raise if `feature` is known not to work on the installed transformers, and warn if that is not known.
+
+    With `model`, which is a model, a configuration or a model type, the answer is for that architecture.
+    """
     name = str(feature).strip().lower()
+    if model is not None:
+        installed = _installed_version()
+        refusal, doubt = answer(name, model, installed, _as_release(installed))
+        if refusal:
+            raise UnsupportedReleaseError(refusal)
+        if doubt:
+            warnings.warn(doubt, UntestedReleaseWarning, stacklevel=2)
+        return
     matrix, evidence, measured = _shipped(name)
     expectations = evidence.expectations
     if name not in expectations.features:
         raise ValueError(f"unknown feature {feature!r}; {suggestion(name, expectations.features)}")
     installed = _installed_version()
-    try:
-        release = Version(installed)
-    except InvalidVersion:
-        release = None
+    release = _as_release(installed)
     current = [block for block in measured if block.code == evidence.code]
     # A stale pass proves nothing. What was seen to fail is refused until it is seen to work.
     states = {
@@ -73,6 +83,13 @@ def _installed_version() -> str:
         return str(getattr(sys.modules.get("transformers"), "__version__", None) or metadata.version("transformers"))
     except metadata.PackageNotFoundError:
         raise ModuleNotFoundError("require needs transformers, which is not installed", name="transformers") from None
+
+
+def _as_release(installed: str) -> Version | None:
+    try:
+        return Version(installed)
+    except InvalidVersion:
+        return None
 
 
 def _state(measured: list[Measurement], release: Version, feature: str) -> State | None:

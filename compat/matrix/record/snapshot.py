@@ -1,14 +1,15 @@
 """The part of kvcompat that runs inside a release's environment, frozen for one run."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..system.files import digest, read_text_file
 from ..system.meaning import meaning
-from .config import FILE_NAME, PACKAGE_FOLDER, Matrix, bundled_path
+from .config import MAX_MODELS_BYTES, MODELS_FILE_NAME, PACKAGE_FOLDER, Matrix, bundled_path
 from .expectations import TABLES, read_expectations
 from .parts import SuitePart
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:  # `require` reads this module where only transformers' own de
     from ..system.store import Store
 
 _RUN_TIME = ("shims", "testing", "suite", "examples")
+# What the checks of `kvcompat models` can reach.
+_OF_MODELS = re.compile(
+    r"architectures/|shims/(?!legacy/|_attention/)|suite/(canary|watching)\.py"
+    r"|testing/(flash|kernel|stand_in|stock|torch_kernel)\.py"
+)
 _SUFFIXES = (".py", ".toml", ".ini")
 
 
@@ -97,8 +103,9 @@ class Snapshot:
 
     @cached_property
     def _support_files(self) -> dict[str, str]:
-        matrix = {FILE_NAME: read_text_file(bundled_path()).text} if bundled_path().exists() else {}
-        return {**_read("matrix"), **matrix}
+        paths = bundled_path(), bundled_path().with_name(MODELS_FILE_NAME)
+        results = {path.name: read_text_file(path, MAX_MODELS_BYTES).text for path in paths if path.exists()}
+        return {**_read("matrix", "architectures"), **results}
 
 
 def other_checkout(matrix: Matrix) -> Path | None:
@@ -111,3 +118,10 @@ def other_checkout(matrix: Matrix) -> Path | None:
 def judging_code() -> str:
     """Name the code that runs and watches the tests, so that its results are not reused after a change."""
     return _name_code(_read("matrix"))
+
+
+@cache
+def models_code() -> str:
+    """Name the code that decides the results of `kvcompat models`."""
+    files = _read("architectures", *_RUN_TIME)
+    return _name_code({name: text for name, text in files.items() if _OF_MODELS.match(name)})

@@ -35,6 +35,9 @@ class Supervisor:
     pytest_arguments: Sequence[str]
     on_progress: Callable[[int, int], None]
     without: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Features to leave out, each with its files.
+    more_orders: Mapping[str, object] = field(default_factory=dict)
+
+    program = "pytest"
 
     @property
     def log(self) -> Path:
@@ -47,7 +50,7 @@ class Supervisor:
             finished, journal.postponed = set(journal.outcomes), 0
             ending = self._attempt(journal)
             if not journal.processes:
-                raise SetupError(f"pytest {ending} before it could check the environment: {self._last_words()}")
+                raise SetupError(f"{self.program} {ending} before it could check the environment: {self._last_words()}")
             if journal.planned is None:
                 outcome = "timeout" if ending == "hung" else "crash"
                 journal.uncollected.append({"path": "the suite", "outcome": outcome, "detail": f"pytest {ending}"})
@@ -65,6 +68,7 @@ class Supervisor:
             "without": self.without,
             "supervisor": os.getpid(),
             "emulator": self.settings.emulator and str(self.settings.emulator),
+            **self.more_orders,
         }
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (

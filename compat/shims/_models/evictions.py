@@ -27,7 +27,9 @@ def check_can_go_on(model: Any, traits: Traits, kv: CacheView, new: int) -> None
     if isinstance(storage, StaticStorage):
         raise unsupported(storage.cache, "forward follows an eviction on dynamic and quantized caches only")
     if traits.window is not None and kv.seen_tokens + new > traits.window:
-        raise unsupported(model, f"after an eviction the sequence must stay within its window of {traits.window} tokens")
+        raise unsupported(
+            model, f"after an eviction the sequence must stay within its window of {traits.window} tokens"
+        )
     if len({storage.stored(layer) for layer in positions.attention_layers(storage)}) > 1:
         raise unsupported(storage.cache, f"its layers hold different numbers of tokens; {_USE_HOOKS}")
 

@@ -32,7 +32,7 @@ def check_suits(model: Any, traits: Traits, cache: Any, kv: CacheView) -> None:
 
 def _check_is_plain(kv: CacheView, reason: str) -> None:
     cache = kv._storage.cache
-    is_plain = isinstance(kv._storage, (ListStorage, LayerStorage)) and cache_kind(type(cache)) == "dynamic"
+    is_plain = isinstance(kv._storage, (ListStorage, LayerStorage)) and cache_kind(cache.__class__) == "dynamic"
     if not isinstance(cache, HeldCache) and (not is_plain or overrides(cache, "update")):
         raise unsupported(cache, f"{reason}, and would never call its update(); {_USE_CACHE_FOR}")
 

@@ -23,7 +23,9 @@ def cache_for(model: Any) -> Any:
         return cache_utils.EncoderDecoderCache(empty_cache(None), empty_cache(None))
     cache = empty_cache(traits.text_config)
     # A decoder taken from an encoder-decoder gives the encoder's number of layers, so plain ones are added on use.
-    is_plain = all(layer_kind(type(layer)) == "dynamic" and not layer.is_sliding for layer in vars(cache).get("layers", ()))
+    is_plain = all(
+        layer_kind(layer.__class__) == "dynamic" and not layer.is_sliding for layer in vars(cache).get("layers", ())
+    )
     return empty_cache(None) if is_plain else cache
 
 

@@ -97,8 +97,8 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
     returned = dict.get(output, traits.keyword)
     if returned is not cache and not (given is cache and _past(cache, kv) > past):
         take_back(model, cache, kv, given if returned is None and traits.form == "own" else returned, rows, seen + new)
-    if not past and not _past(cache, kv):
-        raise unsupported(model, "it left the cache empty; a model that is not a decoder keeps none")
+    if not past and _past(cache, kv) < (1 if traits.has_other_state else new):
+        raise unsupported(model, "it did not put these tokens into the cache; a model that is not a decoder keeps none")
     output[traits.keyword] = cache
     return output
 
@@ -107,7 +107,8 @@ def _add_positions(
     traits: Traits, cache: Any, inputs: dict[str, Any], past: int, seen: int, tokens: Tensor, *, is_needed: bool
 ) -> None:
     """Give the model what `generate` would. Many models count from 0 without it, and raise nothing."""
-    if not seen:
+    # A cache of a model's own class may report a length while it is empty.
+    if not seen and (traits.form != "own" or traits.keyword != "past_key_values"):
         return
     new, device = tokens.shape[1], tokens.device
     if "cache_position" in traits.parameters and inputs.get("cache_position") is None:

@@ -84,7 +84,7 @@ def _parameters(parts: list[Any]) -> Mapping[str, Any]:
     for part in parts:
         for kind in type(part).__mro__:
             if "forward" in vars(kind) and issubclass(kind, PreTrainedModel):
-                parameters = inspect.signature(kind.forward).parameters
+                parameters = inspect.signature(vars(kind)["forward"]).parameters
                 passes_on = any(found.kind is found.VAR_KEYWORD for found in parameters.values())
                 if not passes_on or not parameters.keys().isdisjoint(MODEL_KEYWORDS):
                     return parameters
@@ -94,7 +94,7 @@ def _parameters(parts: list[Any]) -> Mapping[str, Any]:
 def _examine(model: Any) -> Traits:
     keyword, parts = cache_keyword(model), _stock_parts(model)
     config = parts[0].config
-    text_config = getattr(config, "text_config", None) or config
+    text_config = _text_config(config)
     if any(name in vars(part) for part in model.modules() for name in _STATE_IN_LAYERS):
         raise unsupported(model, "it keeps part of its state inside its layers, where no cache can follow it")
     own_class = _own_class(parts, keyword)
@@ -106,9 +106,23 @@ def _examine(model: Any) -> Traits:
     elif hybrid_window(text_config):
         form = "windowed"
     is_plain = form != "object" or getattr(config, "is_encoder_decoder", False)
+    if (
+        not is_plain
+        and hasattr(cache_utils, "DynamicSlidingWindowLayer")
+        and not hasattr(text_config, "num_hidden_layers")
+    ):
+        raise unsupported(model, "its configuration does not say which layers its cache needs")
     has_other_state = form == "own" or (not is_plain and storage_for(empty_cache(text_config)).has_other_state())
     keepers = tuple(name for name, part in model.named_modules() if "rope_deltas" in vars(part))
-    return Traits(config, text_config, keyword, frozenset(_parameters(parts)), form, own_class, has_other_state, keepers)
+    return Traits(
+        config, text_config, keyword, frozenset(_parameters(parts)), form, own_class, has_other_state, keepers
+    )
+
+
+def _text_config(config: Any) -> Any:
+    if hasattr(config, "get_text_config") and not getattr(config, "is_encoder_decoder", False):
+        return config.get_text_config(decoder=True)
+    return getattr(config, "text_config", None) or config
 
 
 def _file_of(part: object) -> dict[str, Any]:

@@ -71,11 +71,11 @@ def _is_a_models_own(cache: object) -> bool:
     return is_stock and any(name in vars(cache) for name in ("conv_states", "conv_cache", "rnn_state"))
 
 
-def _kind_of_layers(cache: object, state: dict[str, Any]) -> str:
+def _kind_of_layers(cache: Any, state: dict[str, Any]) -> str:
     classes = (*map(type, state["layers"]), state.get("layer_class_to_replicate") or object)
     kind = next((kind for kind in map(layer_kind, classes) if ("layers", kind) in _STORAGES), None)
     # Where every layer has linear attention beside its keys, only the cache's class tells.
-    kind = kind or ("static" if cache_kind(type(cache)) == "static" else "dynamic")
+    kind = kind or ("static" if cache_kind(cache.__class__) == "static" else "dynamic")
     outer = "offloaded" if state.get("offloading") else None
     if (processor := state.get("cache_processor")) is not None:
         outer = next(

@@ -29,8 +29,9 @@ class LayerStorage(Storage):
         found = self.cache.layers[layer]
         if layer_kind(found.__class__) != self.kind:
             raise unsupported(
-                self.cache, f"layer {layer} is a {type(found).__name__}, not a {self.kind} attention layer; "
-                "`attention_layers` lists those that are"
+                self.cache,
+                f"layer {layer} is a {type(found).__name__}, not a {self.kind} attention layer; "
+                "`attention_layers` lists those that are",
             )
         return found
 
@@ -174,6 +175,6 @@ class LayerStorage(Storage):
                 target.is_initialized = False
 
 
-def _is_other_state(layer: object) -> bool:
+def _is_other_state(layer: Any) -> bool:
     """Tell a stock layer of linear or compressed attention. A user's subclass could keep its state in any form."""
     return layer_kind(layer.__class__) == "unknown" and states.is_stock(layer)

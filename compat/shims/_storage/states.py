@@ -86,4 +86,6 @@ def emptied(cache: object, layer: Any) -> Any:
     try:
         return type(layer)(**{name: size for name, size in sizes.items() if takes_any or name in parameters})
     except (TypeError, AttributeError) as error:
-        raise unsupported(cache, f"a {type(layer).__name__} cannot be emptied; make a new one with cache_for") from error
+        raise unsupported(
+            cache, f"a {type(layer).__name__} cannot be emptied; make a new one with cache_for"
+        ) from error

@@ -28,7 +28,11 @@ class _CountingItself(Storage):
         cache = self.cache
         names = other_tensors(cache, self.known_state, _looks_like_tokens)
         # Its own methods may use a view, and know what it shows.
-        if layer is None or not names or any(is_running(method, cache) for method in (cache.update, cache.get_seq_length)):
+        if (
+            layer is None
+            or not names
+            or any(is_running(method, cache) for method in (cache.update, cache.get_seq_length))
+        ):
             return
         try:
             counted = int(cache.get_seq_length(layer))

@@ -1,0 +1,146 @@
+"""The `models` command, and `report --model`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...matrix.errors import InputError
+from ...matrix.record.config import Matrix, bundled_matrix, load_matrix
+from ...matrix.record.models import LACKING, ModelTable, similar_model
+from ...matrix.record.models_file import known_table, path_beside
+from ...matrix.record.published import select
+from ...matrix.record.snapshot import models_code
+from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
+from ...matrix.runs.model_shards import record_models, save_shard
+from ...matrix.runs.model_sources import find_source
+from ...matrix.runs.shards import Shard
+from ...matrix.states import State
+from ...matrix.system.settings import read_settings
+from ...matrix.system.store import Store
+from ..render import models as shown
+from ..render.progress import Display
+from ..render.summaries import titled_lists
+from ..render.terminal import notice, print_json, say
+from .options import (
+    OUT,
+    AllPatches,
+    CacheDir,
+    Device,
+    Fork,
+    Fresh,
+    Jobs,
+    Json,
+    Main,
+    MatrixPath,
+    Timeout,
+    TorchFrom,
+    Versions,
+)
+from .running import make_folder
+
+_MODEL_HELP = "A model type, a folder or a Hub name; only its config is read. May be repeated."
+
+
+def models(
+    versions: Versions = None,
+    names: Annotated[list[str] | None, typer.Option("--model", metavar="NAME", help=_MODEL_HELP)] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
+    write: Annotated[bool, typer.Option("--write", help="Record the results in models.json.")] = False,
+    all_patches: AllPatches = False,
+    fresh: Fresh = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `merge`.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help=f"Write the results here; with --shard, {OUT}.")
+    ] = None,
+    jobs: Jobs = None,
+    device: Device = None,
+    timeout: Timeout = None,
+    fork: Fork = None,
+    torch_from: TorchFrom = None,
+    main: Main = None,
+    cache_dir: CacheDir = None,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    """Check the cache of every architecture, or of your own model, by default on every minor."""
+    matrix, part = load_matrix(matrix_path), Shard() if shard is None else Shard.parse(shard)
+    settings = read_settings(
+        jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
+    )
+    if write:
+        matrix.require_own_file("--write")
+        if settings.emulator:
+            raise InputError("--write records nothing from emulated CUDA")
+    chosen, known = select(matrix, versions or [], all_patches=all_patches), known_table(matrix)
+    for source in map(find_source, names or ()):
+        if source.has_own_code and not trust_remote_code and source.model_type not in known.rows:
+            raise InputError(_needs_trust(source.name))
+    if out := out or (OUT if shard else None):
+        make_folder(out)
+    request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh)
+    with_backends = replace(matrix, packages=bundled_matrix().packages) if matrix.project else matrix
+    with Display(len(request.releases)).shown() as display:
+        run = run_models(with_backends, settings, request, display) if request.releases else ModelRun()
+    if run.signal:
+        notice(f"Interrupted after {len(run.table.releases)} of {len(request.releases)} releases")
+    else:
+        _check_each_was_found(run, known, trust=trust_remote_code)
+        if out:
+            save_shard(run, part, chosen, settings.device, out)
+            notice(f"Wrote the results to {out}")
+    _print_run(run, matrix, as_json=as_json)
+    if write and run.table.rows:
+        failures = record_models(matrix, run.table, Store(settings.cache_dir))
+        notice(titled_lists({"Newly wrong": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
+        notice(f"Recorded {len(run.table.releases)} of {len(request.releases)} releases in {path_beside(matrix)}")
+    raise typer.Exit(run.status)
+
+
+def _needs_trust(name: str) -> str:
+    return f"{name} has code of its own, which runs only with --trust-remote-code"
+
+
+def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> None:
+    for source in run.sources:
+        cells = [row["greedy"] for row in run.table.rows.get(source.name, {}).values()]
+        is_lacking = bool(cells) and all(cell.stock_reason == LACKING for cell in cells)
+        if source.has_own_code and not trust:
+            if is_lacking:
+                raise InputError(_needs_trust(source.name))
+            notice(f"{source.name} ran on transformers' {source.model_type}; --trust-remote-code runs its own code")
+        if is_lacking and source.model_type not in known.rows:
+            hint = similar_model(source.model_type, known)
+            raise InputError(f"none of these releases has a model type {source.model_type!r}; {hint}")
+        present = [cell for cell in cells if cell.stock is not State.ABSENT]
+        if source.folder and present and all(cell.stock_reason.startswith("its configuration") for cell in present):
+            raise InputError(f"{source.name}: {present[-1].stock_reason}")
+
+
+def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool) -> None:
+    if as_json:
+        errors = {str(release): error for release, error in run.errors.items()}
+        print_json({"status": run.status, **shown.as_json(run.table, run.table.models, matrix), "no_result": errors})
+    elif run.sources:
+        say("\n\n".join(shown.one_model(name, run.table, matrix) for name in run.table.models))
+    elif run.table.rows:
+        say(shown.overview(run.table))
+
+
+def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool) -> None:
+    table, source = known_table(matrix), find_source(name)
+    name = source.name
+    if name not in table.models and source.folder and not source.has_own_code and source.model_type in table.models:
+        name = source.model_type
+        notice(f"These results are for the defaults of {name}. For this config: kvcompat models --model {source.name}")
+    if name not in table.models:
+        hint = f" ({similar_model(name, table)})" if name == source.model_type else ""
+        raise InputError(f"no results are recorded for {name}{hint}. To measure it: kvcompat models --model {name}")
+    is_stale = any(origin.code != models_code() for origin in table.of_model(name))
+    if as_json:
+        print_json({**shown.as_json(table, [name], matrix), "stale": is_stale})
+        return
+    say(shown.one_model(name, table, matrix, as_markdown=as_markdown))
+    if is_stale:
+        say(f"\nSTALE: kvcompat has changed since this was measured. Run: kvcompat models --model {name}")

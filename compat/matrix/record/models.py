@@ -1,0 +1,157 @@
+"""What `kvcompat models` measured: for each model and release, a row with a cell for each check."""
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from ..releases import Catalog, Release, in_order
+from ..states import State, worst_state
+from .pins import specifier_for
+from .support import Base
+
+CHECKS = {
+    "decode": "One token at a time in a hand-written loop, across the edge of any window.",
+    "continuation": "Several tokens at once on a filled cache.",
+    "greedy": "Greedy `generate`.",
+    "padding": "A padded row generates as it would alone.",
+    "beam": "Beam search.",
+    "second-generate": "A second `generate` goes on from the cache of the first, as in a chat.",
+    "assisted": "`generate` with a draft model that is often wrong.",
+    "static": "`generate` on a static cache.",
+    "quantized": "`generate` on an 8-bit hqq cache.",
+    "flash": "`generate` under FlashAttention-2, with and without padding.",
+    "reorder": "Decoding after the rows have changed places.",
+    "reset": "A new sequence on an emptied cache.",
+    "copy": "Decoding on a copy, and on its original.",
+    "truncate": "Decoding after a rollback.",
+    "eviction": "Decoding after tokens were dropped from the middle.",
+}
+# A model's pin needs these of stock transformers, as the extra `transformers` does.
+BASIC_CHECKS = ("decode", "continuation", "greedy", "padding", "beam")
+# In a run of every architecture this stands for the models that the release lacks.
+ANY_OTHER = "*"
+LACKING = "this release has no such model"
+DECODER_ALONE = ":causal"
+
+
+class Cell(NamedTuple):
+    stock: State
+    shimmed: State
+    stock_reason: str = ""
+    shimmed_reason: str = ""
+
+
+class Origin(NamedTuple):
+    release: Release
+    base: Base
+    code: str
+
+
+Row = Mapping[str, Cell]
+
+
+def uniform_row(state: State, reason: str) -> Row:
+    return dict.fromkeys(CHECKS, Cell(state, state, reason, reason))
+
+
+def is_wrong(state: State) -> bool:
+    return state.is_evidence and not state.is_accepted and state is not State.ABSENT
+
+
+@dataclass
+class ModelTable:
+    rows: dict[str, dict[Origin, Row]] = field(default_factory=dict)
+
+    @property
+    def models(self) -> list[str]:
+        return sorted(self.rows.keys() - {ANY_OTHER})
+
+    @property
+    def origins(self) -> list[Origin]:
+        found = {origin for rows in self.rows.values() for origin in rows}
+        order = in_order(origin.release for origin in found)
+        return sorted(found, key=lambda origin: (str(origin.base), origin.code, order.index(origin.release)))
+
+    @property
+    def releases(self) -> list[Release]:
+        return in_order(origin.release for origin in self.origins)
+
+    def add(self, model: str, origin: Origin, row: Row) -> None:
+        """A row replaces that of the same release on the same kind of device."""
+        rows = self.rows.setdefault(model, {})
+        for old in [old for old in rows if _place(old) == _place(origin)]:
+            del rows[old]
+        rows[origin] = row
+
+    def update(self, other: "ModelTable") -> None:
+        for origin in other.rows.get(ANY_OTHER, ()):  # A model that the release lacks has no row of its own.
+            for model in filter(is_model_type, self.rows):
+                self.rows[model] = {old: row for old, row in self.rows[model].items() if _place(old) != _place(origin)}
+        for model, rows in other.rows.items():
+            for origin, row in rows.items():
+                self.add(model, origin, row)
+
+    def of_model(self, model: str) -> dict[Origin, Row]:
+        own = self.rows.get(model, {})
+        taken = set(map(_place, own))
+        others = self.rows.get(ANY_OTHER, {}) if own and is_model_type(model) else {}
+        return {**{origin: row for origin, row in others.items() if _place(origin) not in taken}, **own}
+
+    def by_release(self, model: str) -> dict[Release, Row]:
+        """Where a release ran on a CPU and on a GPU, each cell is the worse."""
+        found = self.of_model(model)
+        return {
+            release: _worst([row for origin, row in found.items() if origin.release == release])
+            for release in in_order(origin.release for origin in found)
+        }
+
+
+def is_model_type(name: str) -> bool:
+    return "/" not in name and not name.startswith(".")
+
+
+def _place(origin: Origin) -> tuple[Release, bool]:
+    return origin.release, origin.base.device == "cpu"
+
+
+def _worst(rows: Sequence[Row]) -> Row:
+    def worst(cells: list[Cell], side: int) -> Cell:
+        cells = [cell for cell in cells if State(cell[side]).is_evidence] or cells
+        state = worst_state(State(cell[side]) for cell in cells)
+        return next(cell for cell in cells if cell[side] is state)
+
+    if len(rows) == 1:
+        return rows[0]
+    joined = {}
+    for check in rows[0]:
+        stock, shimmed = (worst([row[check] for row in rows], side) for side in (0, 1))
+        joined[check] = Cell(stock.stock, shimmed.shimmed, stock.stock_reason, shimmed.shimmed_reason)
+    return joined
+
+
+def model_pin(rows: Mapping[Release, Row], catalog: Catalog) -> str | None:
+    """Admit a release where stock `generate` is right and no basic check is wrong."""
+    versions = {release: row for release, row in rows.items() if isinstance(release, Version)}
+    admitted = {version for version, row in versions.items() if _is_admitted(row)}
+    if not admitted:
+        return None
+    catalog = Catalog(tuple(sorted({*catalog.versions, *versions})), catalog.yanked)
+    return specifier_for(admitted | _assumed(admitted, versions, catalog.minors.values()), catalog)
+
+
+def _is_admitted(row: Row) -> bool:
+    return row["greedy"].stock is State.PASS and not any(is_wrong(row[check].stock) for check in BASIC_CHECKS)
+
+
+def _assumed(admitted: set[Version], tried: Collection[Version], minors: Iterable[list[Version]]) -> set[Version]:
+    """As in the matrix, a minor's last patch speaks for the earlier ones that have not run. The lowest stays exact."""
+    earlier = {patch for patches in minors if patches[-1] in admitted for patch in patches}
+    return {patch for patch in earlier if patch not in tried and patch > min(admitted)}
+
+
+def similar_model(name: str, table: ModelTable) -> str:
+    close = difflib.get_close_matches(name, table.models, n=1)
+    return f"did you mean `{close[0]}`?" if close else "a type is the `model_type` of a config.json"

@@ -1,0 +1,224 @@
+"""Runs the checks of `kvcompat models` on many releases side by side."""
+
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..environments.environments import Environment, Environments
+from ..environments.launcher import Launcher
+from ..errors import INCOMPATIBLE, NO_ENVIRONMENT, InputError, KvcompatError, SetupError, worst_status
+from ..record.config import Matrix
+from ..record.models import ANY_OTHER, CHECKS, LACKING, Cell, ModelTable, Origin, Row, uniform_row
+from ..record.models_file import load_table, save_table
+from ..record.snapshot import judging_code, models_code
+from ..releases import Release
+from ..states import State
+from ..system.files import digest
+from ..system.processes import Cancelled, Children
+from ..system.settings import Settings
+from ..system.store import Store
+from .identity import verified_base
+from .journal import Journal
+from .model_sources import ModelSource, find_source
+from .runner import MAX_WORKERS
+from .supervisor import Supervisor
+
+_FETCH_SECONDS = 300
+_ADDRESS = re.compile(r"0x[0-9a-f]+|/\S+/(?:site-packages|kvcompat)/")
+
+
+class ModelListener(Protocol):
+    def notice(self, message: str) -> None: ...
+    def stage(self, release: Release, name: str) -> None: ...
+    def progress(self, release: Release, done: int, total: int) -> None: ...
+    def ended(self, release: Release, summary: str, *, is_well: bool, error: str = "", log: str = "") -> None: ...
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    releases: Sequence[Release]
+    models: Sequence[str] = ()  # Empty for every architecture.
+    trust_remote_code: bool = False
+    fresh: bool = False
+
+
+@dataclass
+class ModelRun:
+    table: ModelTable = field(default_factory=ModelTable)
+    sources: Sequence[ModelSource] = ()
+    errors: dict[Release, str] = field(default_factory=dict)  # The releases that gave no result.
+    signal: int = 0
+
+    @property
+    def status(self) -> int:
+        rows = (row for by_origin in self.table.rows.values() for row in by_origin.values())
+        statuses = [NO_ENVIRONMENT] * len(self.errors) + [INCOMPATIBLE for row in rows if has_failure(row)]
+        return 128 + self.signal if self.signal else worst_status(statuses)
+
+
+def has_failure(row: Row) -> bool:
+    """A fault of stock transformers is a finding. A crash, a hang or a wrong shim is a failure."""
+    return any(cell.shimmed.status == INCOMPATIBLE for cell in row.values())
+
+
+def run_models(matrix: Matrix, settings: Settings, request: ModelRequest, listener: ModelListener) -> ModelRun:
+    for name in request.models:  # Now, so that a bad one costs no installation.
+        find_source(name)
+    children, run = Children(), ModelRun()
+    with children.cancelled_by_signals(), Store(settings.cache_dir).in_use(), suppress(Cancelled):
+        _ModelRunner(matrix, settings, request, listener, children, run).run()
+    run.signal = children.signal
+    return run
+
+
+@dataclass
+class _ModelSupervisor(Supervisor):
+    program = "the check of models"
+
+    def _command(self) -> list[str | Path]:
+        assert isinstance(self.environment, Environment)
+        return [self.environment.folder / "bin" / "python", "-m", "kvcompat.architectures"]
+
+    def _variables(self) -> dict[str, str]:
+        return {**super()._variables(), "HF_MODULES_CACHE": str(self.folder / "modules")}
+
+
+class _ModelRunner:
+    def __init__(
+        self,
+        matrix: Matrix,
+        settings: Settings,
+        request: ModelRequest,
+        listener: ModelListener,
+        children: Children,
+        run: ModelRun,
+    ) -> None:
+        self._settings, self._request, self._listener, self._children = settings, request, listener, children
+        self._store, self._run, self._lock = Store(settings.cache_dir, children.check_cancelled), run, threading.Lock()
+        self._environments = Environments(matrix, settings, self._store, children, listener.notice)
+        self._launcher = Launcher(settings, children, len(request.releases))
+        self._code, self._tool = models_code(), digest(judging_code(), settings.device)
+
+    def run(self) -> None:
+        found = (find_source(name, self._fetch) for name in self._request.models)
+        self._run.sources = list({source.name: source for source in found}.values())
+        with closing(self._launcher):
+            self._children.each(self._run_release, self._request.releases, self._settings.jobs)
+
+    def _fetch(self, name: str) -> Path:
+        release, folder = self._request.releases[-1], self._store.new_folder("runs", prefix="config-")
+        environment = self._environments.prepare(release, lambda: self._listener.notice(f"{release}: installing"))
+        command = [
+            str(environment.folder / "bin" / "python"),
+            "-m",
+            "kvcompat.architectures.fetching",
+            name,
+            str(folder),
+        ]
+        command += ["*.py"] if self._request.trust_remote_code else []
+        done = self._children.run(command, cwd=folder, env=environment.variables(), timeout=_FETCH_SECONDS)
+        if done.returncode:
+            reason = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(f"{name} is no folder, and the Hub does not give its config.json: {reason}")
+        return folder
+
+    def _run_release(self, release: Release) -> None:
+        try:
+            self._listener.stage(release, "preparing")
+            table, reused, log = self._measure(release)
+        except (KvcompatError, OSError) as error:
+            self._run.errors[release] = str(error)
+            self._listener.ended(release, "no result", is_well=False, error=str(error), log=getattr(error, "log", ""))
+            return
+        rows = [row for model in table.models for row in table.rows[model].values()]
+        with self._lock:
+            self._run.table.update(table)
+        failures = sum(map(has_failure, rows))
+        summary = f"{len(rows)} model{'s' * (len(rows) != 1)}" + (f", {reused} reused" if reused else "")
+        self._listener.ended(
+            release, summary + (f", {failures} failed; log: {log}" if failures else ""), is_well=not failures
+        )
+
+    def _measure(self, release: Release) -> tuple[ModelTable, int, str]:
+        """Return the release's rows, how many of them were reused, and the folder of its logs."""
+        plan, trust = self._environments.plan(release), self._request.trust_remote_code
+        keys = [source.key(trust=trust) for source in self._run.sources]
+        path = self._store.folder("outcomes") / f"{plan.name}-models-{digest(self._code, self._tool, keys)}.json"
+        table = self._reusable(path)
+        reused = table.models
+        # A failure may come from the machine's load or memory, so it is always tried again.
+        if reused and not any(has_failure(row) for rows in table.rows.values() for row in rows.values()):
+            return table, len(reused), ""
+        reused = [name for name in reused if not any(map(has_failure, table.rows[name].values()))]
+        environment = self._environments.carry_out(plan, lambda: self._listener.stage(release, "installing"))
+        self._listener.stage(release, "checking")
+        folder = self._store.new_folder("runs", prefix=f"{release}-models-")
+        try:
+            journals = self._supervise(environment, folder, reused)
+            origin = Origin(release, [verified_base(journal, environment) for journal in journals][-1], self._code)
+        except KvcompatError as error:
+            path.unlink(missing_ok=True)
+            error.log = str(folder)
+            raise
+        for journal in journals:
+            if journal.planned is None or journal.remaining:
+                raise SetupError(f"the check of models stopped early; see {folder}")
+            for name, outcome in journal.outcomes.items():
+                table.add(name, origin, _row(outcome))
+        if not keys:
+            table.add(ANY_OTHER, origin, uniform_row(State.ABSENT, LACKING))
+        if not self._settings.emulator:
+            save_table(table, path)
+        return table, len(reused), str(folder)
+
+    def _reusable(self, path: Path) -> ModelTable:
+        try:
+            return ModelTable() if self._request.fresh or self._settings.emulator else load_table(path)
+        except InputError:
+            return ModelTable()
+
+    def _supervise(self, environment: Environment, folder: Path, reused: Sequence[str]) -> list[Journal]:
+        sources, release = self._run.sources, environment.release
+        # Releases side by side come first, and spare cores share the models of one.
+        spare = min(self._settings.jobs // len(self._request.releases), MAX_WORKERS, len(sources) or MAX_WORKERS)
+        counts = [(0, 0)] * max(spare, 1)
+
+        def work(worker: int) -> Journal:
+            def on_progress(done: int, total: int) -> None:
+                counts[worker] = done, total
+                self._listener.progress(release, *map(sum, zip(*counts, strict=True)))
+
+            orders = {
+                "models": {source.name: source.folder and str(source.folder) for source in sources},
+                "trust": self._request.trust_remote_code,
+                "reused": reused,
+                "worker": worker,
+                "workers": len(counts),
+            }
+            (own := folder / str(worker)).mkdir()
+            shared = environment, self._settings, self._children, self._launcher
+            return _ModelSupervisor(*shared, own, 1, (), on_progress, more_orders=orders).run()
+
+        with ThreadPoolExecutor(len(counts)) as pool:
+            return list(pool.map(work, range(len(counts))))
+
+
+def _row(outcome: dict[str, Any]) -> Row:
+    if outcome["outcome"] != "passed":
+        state = State(outcome["outcome"])
+        return uniform_row(state, LACKING if state is State.ABSENT else _portable(outcome["detail"]))
+    cells = (outcome["cells"][check] for check in CHECKS)
+    return {
+        check: Cell(State(stock), State(shimmed), *map(_portable, reasons))
+        for check, (stock, shimmed, *reasons) in zip(CHECKS, cells, strict=True)
+    }
+
+
+def _portable(reason: str) -> str:
+    """Leave out what differs from run to run, or names this machine's folders."""
+    return _ADDRESS.sub("", reason)

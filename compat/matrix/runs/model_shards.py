@@ -1,0 +1,85 @@
+"""Splits `kvcompat models` between machines, records what they measured, and says what that changes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError, PinError
+from ..record.config import Matrix
+from ..record.models import ModelTable, is_wrong
+from ..record.models_file import from_json, known_table, load_table, path_beside, read_json, save_table
+from ..record.snapshot import models_code
+from ..releases import Release, exact_release, in_order
+from ..states import State
+from ..system.files import digest
+from ..system.store import Store
+from .model_runs import ModelRun
+from .shards import Shard
+
+PATTERN = "models-*-of-*.json"
+
+
+@dataclass(frozen=True)
+class NewFailure:
+    model: str
+    release: Release
+    check: str
+    side: str  # stock or shimmed
+    state: State
+    reason: str
+    compared_with: Release  # The release itself, or for a new one the newest before it.
+
+
+def save_shard(run: ModelRun, shard: Shard, releases: Sequence[Release], device: str, folder: Path) -> None:
+    whole = digest(releases, device, shard.count, [source.name for source in run.sources])
+    errors = {str(release): error for release, error in run.errors.items()}
+    path = folder / f"models-{shard.index}-of-{shard.count}-{whole[:8]}.json"
+    save_table(run.table, path, shard=str(shard), run=whole, errors=errors)
+
+
+def load_shards(folders: Sequence[Path]) -> ModelRun:
+    """Every run in these folders must be whole, and of this code."""
+    joined, shards = ModelRun(), defaultdict(set)
+    for path in sorted(path for folder in folders for path in folder.rglob(PATTERN)):
+        table = from_json(stored := read_json(path), path)
+        if any(origin.code != models_code() or origin.base.is_emulated for origin in table.origins):
+            raise InputError(f"{path} was measured with other code, or on emulated CUDA; run that shard again")
+        try:
+            shards[str(stored["run"])].add(Shard.parse(stored["shard"]))
+            joined.errors |= {exact_release(release): str(error) for release, error in stored["errors"].items()}
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a whole file of `kvcompat models`") from error
+        joined.table.update(table)
+    for found in shards.values():
+        count = next(iter(found)).count
+        if missing := [f"{index}/{count}" for index in range(1, count + 1) if Shard(index, count) not in found]:
+            raise PinError(f"these shards of `kvcompat models` are missing: {', '.join(missing)}")
+    return joined
+
+
+def record_models(matrix: Matrix, new: ModelTable, store: Store) -> list[NewFailure]:
+    path = path_beside(matrix)
+    with store.in_use(), store.editing(path):
+        failures, table = new_failures(known_table(matrix), new), load_table(path)
+        table.update(new)
+        save_table(table, path)
+    return failures
+
+
+def new_failures(known: ModelTable, new: ModelTable) -> list[NewFailure]:
+    """Find the cells that are wrong, and were right on the same release, or else on the one before."""
+    found = []
+    for model in new.models:
+        old = known.by_release(model)
+        for release, row in new.by_release(model).items():
+            order = in_order([*old, release])
+            earlier = [other for other in order[: order.index(release) + 1] if other in old]
+            for check, cell in row.items() if earlier else ():
+                before = old[earlier[-1]][check]
+                if before.stock.is_accepted and is_wrong(cell.stock):
+                    found.append(NewFailure(model, release, check, "stock", cell.stock, cell.stock_reason, earlier[-1]))
+                elif before.shimmed.is_accepted and is_wrong(cell.shimmed):
+                    state, reason = cell.shimmed, cell.shimmed_reason
+                    found.append(NewFailure(model, release, check, "shimmed", state, reason, earlier[-1]))
+    return found

@@ -1,0 +1,60 @@
+"""Turns what `--model` names into a model type, or into a folder with a config.json."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..record.models import is_model_type
+from ..record.models_file import read_json
+from ..system.files import digest, file_hash, user_path
+
+CONFIG = "config.json"
+MAX_CONFIG_BYTES = 10_000_000
+_TYPE = re.compile(r"[a-z0-9][\w.-]*(:causal)?", re.ASCII)
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w][\w.-]*", re.ASCII)
+
+Fetch = Callable[[str], Path]
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    folder: Path | None = None
+    model_type: str = ""
+    has_own_code: bool = False
+
+    def key(self, *, trust: bool) -> str:
+        """Name all that its results depend on."""
+        if self.folder is None:
+            return self.name
+        files = [self.folder / CONFIG, *(sorted(self.folder.glob("*.py")) if trust else ())]
+        return f"{self.name}/{digest(trust, [(path.name, file_hash(path)) for path in files])}"
+
+
+def find_source(text: str, fetch: Fetch | None = None) -> ModelSource:
+    """Without `fetch` a Hub name stays a name."""
+    text = text.strip()
+    path = user_path(text)
+    folder = path.parent if path.name == CONFIG and path.is_file() else path
+    # A project's own package may be called `llama`.
+    is_path = not _TYPE.fullmatch(text.lower()) or (folder / CONFIG).exists()
+    if text and is_path and folder.is_dir():
+        return _of_folder(text if not is_model_type(text) else f"./{text}", folder.absolute())
+    if _TYPE.fullmatch(text.lower()):
+        return ModelSource(text.lower(), model_type=text.lower())
+    if _HUB_NAME.fullmatch(text) and not path.exists():
+        return _of_folder(text, fetch(text)) if fetch else ModelSource(text)
+    raise InputError(f"--model takes a model type, a folder with a {CONFIG} or a Hub name, and {text!r} is none")
+
+
+def _of_folder(name: str, folder: Path) -> ModelSource:
+    config: Any = read_json(folder / CONFIG, MAX_CONFIG_BYTES)
+    if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
+        raise InputError(f"the {CONFIG} of {name} names no `model_type`")
+    own_code = config.get("auto_map") or {}
+    if not isinstance(own_code, dict):
+        raise InputError(f"`auto_map` in the {CONFIG} of {name} must be an object")
+    return ModelSource(name, folder, config["model_type"], any(key.startswith("AutoModel") for key in own_code))
