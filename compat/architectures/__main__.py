@@ -42,7 +42,6 @@ def _settle(device: str) -> None:
 
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    torch.set_grad_enabled(False)
     torch.compiler.set_stance("force_eager")  # generate may compile the model, which takes minutes.
     if device == "cpu":
         with suppress(ValueError, OSError):  # A lower limit is already in force.
@@ -56,7 +55,7 @@ def _check_all(orders: dict[str, Any], journal: int, device: str) -> None:
     names = [name for name in orders["models"] or all_names() if name not in orders["reused"]]
     names = names[orders["worker"] :: orders["workers"]]
     write_event(journal, "plan", tests=dict.fromkeys(names))
-    with kernel_for(device):
+    with kernel_for(device), sys.modules["torch"].inference_mode():
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.freeze()
         gc.enable()

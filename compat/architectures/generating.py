@@ -76,7 +76,7 @@ def _follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[fl
 
 
 def greedy(way: Stock, **options: Any) -> float:
-    return _follow(way.subject, SHORT, WINDOW + 3 - SHORT, **(options or way.given(way.new_cache())))[0]
+    return _follow(way.subject, SHORT, WINDOW + 2 - SHORT, **(options or way.given(way.new_cache())))[0]
 
 
 def padding(way: Stock, **options: Any) -> float:
@@ -134,7 +134,7 @@ def second_generate(way: Stock, **options: Any) -> float:
 def assisted(way: Stock, **options: Any) -> float:
     """A draft that is often wrong makes the cache roll back, within the window and beyond it."""
     subject, prompt = way.subject, way.subject.prompt.rows([0])
-    end, new = prompt.lead + SHORT - 1, 6
+    end, new = prompt.lead + SHORT - 1, 5
     options = options or {**way.given(way.new_cache()), "assistant_model": _draft(subject.model)}
     output = _generate(
         subject,

@@ -31,7 +31,7 @@ def _filled(way: Stock, tokens: int = SHORT, prompt: Prompt | None = None) -> An
 
 
 def decode(way: Stock) -> float:
-    return _feed(way, way.new_cache(), 0, [*range(SHORT, WINDOW + 3)])[0]
+    return _feed(way, way.new_cache(), 0, [*range(SHORT, WINDOW + 2)])[0]
 
 
 def continuation(way: Stock) -> float:

@@ -53,6 +53,10 @@ _EXCEPTIONS: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
     "cohere_compass_text": {"rope_parameters": {"full_attention": None}},
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 10000.0, "clip_qkv": 8.0}},
+    "dory": {
+        **{"num_hidden_layers": 4, "n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 1},
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+    },
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"], "num_hidden_layers": 2},
     "lfm2": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
@@ -60,6 +64,10 @@ _EXCEPTIONS: dict[str, dict[str, Any]] = {
     "mamba2": {"num_heads": 8},
     "qwen2_vl": _QWEN_TOKENS,
     "qwen2_5_vl": _QWEN_TOKENS,
+    "qwen4_exp_text": {
+        **{"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16},
+        **{"indexer_budget": 64, "indexer_compress_ratio": 2},
+    },
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "local"]},
     "xlstm": {"hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
@@ -210,10 +218,10 @@ def _is_per_layer(name: str, value: Any, depths: dict[str, int]) -> bool:
 
 
 def _kept_layers(per_layer: dict[str, list[Any]], least: int) -> list[int]:
-    """Choose the first layer of each kind, and then the first others."""
+    """Choose the first layer of each kind, or for a `least` of 4 the first two, and then the first others."""
     kinds = [values for values in per_layer.values() if len(set(map(str, values))) <= min(4, len(values) - 1)]
     rows = list(map(str, zip(*kinds, strict=False)))
-    firsts = {rows.index(row) for row in rows}
+    firsts = {layer for layer, row in enumerate(rows) if rows[:layer].count(row) < least // 2}
     others = [layer for layer in range(least + len(firsts)) if layer not in firsts]
     return sorted([*firsts, *others[: max(least - len(firsts), 0)]])
 

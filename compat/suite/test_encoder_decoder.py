@@ -56,8 +56,9 @@ def test_both_halves(cache, decoder, ids, heard):
     inputs = first.self_attn_layer_norm(decoder.embed_tokens(ids[:, :8]) + decoder.embed_positions.weight[:8])
     assert_close(kv[0][1], first.self_attn.v_proj(inputs).unflatten(2, (HEADS, -1)).transpose(1, 2), "values")
     assert_layers(pickle.loads(pickle.dumps(kv)).cross_attention, list(kv.cross_attention))
-    with pytest.raises(UnsupportedCacheError, match="two halves"):
-        dynamic_cache(cache)
+    twin = dynamic_cache(cache)
+    kv.reset()
+    assert_close(run(decoder, ids[:, 8:], heard, twin), run(decoder, ids, heard)[:, 8:])
 
 
 def test_truncate_leaves_the_encoder_half(cache, decoder, ids, heard):

@@ -6,7 +6,7 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicCache
 
-from .. import ListCache, UnsupportedCacheError, view
+from .. import ListCache, UnsupportedCacheError, dynamic_cache, view
 from ..testing.caches import append, select
 from ..testing.models import decode, generate, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, assert_layers, beam_options, uncached_logits
@@ -202,3 +202,31 @@ def test_an_update_under_a_decorator_that_hides_its_signature(pairs):
     cache = append(Decorated(), pairs)
     assert cache.received == {"cache_kwargs": {}}
     assert_layers(cache, pairs)
+
+
+class KeepsOlderTokensApart(ListCache):
+    """KIVI's layout: the lists hold only the last two tokens."""
+
+    def update(self, keys, values, layer, cache_kwargs=None):
+        pair = super().update(keys, values, layer)
+        older = vars(self).setdefault("older", {})
+        if layer in older:
+            pair = [torch.cat(parts, 2) for parts in zip(older[layer], pair, strict=True)]
+        older[layer] = [tensor[:, :, :-2] for tensor in pair]
+        self.key_cache[layer], self.value_cache[layer] = (tensor[:, :, -2:] for tensor in pair)
+        return tuple(pair)
+
+    def get_seq_length(self, layer=0):
+        older = vars(self).get("older", {})
+        return super().get_seq_length(layer) + (older[layer][0].shape[2] if layer in older else 0)
+
+
+@pytest.mark.feature("list-cache")
+def test_tokens_outside_the_lists_are_never_overlooked(pairs):
+    cache = KeepsOlderTokensApart()
+    for layer, pair in enumerate(pairs):
+        cache.update(*pair, layer)
+    kv = view(cache)
+    for use in (lambda: kv[0], lambda: kv.key_cache[1], kv.to_tuple, lambda: dynamic_cache(cache)):
+        with pytest.raises(UnsupportedCacheError, match="shows 2 of its 6 tokens"):
+            use()

@@ -63,10 +63,14 @@ def test_their_state_is_never_left_behind(kinds, pairs):
             kv.reset()
             assert kv.seen_tokens == 0
             continue
-        for operation, arguments in [(kv.truncate, [4]), (kv.reorder, [[1, 0]]), (kv.reset, []), (dynamic_cache, [kv])]:
-            with pytest.raises(UnsupportedCacheError, match=kind.__name__):
-                operation(*arguments)
-        assert_layers([kv[0], kv[2]], pairs[::2])
+        with pytest.raises(UnsupportedCacheError, match=kind.__name__):
+            kv.truncate(4)
+        twin = dynamic_cache(kv)
+        kv.reorder([1, 0, 1])
+        layers = [(layer.keys, layer.values) for layer in kv._storage.cache.layers]
+        assert_layers(layers, select(pairs, rows=[1, 0, 1]))
+        assert_layers([(layer.keys, layer.values) for layer in twin.layers], pairs)
+        assert kv.attention_layers == [0, 2]
 
 
 def test_a_static_layer_among_dynamic_ones_is_refused_too(pairs):

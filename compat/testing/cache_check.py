@@ -12,6 +12,7 @@ from .oracle import TOLERANCE, assert_close, beam_options, uncached_logits
 from .weights import PAD, token_ids
 
 _NEW_TOKENS, _BEAMS, _PADDING = 5, 3, 4
+_ROUNDING = 2e-5
 
 
 def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: float = TOLERANCE) -> None:
@@ -57,8 +58,12 @@ def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: flo
 
 class _Trial:
     def __init__(self, factory: Callable[[], Any], model: Any, tolerance: float) -> None:
-        self._factory, self._model, self._tolerance = factory, model, tolerance
+        self._factory, self._model = factory, model
         self._ids = token_ids(2, 12, device=model.device)
+        with torch.no_grad():
+            largest = float(uncached_logits(model, self._ids).abs().max())
+        # Rounding grows with the logits, and those of GPT-2 are around 100.
+        self._tolerance = max(tolerance, largest * _ROUNDING) if tolerance else 0
 
     def _expected(self, sequences: Tensor, start: int) -> Tensor:
         """Return the logits that choose the tokens from `start` on, each row by itself and without its padding."""

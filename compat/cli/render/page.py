@@ -1,10 +1,14 @@
 """Renders a report as one HTML page that needs nothing else."""
 
+import shlex
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from packaging.version import Version
 
+from ...matrix.record.models import BASIC_CHECKS, CHECKS, ModelTable
+from ...matrix.record.models_file import to_json
+from ...matrix.record.snapshot import models_code
 from ...matrix.releases import Release, minor_name, minor_of
 from ...matrix.reports.report import Grid, Report
 from ...matrix.states import State
@@ -36,11 +40,33 @@ _MEANINGS = {
 
 def _minors(grid: Grid) -> dict[str, list[Release]]:
     minors: dict[str, list[Release]] = {}
-    for release in grid.measurement.releases:
+    for release in reversed(grid.measurement.releases):
         minors.setdefault(minor_name(minor_of(release)) if isinstance(release, Version) else release, []).append(
             release
         )
     return minors
+
+
+def _groups(grid: Grid, report: Report) -> list[tuple[str, list[str]]]:
+    groups: dict[str, list[str]] = {title: [] for title in report.headings.values()}
+    for feature in grid.measurement.features:
+        groups.setdefault(report.headings.get(feature, "Other features"), []).append(feature)
+    return [(title, features) for title, features in groups.items() if features]
+
+
+def _models(table: ModelTable) -> dict[str, object]:
+    """What models.js draws. A column is one run, so a release that also ran on a GPU has two."""
+    origins, order = table.origins, table.releases
+    columns = sorted(range(len(origins)), key=lambda run: -order.index(origins[run].release))
+    return {
+        "table": to_json(table),
+        "columns": columns,
+        "headings": [f"{origins[run].release}{' GPU' * (origins[run].base.device != 'cpu')}" for run in columns],
+        "bases": list(dict.fromkeys(str(origin.base) for origin in origins)),
+        "words": {model: shlex.quote(model) for model in table.models},
+        "basic": BASIC_CHECKS,
+        "code": models_code(),
+    }
 
 
 def _details(grid: Grid, report: Report) -> dict[str, object]:
@@ -57,12 +83,19 @@ def _details(grid: Grid, report: Report) -> dict[str, object]:
     }
 
 
-def html_page(report: Report) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    page: str = template.render(
+def html_page(report: Report, table: ModelTable | None = None) -> str:
+    loader, models = (
+        FileSystemLoader(Path(__file__).parent),
+        _models(table) if table and table.rows and report.grids else None,
+    )
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    page: str = environment.get_template("page.html").render(
         report=report,
-        grids=[(grid, grid_heading(grid), _minors(grid)) for grid in report.grids],
+        models=models,
+        checks=CHECKS,
+        grids=[(grid, grid_heading(grid), _minors(grid), _groups(grid, report)) for grid in report.grids],
         pins=[(pin_label(pin), pin.specifier, describe_pin(pin)) for pin in report.pins],
         signs=_SIGNS,
         meanings=_MEANINGS,
@@ -70,6 +103,8 @@ def html_page(report: Report) -> str:
         details={
             "features": report.features,
             "meanings": _MEANINGS,
+            "signs": list(_SIGNS.items()),
+            "models": models,
             "grids": [_details(g, report) for g in report.grids],
         },
     )

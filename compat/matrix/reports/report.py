@@ -54,6 +54,7 @@ class Report:
     why_no_pins: str = ""
     features: dict[str, str] = field(default_factory=dict)  # What each one means.
     is_a_projects: bool = False
+    headings: dict[str, str] = field(default_factory=dict)  # The title of each feature's part.
 
 
 def build_report(matrix: Matrix) -> Report:
@@ -72,7 +73,8 @@ def build_report(matrix: Matrix) -> Report:
         pins, why_not = current_pins(matrix, evidence) if matrix.extras else [], ""
     except PinError as error:
         pins, why_not = [], str(error)
-    return Report(grids, pins, why_not, expectations.features, matrix.project is not None)
+    headings = {feature: part.title for part in expectations.parts for feature in part.features}
+    return Report(grids, pins, why_not, expectations.features, matrix.project is not None, headings)
 
 
 def join_columns(measurement: Measurement, releases: list[Release]) -> list[Column]:
