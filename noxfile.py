@@ -123,6 +123,13 @@ def benchmarks(session: nox.Session) -> None:
     session.notify("shim-cost")
 
 
+@nox.session(name="models-cost", default=False)
+def models_cost(session: nox.Session) -> None:
+    """Time `kvcompat models` for every architecture of the newest release, and for one model on every minor."""
+    install(session)
+    session.run("python", "tests/benchmarks/models_cost.py")
+
+
 def pytest_in_releases(
     session: nox.Session, *arguments: str, packages: tuple[str, ...] = (), default: tuple[str, ...] = LAYOUTS
 ) -> None:
@@ -151,8 +158,8 @@ def shim_cost(session: nox.Session) -> None:
 
 @nox.session(name="real-weights", python=False, default=False)
 def real_weights(session: nox.Session) -> None:
-    """Run the shims under a pipeline with SmolLM2-135M-Instruct, which is downloaded."""
-    pytest_in_releases(session, "tests/real_weights/smollm.py")
+    """Run the shims on SmolLM2-135M-Instruct, GPT-2 and T5, which are downloaded."""
+    pytest_in_releases(session, "tests/real_weights/smollm.py", "tests/real_weights/older_models.py")
 
 
 @nox.session(name="flash-wrapper", python=False, default=False)

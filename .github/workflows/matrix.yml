@@ -41,7 +41,7 @@ jobs:
   shard:
     needs: plan
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -58,6 +58,11 @@ jobs:
           name: matrix
       - id: run
         run: kvcompat run "$EVERYTHING" --all-patches --shard "$SHARD"
+        env:
+          EVERYTHING: ${{ needs.plan.outputs.everything }}
+          SHARD: ${{ matrix.shard }}
+      - if: ${{ !cancelled() }}
+        run: kvcompat models "$EVERYTHING" --shard "$SHARD"
         env:
           EVERYTHING: ${{ needs.plan.outputs.everything }}
           SHARD: ${{ matrix.shard }}
@@ -139,8 +144,8 @@ jobs:
           TITLE: Update the support matrix and the pins
         run: |
           test -s "$RUNNER_TEMP/proposal.patch" || exit 0
-          git apply --index --include=matrix.toml --include=pyproject.toml --include=README.md \
-            --include=docs/migration.md --include=docs/upstream.md \
+          git apply --index --include=matrix.toml --include=models.json --include=pyproject.toml \
+            --include=README.md --include=docs/migration.md --include=docs/upstream.md \
             --include=compat/migrate/history.json "$RUNNER_TEMP/proposal.patch"
           git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
             commit --message "$TITLE"

@@ -11,7 +11,7 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.cache_utils import DynamicCache
 
-from kvcompat import CacheView, ListCache, dynamic_cache, find_cache, quantized_cache, static_cache, view
+from kvcompat import CacheView, ListCache, cache_keyword, dynamic_cache, find_cache, forward, quantized_cache, static_cache, view
 from kvcompat.testing.models import stock_forward
 from kvcompat.testing.stock import stock_quantized, stock_static
 
@@ -208,6 +208,26 @@ def test_a_decode_step(capsys):
     with capsys.disabled():
         print(f"\ndecode step: {native * 1e3:.1f} ms; with the view {ratio - 1:+.1%}", end="; ")
         print(f"the view's own part {statistics.median(in_view) / native:.2%}")
+    assert [cache.get_seq_length() for cache in caches] == [264, 264]
+
+
+@torch.no_grad()
+def test_forward(capsys):
+    """What `forward` adds is timed apart from the model's own pass, whose noise would hide it."""
+    model, token = LlamaForCausalLM(CONFIG).eval(), torch.tensor([[1]])
+    caches, stamps, native, added = [filled(DynamicCache()) for _ in range(2)], [], [], []
+    keyword = cache_keyword(model)
+    for register in (model.register_forward_pre_hook, model.register_forward_hook):
+        register(lambda *_: stamps.append(time.perf_counter()))
+    for _ in range(200):
+        model(token, **{keyword: caches[0]}, use_cache=True)
+        native.append(stamps[-1] - stamps[-2])
+        start = time.perf_counter()
+        forward(model, caches[1], token)
+        added.append(time.perf_counter() - start - (stamps[-1] - stamps[-2]))
+    step, own = statistics.median(native), statistics.median(added)
+    with capsys.disabled():
+        print(f"\ndecode step: {step * 1e3:.1f} ms; forward adds {own * 1e6:.0f} µs, or {own / step:.2%}")
     assert [cache.get_seq_length() for cache in caches] == [264, 264]
 
 

@@ -12,6 +12,7 @@ from ...matrix.record.models import LACKING, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import select
 from ...matrix.record.snapshot import models_code
+from ...matrix.releases import compact, in_order
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
 from ...matrix.runs.model_sources import find_source
@@ -137,10 +138,11 @@ def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool)
     if name not in table.models:
         hint = f" ({similar_model(name, table)})" if name == source.model_type else ""
         raise InputError(f"no results are recorded for {name}{hint}. To measure it: kvcompat models --model {name}")
-    is_stale = any(origin.code != models_code() for origin in table.of_model(name))
+    stale = in_order(origin.release for origin in table.of_model(name) if origin.code != models_code())
     if as_json:
-        print_json({**shown.as_json(table, [name], matrix), "stale": is_stale})
+        print_json({**shown.as_json(table, [name], matrix), "stale": stale})
         return
     say(shown.one_model(name, table, matrix, as_markdown=as_markdown))
-    if is_stale:
-        say(f"\nSTALE: kvcompat has changed since this was measured. Run: kvcompat models --model {name}")
+    if stale:
+        releases = ", ".join(compact(stale, table.releases))
+        say(f"\nSTALE on {releases}: kvcompat has changed since. To measure again: kvcompat models --model {name}")

@@ -84,10 +84,8 @@ def _details(grid: Grid, report: Report) -> dict[str, object]:
 
 
 def html_page(report: Report, table: ModelTable | None = None) -> str:
-    loader, models = (
-        FileSystemLoader(Path(__file__).parent),
-        _models(table) if table and table.rows and report.grids else None,
-    )
+    models = _models(table) if table and table.rows and report.grids else None
+    loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -1,0 +1,73 @@
+"""`kvcompat models` on a sample of real architectures, and on models whose own code is wrong in a known way."""
+
+import json
+
+from kvcompat.matrix.record.models import CHECKS
+
+OWN_CODE = """\
+import ctypes, time
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+class Config(LlamaConfig):
+    model_type = "mine"
+
+class Model(LlamaForCausalLM):
+    config_class = Config
+
+    def forward(self, input_ids, attention_mask=None, position_ids=None, past_key_values=None, **inputs):
+        {change}
+        return super().forward(input_ids, attention_mask, position_ids, past_key_values, **inputs)
+"""
+CHANGES = {
+    "crashing": "ctypes.string_at(0)",
+    "huge": "torch.empty(1 << 34)",
+    "hanging": "time.sleep(600)",
+    "acausal": "input_ids = input_ids.flip(1)",
+    "forgetful": "attention_mask = torch.eye(input_ids.shape[1]).log()[None, None]",
+    "counting-from-0": "position_ids = torch.arange(input_ids.shape[1])[None]",
+    "sound": "pass",
+}
+
+
+def measured(sandbox, release, names, *options):
+    done = sandbox("models", release, "--json", *options, *(f"--model={name}" for name in names))
+    found = json.loads(done.stdout)
+    cells = {(cell["model"].removeprefix("./"), cell["check"]): cell for cell in found["cells"]}
+    return done, cells, found["pins"]
+
+
+def states(cell):
+    return cell["stock"], cell["shimmed"]
+
+
+def test_a_sample_of_architectures(sandbox):
+    names = ["llama", "jamba", "gpt_neo", "t5", "qwen2_vl", "rwkv"]
+    done, cells, pins = measured(sandbox, "5.27.1", names, "--write")
+    assert done.returncode == 0
+    assert {states(cells["llama", check]) for check in CHECKS if check not in ("quantized", "eviction")} == {
+        ("pass", "pass")
+    }
+    assert states(cells["jamba", "continuation"]) == ("fault", "mended")
+    assert states(cells["gpt_neo", "static"]) == ("fault", "absent")
+    assert cells["rwkv", "decode"]["stock"] == "fault"
+    assert [cells[name, "reorder"]["shimmed"] for name in ("jamba", "t5", "qwen2_vl")] == ["pass"] * 3
+    assert cells["qwen2_vl", "eviction"]["shimmed"] == "pass"
+    assert (pins["llama"], pins["jamba"]) == (">=5.27.1,<5.28", None)
+    assert json.loads(sandbox("report", "--model", "jamba", "--json").stdout)["pins"] == {"jamba": None}
+    assert "6 reused" in measured(sandbox, "5.27.1", names)[0].stderr
+
+
+def test_a_models_own_code_is_judged_by_what_it_does(sandbox):
+    own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
+    for name, change in CHANGES.items():
+        sandbox.write(f"{name}/code.py", OWN_CODE.format(change=change))
+        sandbox.write(f"{name}/config.json", json.dumps({"model_type": "mine", "auto_map": own_code}))
+    done, cells, pins = measured(sandbox, "4.56.2", CHANGES, "--trust-remote-code", "--timeout", "25")
+    assert {name: cells[name, "decode"]["stock"] for name in CHANGES} == {
+        **{"crashing": "crash", "hanging": "timeout", "counting-from-0": "fault", "sound": "pass"},
+        **dict.fromkeys(["huge", "acausal", "forgetful"], "not run"),
+    }
+    for name, reason in {"huge": "allocate", "acausal": "not causal", "forgetful": "ignore the past"}.items():
+        assert reason in cells[name, "beam"]["stock_reason"]
+    assert (done.returncode, [name for name, pin in pins.items() if pin]) == (1, ["./sound"])

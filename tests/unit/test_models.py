@@ -1,0 +1,217 @@
+"""The results of `kvcompat models`: their file, the pin for a model, shards, `report --model` and `require`."""
+
+import json
+import sys
+import types
+import warnings
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+import kvcompat
+from kvcompat.matrix.record import models_file, requiring_models
+from kvcompat.matrix.record.models import ANY_OTHER, CHECKS, LACKING, Cell, ModelTable, Origin, model_pin, uniform_row
+from kvcompat.matrix.record.models_file import from_json, load_table, save_table, to_json
+from kvcompat.matrix.record.snapshot import models_code
+from kvcompat.matrix.record.support import Base
+from kvcompat.matrix.releases import Catalog
+from kvcompat.matrix.runs.model_runs import ModelRun
+from kvcompat.matrix.runs.model_shards import save_shard
+from kvcompat.matrix.runs.model_sources import find_source
+from kvcompat.matrix.runs.shards import Shard
+from kvcompat.matrix.states import State
+
+CPU, GPU = Base("3.11", "2.6.0", "cpu", "reference"), Base("3.11", "2.6.0", "cuda", "torch")
+VERSIONS = [Version(text) for text in ("4.56.0", "4.56.2", "4.57.1", "4.57.3", "4.57.6", "5.0.0", "5.1.0")]
+MENDED, FAULT = Cell(State.FAULT, State.MENDED, "wrong logits"), Cell(State.FAULT, State.FAULT, "KeyError", "KeyError")
+
+
+def row(**cells):
+    return {**uniform_row(State.PASS, ""), **cells}
+
+
+def table_of(rows_by_release, *, base=CPU, code=None):
+    """As a run of every architecture leaves it."""
+    table = ModelTable()
+    for release, rows in rows_by_release.items():
+        for model, cells in {**rows, ANY_OTHER: uniform_row(State.ABSENT, LACKING)}.items():
+            table.add(model, Origin(Version(release), base, code or models_code()), cells)
+    return table
+
+
+@pytest.fixture
+def recorded(project, monkeypatch, tmp_path):
+    """Record a small table in the project, with none shipped."""
+    monkeypatch.setattr(models_file, "bundled_path", lambda: tmp_path / "shipped" / "matrix.toml")
+    table = table_of(
+        {
+            "4.56.2": {"llama": row()},
+            "4.57.6": {"llama": row(), "jamba": row()},
+            "5.0.0": {"llama": row(), "jamba": row(continuation=MENDED, beam=FAULT, static=MENDED)},
+            "5.1.0": {"llama": row(), "jamba": row(flash=Cell(State.NOT_RUN, State.NOT_RUN, "no kernel"))},
+        }
+    )
+    save_table(table, project.matrix.with_name("models.json"))
+    return table
+
+
+states = st.sampled_from([State.PASS, State.PASS, State.FAULT, State.ABSENT, State.NOT_RUN, State.CRASH])
+cells = st.builds(Cell, states, states, st.text(max_size=3))
+rows = st.dictionaries(st.sampled_from(["greedy", "beam", "static"]), cells).map(lambda some: row(**some))
+origins = st.builds(Origin, st.sampled_from([*VERSIONS, "main"]), st.sampled_from([CPU, GPU]), st.sampled_from("ab"))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["llama", "me/mine", ANY_OTHER]), origins, rows)))
+def test_the_compact_form_loses_nothing(entries):
+    table = ModelTable()
+    for entry in entries:
+        table.add(*entry)
+    assert from_json(json.loads(json.dumps(to_json(table))), "file") == table
+
+
+@given(st.dictionaries(st.sampled_from(VERSIONS), rows))
+def test_a_pin_admits_a_measured_release_only_if_it_is_right(measured):
+    def is_right(cells):
+        return cells["greedy"].stock is State.PASS and cells["beam"].stock not in (State.FAULT, State.CRASH)
+
+    pin, right = model_pin(measured, Catalog(tuple(VERSIONS), ())), [v for v in measured if is_right(measured[v])]
+    admitted = set(SpecifierSet(pin).filter([Version("4.55.4"), *VERSIONS, Version("5.2.0")])) if pin else set()
+    assert admitted & measured.keys() == set(right)
+    for version in admitted - measured.keys():
+        assert max(other for other in VERSIONS if other.release[:2] == version.release[:2]) in right
+
+
+def test_a_new_run_forgets_a_model_that_the_release_lacks_but_not_ones_own():
+    table = table_of({"5.0.0": {"gone": row(), "me/mine": row()}, "5.1.0": {"gone": row()}})
+    table.update(table_of({"5.0.0": {"llama": row()}}))
+    assert [cells["greedy"].stock for cells in table.by_release("gone").values()] == [State.ABSENT, State.PASS]
+    assert table.by_release("me/mine") == {Version("5.0.0"): row()}
+
+
+def test_a_fault_on_a_gpu_beats_a_pass_on_a_cpu():
+    table = table_of({"5.0.0": {"llama": row(static=FAULT)}})
+    table.update(table_of({"5.0.0": {"llama": row(flash=FAULT)}}, base=GPU))
+    assert table.by_release("llama") == {Version("5.0.0"): row(static=FAULT, flash=FAULT)}
+
+
+def test_report_gives_ranges_and_a_pin(project, recorded):
+    out = project("report", "--model", " Jamba ").out
+    assert "5.0.0: stock fault (wrong logits), shims right" in out
+    assert "4.56.2: absent (this release has no such model)" in out
+    assert "Pin: transformers>=4.57.6,!=5.0.*,<5.2" in out
+    assert "STALE" not in out
+    found = json.loads(project("report", "--model", "jamba", "--json").out)
+    assert len(found["cells"]) == 4 * len(CHECKS)
+    wrong = [(cell["release"], cell["check"]) for cell in found["cells"] if cell["shimmed"] == "fault"]
+    assert wrong == [("5.0.0", "beam")]
+
+
+def test_report_names_the_stale_releases(project, recorded):
+    recorded.update(table_of({"5.1.0": {"llama": row()}}, code="older"))
+    save_table(recorded, project.matrix.with_name("models.json"))
+    assert "STALE on 5.1.0:" in project("report", "--model", "llama").out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("[]", "not a whole file"),
+        ('{"format": 2}', "has format 2"),
+        ('{"format": 1, "bases": []}', "not a whole file"),
+    ],
+    ids=lambda text: text[:16],
+)
+def test_a_damaged_file_is_named(project, text, message):
+    project.matrix.with_name("models.json").write_text(text)
+    done = project("report", "--model", "llama")
+    assert (done.status, message in done.err, "models.json" in done.err) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "message"),
+    [
+        (None, "no such/thing!", "is none"),
+        (None, "mine/", "config.json"),
+        ("{", "mine", "not valid JSON"),
+        ("[]", "mine", "names no `model_type`"),
+        ('{"model_type": "x", "auto_map": 1}', "mine", "must be an object"),
+        ('{"model_type": "x", "auto_map": {"AutoModelForCausalLM": "a.B"}}', "mine", "only with --trust-remote-code"),
+    ],
+)
+def test_a_bad_model_is_refused_before_anything_is_installed(project, tmp_path, config, name, message):
+    (folder := project.matrix.with_name("mine")).mkdir()
+    if config:
+        (folder / "config.json").write_text(config)
+    done = project("models", "5.0", "--model", name)
+    assert (done.status, message in done.err, (tmp_path / "cache").exists()) == (2, True, False)
+
+
+def test_a_folder_without_a_config_does_not_hide_a_model_type(project):
+    (folder := project.matrix.with_name("llama")).mkdir()
+    assert find_source("llama").folder is None
+    (folder / "config.json").write_bytes(b'\xef\xbb\xbf{\r\n"model_type": "mistral"}\r\n')
+    for name in ("llama", "llama/config.json"):
+        assert (find_source(name).folder, find_source(name).model_type) == (folder, "mistral")
+
+
+def test_merge_needs_every_shard_and_lists_what_is_newly_wrong(project, recorded, tmp_path):
+    def save(index, rows, **options):
+        save_shard(ModelRun(table_of(rows, **options)), Shard(index, 2), VERSIONS, "cpu", tmp_path)
+
+    before = project.files()
+    save(1, {"5.0.0": {"jamba": row(beam=FAULT, padding=FAULT)}})
+    missing = project("merge", str(tmp_path))
+    assert (missing.status, "2/2" in missing.err, project.files()) == (1, True, before)
+    save(2, {"5.2.0": {"llama": row(decode=MENDED)}}, code="older")
+    assert (project("merge", str(tmp_path)).status, project.files()) == (2, before)
+    save(2, {"5.2.0": {"llama": row(decode=MENDED)}})
+    done = project("merge", str(tmp_path))
+    assert "jamba on 5.0.0: padding (stock fault); right on 5.0.0" in done.out
+    assert "llama on 5.2.0: decode (stock fault); right on 5.1.0" in done.out
+    table = load_table(project.matrix.with_name("models.json"))
+    assert (done.status, table.by_release("llama")[Version("5.2.0")]) == (0, row(decode=MENDED))
+    assert project.matrix.read_bytes() == before["matrix.toml"]
+
+
+@pytest.fixture
+def require(recorded, monkeypatch):
+    monkeypatch.setattr(requiring_models, "shipped_table", lambda: recorded)
+
+    def on(release, check, model):
+        """Return the warning, if any."""
+        monkeypatch.setitem(sys.modules, "transformers", types.SimpleNamespace(__version__=release))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            kvcompat.require(check, model=model)
+        return "".join(str(found.message) for found in caught)
+
+    return on
+
+
+CONFIG = types.SimpleNamespace(model_type="jamba")
+
+
+@pytest.mark.parametrize("model", ["jamba", CONFIG, types.SimpleNamespace(config=CONFIG)])
+def test_require_answers_for_the_model(require, model):
+    assert require("4.57.6", "continuation", model) == require("5.0.0", "static", model) == ""
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match=r"forward it is right.*with it: 4\.57\.6, 5\.1\.0\."):
+        require("5.0.0", "continuation", model)
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match="no such model"):
+        require("4.56.2", "greedy", model)
+
+
+def test_require_never_passes_what_was_not_measured(require, recorded):
+    remote = type("Config", (), {"model_type": "llama", "__module__": "transformers_modules.mine"})()
+    assert "did you mean `jamba`" in require("5.0.0", "greedy", "jamab")
+    assert "run: kvcompat models 4.57.1 --model llama" in require("4.57.1", "greedy", "llama")
+    assert "no kernel" in require("5.1.0", "flash", "jamba")
+    assert "has not been measured" in require("5.0.0", "greedy", remote)
+    recorded.update(table_of({"5.1.0": {"llama": row()}}, code="older"))
+    assert "with this code" in require("5.1.0", "greedy", "llama")
+    with pytest.raises(ValueError, match="did you mean `greedy`"):
+        require("5.0.0", "gredy", "llama")
