@@ -115,8 +115,8 @@ def _needs_second_seed(outcome: Outcome) -> bool:
 
 
 def _confirmed(first: Outcome, second: Outcome) -> Outcome:
-    if first.is_bad and not second.is_bad:
-        return Outcome("unknown", f"seen with one seed of two: {first.reason}")
+    if first.is_bad != second.is_bad:
+        return Outcome("unknown", f"seen with one seed of two: {(first if first.is_bad else second).reason}")
     if first.kind == "unknown" and second.kind == "right":
         return second
     return first

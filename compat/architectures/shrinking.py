@@ -23,7 +23,8 @@ _SIZES = [
     (re.compile(pattern), size)
     for pattern, size in {
         r".*vocab(_size.*)?": VOCABULARY,
-        r"(n|num|mamba_n|num_expert)_groups?|topk_group|first_k_dense_replace|num_dense_layers|(n|num)_shared_experts": 1,
+        r"(n|num|mamba_n|num_expert)_groups?|topk_group|(n|num)_shared_experts": 1,
+        r"first_k_dense_replace|num_dense_layers": 1,
         # Every expert is always chosen, since rounding could tip a choice between them.
         r"(.*_)?(num|n)_(\w+_)?experts|.*experts_per_tok(en)?|moe_(top_?)?k|top_k_experts|zero_expert_num": 2,
         r".*(key_value|kv|kv_n|num_key)_heads|index_num_heads|o_groups|multi_query_group_num|num_query_groups": 2,

@@ -1,16 +1,21 @@
 """`cache_for` and `forward` on models that take their cache in each of the known forms."""
 
+import copy
 import functools
 import io
 import logging
 import pickle
+import types
 import warnings
+from contextlib import suppress
 
 import pytest
 import torch
+import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from .. import ListCache, UnsupportedCacheError, cache_for, cache_keyword, dynamic_cache, forward, static_cache, view
+from ..testing.models import tiny_model
 from ..testing.oracle import assert_close, assert_layers
 from ..testing.weights import seeded
 from .needs import need_family
@@ -27,6 +32,7 @@ _SIZES = {
     "bart": _BART,
     "marian": _BART,  # As a decoder alone.
     "gpt_neo": {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "attention_types": [[["global", "local"], 1]]},
+    "bert": {**_USUAL, "intermediate_size": 32, "is_decoder": True},  # It attends to a static cache's empty part.
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "jamba": {
         **_USUAL,
@@ -108,6 +114,57 @@ def test_state_is_never_rolled_back(kind, ids, device):
     with pytest.raises(UnsupportedCacheError, match="cache_for"):
         forward(model, dynamic_cache(), ids)
     check_goes_on(model, cache, ids, 6, [7])
+
+
+@pytest.mark.parametrize("kind", _WITH_STATE)
+def test_state_takes_a_whole_mask_and_no_later_padding(kind, ids, device):
+    model, mask = tiny(kind, device), torch.ones_like(ids)
+    cache, right = filled(model, ids), model(ids, use_cache=False).logits
+    assert_close(forward(model, cache, ids[:, 6:7], attention_mask=mask[:, :7]).logits, right[:, 6:7])
+    mask[0, 7] = 0
+    with pytest.raises(UnsupportedCacheError, match="only the first pass"):
+        forward(model, cache, ids[:, 7:], attention_mask=mask)
+
+
+@pytest.mark.feature("forward-state")
+def test_a_state_is_kept_in_16_bits(ids, device):
+    model = copy.deepcopy(tiny("mamba", device)).half()
+    cache, twin = filled(model, ids), filled(model, ids)
+    right = torch.cat([forward(model, twin, ids[:, token, None]).logits for token in range(6, 12)], 1)
+    assert_close(forward(model, cache, ids[:, 6:]).logits.float(), right.float(), tolerance=0.02)
+
+
+def test_a_model_that_would_ignore_the_cache_is_refused(ids, device):
+    model = copy.deepcopy(tiny("llama", device))
+    cache = filled(model, ids)
+    model.gradient_checkpointing_enable()
+    with pytest.raises(UnsupportedCacheError, match="gradient checkpointing"):
+        forward(model.train(), cache, ids[:, 6:])
+    check_goes_on(model.eval(), cache, ids, 6, [7])
+    model.active_peft_config = types.SimpleNamespace(is_prompt_learning=True)
+    with pytest.raises(UnsupportedCacheError, match="virtual tokens"):
+        forward(model, cache, ids[:, 7:])
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert"])
+def test_a_static_cache_is_right_or_refused(kind, ids, device):
+    model = tiny(kind, device)
+    with suppress(UnsupportedCacheError):
+        check_goes_on(model, static_cache(model.config, batch_size=2, max_tokens=32), ids, 0, [6, 7, 8])
+
+
+def test_a_wrapper_that_knows_no_cache_objects(ids, device):
+    need_family("fuyu")
+    sizes = {"vocab_size": 64, "intermediate_size": 32, **_USUAL}
+    config = AutoConfig.for_model("fuyu", text_config={"model_type": "persimmon", **sizes}, **sizes)
+    model = transformers.FuyuForCausalLM(config).eval().requires_grad_(False).to(device)
+    check_goes_on(model, cache_for(model), ids, 0, [6, 7, 9])
+
+
+def test_a_tuple_never_hides_that_tokens_left_the_window(ids, device):
+    model = tiny_model("mistral", device=device, window=4)
+    with suppress(UnsupportedCacheError):
+        assert view(dynamic_cache(view(filled(model, ids, 9)).to_tuple())).seen_tokens == 9
 
 
 def evict(cache, kept):
@@ -200,6 +257,7 @@ def test_bad_input_leaves_the_cache_as_it_was(ids, device):
         (TypeError, "second argument", {"input_ids": ids, "past_key_values": cache}),
         (ValueError, "use_cache", {"input_ids": ids, "use_cache": False}),
         (ValueError, "needs input_ids", {}),
+        (ValueError, "only the 12 new", {"input_ids": ids, "attention_mask": torch.ones_like(ids)}),
         (ValueError, "2 axes", {"input_ids": ids[0]}),
     ]:
         with pytest.raises(error, match=match):

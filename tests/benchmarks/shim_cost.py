@@ -11,7 +11,17 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.cache_utils import DynamicCache
 
-from kvcompat import CacheView, ListCache, cache_keyword, dynamic_cache, find_cache, forward, quantized_cache, static_cache, view
+from kvcompat import (
+    CacheView,
+    ListCache,
+    cache_keyword,
+    dynamic_cache,
+    find_cache,
+    forward,
+    quantized_cache,
+    static_cache,
+    view,
+)
 from kvcompat.testing.models import stock_forward
 from kvcompat.testing.stock import stock_quantized, stock_static
 

@@ -69,6 +69,7 @@ def test_the_compact_form_loses_nothing(entries):
     table = ModelTable()
     for entry in entries:
         table.add(*entry)
+    table.named = table.rows.keys() & {"me/mine"}
     assert from_json(json.loads(json.dumps(to_json(table))), "file") == table
 
 
@@ -84,11 +85,12 @@ def test_a_pin_admits_a_measured_release_only_if_it_is_right(measured):
         assert max(other for other in VERSIONS if other.release[:2] == version.release[:2]) in right
 
 
-def test_a_new_run_forgets_a_model_that_the_release_lacks_but_not_ones_own():
-    table = table_of({"5.0.0": {"gone": row(), "me/mine": row()}, "5.1.0": {"gone": row()}})
+def test_a_new_run_forgets_a_model_that_the_release_lacks_but_not_a_named_one():
+    table, origin = table_of({"5.0.0": {"gone": row()}, "5.1.0": {"gone": row()}}), Origin(VERSIONS[5], CPU, "code")
+    table.update(ModelTable({"rare": {origin: row()}, "gone": {origin: row()}}, named={"rare", "gone"}))
     table.update(table_of({"5.0.0": {"llama": row()}}))
     assert [cells["greedy"].stock for cells in table.by_release("gone").values()] == [State.ABSENT, State.PASS]
-    assert table.by_release("me/mine") == {Version("5.0.0"): row()}
+    assert table.by_release("rare") == {Version("5.0.0"): row()}
 
 
 def test_a_fault_on_a_gpu_beats_a_pass_on_a_cpu():
@@ -169,10 +171,12 @@ def test_merge_needs_every_shard_and_lists_what_is_newly_wrong(project, recorded
     assert (missing.status, "2/2" in missing.err, project.files()) == (1, True, before)
     save(2, {"5.2.0": {"llama": row(decode=MENDED)}}, code="older")
     assert (project("merge", str(tmp_path)).status, project.files()) == (2, before)
-    save(2, {"5.2.0": {"llama": row(decode=MENDED)}})
+    save(2, {"5.2.0": {"llama": row(decode=MENDED), "jamba": row(flash=FAULT, copy=Cell(State.PASS, State.ABSENT))}})
     done = project("merge", str(tmp_path))
     assert "jamba on 5.0.0: padding (stock fault); right on 5.0.0" in done.out
     assert "llama on 5.2.0: decode (stock fault); right on 5.1.0" in done.out
+    assert "jamba on 5.2.0: flash (stock fault); right on 5.0.0" in done.out  # It did not run on 5.1.0.
+    assert "jamba on 5.2.0: copy (shimmed absent); right on 5.1.0" in done.out
     table = load_table(project.matrix.with_name("models.json"))
     assert (done.status, table.by_release("llama")[Version("5.2.0")]) == (0, row(decode=MENDED))
     assert project.matrix.read_bytes() == before["matrix.toml"]
@@ -203,6 +207,12 @@ def test_require_answers_for_the_model(require, model):
         require("5.0.0", "continuation", model)
     with pytest.raises(kvcompat.UnsupportedReleaseError, match="no such model"):
         require("4.56.2", "greedy", model)
+
+
+def test_require_refuses_where_the_shims_fail(require, recorded):
+    recorded.update(table_of({"5.1.0": {"llama": row(decode=Cell(State.PASS, State.FAIL, "", "wrong logits"))}}))
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match="wrong logits through the shims"):
+        require("5.1.0", "decode", "llama")
 
 
 def test_require_never_passes_what_was_not_measured(require, recorded):

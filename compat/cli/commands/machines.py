@@ -43,14 +43,14 @@ def merge(
         differences = [{**asdict(found), "newly_fails": found.newly_fails} for found in merged.differences]
         errors = {str(result.release): result.error for result in merged.results if result.error}
         found = {"status": status, "releases": releases, "differences": differences, "no_result": errors}
-        of_models = {"newly_wrong": list(map(asdict, failures)), "no_result": list(models.errors)}
+        of_models = {"no_longer_right": list(map(asdict, failures)), "no_result": list(models.errors)}
         print_json(found | ({"models": of_models} if models.table.rows or models.errors else {}))
     else:
         lost = [f"{result.release}: {result.error}" for result in merged.results if result.error]
         lost += [f"models on {release}: {error}" for release, error in models.errors.items()]
         lists = {"No result": lost} if lost else {}
         lists |= difference_lines(merged.differences, releases) if of_suite else {}
-        lists |= {"Models that are newly wrong": failure_lines(failures)} if models.table.rows else {}
+        lists |= {"Models that are no longer right": failure_lines(failures)} if models.table.rows else {}
         say(titled_lists({title: lines or ["none"] for title, lines in lists.items()}, as_markdown=markdown))
     if markdown and of_suite and not as_json:
         say(f"\n{run_summary(merged.results)}")

@@ -94,7 +94,7 @@ def models(
     _print_run(run, matrix, as_json=as_json)
     if write and run.table.rows:
         failures = record_models(matrix, run.table, Store(settings.cache_dir))
-        notice(titled_lists({"Newly wrong": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
+        notice(titled_lists({"No longer right": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
         notice(f"Recorded {len(run.table.releases)} of {len(request.releases)} releases in {path_beside(matrix)}")
     raise typer.Exit(run.status)
 

@@ -1,6 +1,6 @@
 // The table of models. It is drawn from the compact results, which would take megabytes as markup.
 {
-  const { checks, bases, runs, cells, rows, models } = details.models.table;
+  const { checks, bases, runs, cells, rows, models, named } = details.models.table;
   const section = document.querySelector("#models");
   const [search, choice] = [section.querySelector("input"), section.querySelector("select")];
   const signs = new Map(details.signs);
@@ -10,7 +10,7 @@
 
   function rowOf(model, run) {
     const within = (name) => models[name]?.find(([first, last]) => first <= run && run <= last);
-    const span = within(model) ?? (model.includes("/") ? undefined : within("*"));
+    const span = within(model) ?? (named.includes(model) ? undefined : within("*"));
     return span && Object.fromEntries(rows[span[2]].map((cell, index) => [checks[index], cells[cell]]));
   }
 

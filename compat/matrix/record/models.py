@@ -64,6 +64,7 @@ def is_wrong(state: State) -> bool:
 @dataclass
 class ModelTable:
     rows: dict[str, dict[Origin, Row]] = field(default_factory=dict)
+    named: set[str] = field(default_factory=set)  # Measured only by name, so that ANY_OTHER does not speak for them.
 
     @property
     def models(self) -> list[str]:
@@ -87,8 +88,10 @@ class ModelTable:
         rows[origin] = row
 
     def update(self, other: "ModelTable") -> None:
+        swept = (self.rows.keys() - self.named) | (other.rows.keys() - other.named)
+        self.named = (self.named | other.named) - swept
         for origin in other.rows.get(ANY_OTHER, ()):  # A model that the release lacks has no row of its own.
-            for model in filter(is_model_type, self.rows):
+            for model in self.rows.keys() - self.named:
                 self.rows[model] = {old: row for old, row in self.rows[model].items() if _place(old) != _place(origin)}
         for model, rows in other.rows.items():
             for origin, row in rows.items():
@@ -97,7 +100,7 @@ class ModelTable:
     def of_model(self, model: str) -> dict[Origin, Row]:
         own = self.rows.get(model, {})
         taken = set(map(_place, own))
-        others = self.rows.get(ANY_OTHER, {}) if own and is_model_type(model) else {}
+        others = self.rows.get(ANY_OTHER, {}) if own and model not in self.named else {}
         return {**{origin: row for origin, row in others.items() if _place(origin) not in taken}, **own}
 
     def by_release(self, model: str) -> dict[Release, Row]:
@@ -107,10 +110,6 @@ class ModelTable:
             release: _worst([row for origin, row in found.items() if origin.release == release])
             for release in in_order(origin.release for origin in found)
         }
-
-
-def is_model_type(name: str) -> bool:
-    return "/" not in name and not name.startswith(".")
 
 
 def _place(origin: Origin) -> tuple[Release, bool]:

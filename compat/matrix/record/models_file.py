@@ -44,6 +44,7 @@ def to_json(table: ModelTable) -> dict[str, Any]:
         "cells": list(cells),
         "rows": list(rows),
         "models": models,
+        "named": sorted(table.named),
     }
 
 
@@ -72,7 +73,8 @@ def from_json(stored: Any, path: Path) -> ModelTable:
             {
                 model: {origins[run]: rows[row] for first, last, row in spans for run in range(first, last + 1)}
                 for model, spans in stored["models"].items()
-            }
+            },
+            set(map(str, stored["named"])),
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a whole file of `kvcompat models`") from error

@@ -58,6 +58,8 @@ def _name_of(model: Any) -> tuple[str, bool]:
 
 
 def _verdict(check: str, cell: Cell) -> tuple[State, str]:
+    if cell.shimmed is State.FAIL:
+        return cell.shimmed, f"{cell.shimmed_reason} through the shims"
     if check in _DONE_BY_SHIMS and not (cell.shimmed is State.ABSENT and cell.stock.is_accepted):
         return cell.shimmed, cell.shimmed_reason
     if check not in _DONE_BY_SHIMS and cell.shimmed.is_accepted:

@@ -170,7 +170,9 @@ class _ModelRunner:
                 raise SetupError(f"the check of models stopped early; see {folder}")
             for name, outcome in journal.outcomes.items():
                 table.add(name, origin, _row(outcome))
-        if not keys:
+        if keys:
+            table.named = set(table.rows)
+        else:
             table.add(ANY_OTHER, origin, uniform_row(State.ABSENT, LACKING))
         if not self._settings.emulator:
             save_table(table, path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError, PinError
 from ..record.config import Matrix
-from ..record.models import ModelTable, is_wrong
+from ..record.models import ModelTable
 from ..record.models_file import from_json, known_table, load_table, path_beside, read_json, save_table
 from ..record.snapshot import models_code
 from ..releases import Release, exact_release, in_order
@@ -68,18 +68,21 @@ def record_models(matrix: Matrix, new: ModelTable, store: Store) -> list[NewFail
 
 
 def new_failures(known: ModelTable, new: ModelTable) -> list[NewFailure]:
-    """Find the cells that are wrong, and were right on the same release, or else on the one before."""
+    """Find the cells that are not right, and were when last seen: on the same release, or else on one before."""
     found = []
     for model in new.models:
         old = known.by_release(model)
         for release, row in new.by_release(model).items():
             order = in_order([*old, release])
             earlier = [other for other in order[: order.index(release) + 1] if other in old]
-            for check, cell in row.items() if earlier else ():
-                before = old[earlier[-1]][check]
-                if before.stock.is_accepted and is_wrong(cell.stock):
-                    found.append(NewFailure(model, release, check, "stock", cell.stock, cell.stock_reason, earlier[-1]))
-                elif before.shimmed.is_accepted and is_wrong(cell.shimmed):
-                    state, reason = cell.shimmed, cell.shimmed_reason
-                    found.append(NewFailure(model, release, check, "shimmed", state, reason, earlier[-1]))
+            for check, cell in row.items():
+                for side in ("stock", "shimmed"):
+                    state, before = getattr(cell, side), {other: getattr(old[other][check], side) for other in earlier}
+                    seen = [other for other in earlier if before[other].is_evidence]
+                    # A cell that has not run is news only the first time.
+                    is_news = state.is_evidence or seen[-1:] == earlier[-1:]
+                    if seen and before[seen[-1]].is_accepted and not state.is_accepted and is_news:
+                        reason = getattr(cell, f"{side}_reason")
+                        found.append(NewFailure(model, release, check, side, state, reason, seen[-1]))
+                        break
     return found

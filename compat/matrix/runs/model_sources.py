@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..record.models import is_model_type
 from ..record.models_file import read_json
 from ..system.files import digest, file_hash, user_path
 
@@ -42,7 +41,7 @@ def find_source(text: str, fetch: Fetch | None = None) -> ModelSource:
     # A project's own package may be called `llama`.
     is_path = not _TYPE.fullmatch(text.lower()) or (folder / CONFIG).exists()
     if text and is_path and folder.is_dir():
-        return _of_folder(text if not is_model_type(text) else f"./{text}", folder.absolute())
+        return _of_folder(text if "/" in text or text.startswith(".") else f"./{text}", folder.absolute())
     if _TYPE.fullmatch(text.lower()):
         return ModelSource(text.lower(), model_type=text.lower())
     if _HUB_NAME.fullmatch(text) and not path.exists():

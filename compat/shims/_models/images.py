@@ -7,14 +7,29 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from .._errors import unsupported
 from .._storage.states import POSITION_SHIFTS
 from .traits import Traits
 
 
 def has_image(inputs: dict[str, Any]) -> bool:
     return any(name.endswith("_grid_thw") and value is not None for name, value in inputs.items())
+
+
+def known_shifts(cache: Any, inputs: dict[str, Any]) -> Tensor:
+    if has_image(inputs):
+        raise unsupported(cache, "an image that follows other tokens needs position_ids")
+    if POSITION_SHIFTS not in vars(cache):
+        raise unsupported(
+            cache,
+            "how many positions its images took is known only if forward filled it, and no image was rolled back; "
+            "pass position_ids",
+        )
+    shifts: Tensor = getattr(cache, POSITION_SHIFTS)[0]
+    return shifts
 
 
 @contextmanager
@@ -34,4 +49,8 @@ def shifts_noted(model: Any, traits: Traits, cache: Any, seen: int) -> Iterator[
                 stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
         yield
     if found:
-        setattr(cache, POSITION_SHIFTS, found[-1][-3:].amax((0, 2))[:, None] + 1 - seen)
+        places = found[-1][-3:]
+        shifts, first = places.amax((0, 2))[:, None] + 1 - seen, seen - places.shape[2]
+        indices = torch.arange(first, seen, device=places.device)
+        others = indices[(places != indices + shifts).flatten(0, 1).any(0)]
+        setattr(cache, POSITION_SHIFTS, (shifts, int(others[-1]) + 1 if len(others) else first))

@@ -22,6 +22,10 @@ _USE_CACHE_FOR = "make one with kvcompat.cache_for(model)"
 def check_suits(model: Any, traits: Traits, cache: Any, kv: CacheView) -> None:
     storage, name = kv._storage, type(model).__name__
     storage.check_writable()
+    if model.training and getattr(model, "is_gradient_checkpointing", False):
+        raise unsupported(model, "in training, gradient checkpointing makes its layers ignore the cache")
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        raise unsupported(model, "it adds its virtual tokens in every pass; use generate")
     if traits.is_encoder_decoder and traits.form != "own" and not isinstance(kv, EncoderDecoderView):
         raise unsupported(cache, f"{name} needs a cache with two halves; {_USE_CACHE_FOR}")
     if traits.has_other_state and not isinstance(storage, HeldStorage) and not storage.has_other_state():
@@ -30,11 +34,15 @@ def check_suits(model: Any, traits: Traits, cache: Any, kv: CacheView) -> None:
         _check_is_plain(kv, f"{name} takes tuples")
 
 
-def _check_is_plain(kv: CacheView, reason: str) -> None:
+def _is_plain(kv: CacheView) -> bool:
     cache = kv._storage.cache
-    is_plain = isinstance(kv._storage, (ListStorage, LayerStorage)) and cache_kind(cache.__class__) == "dynamic"
-    if not isinstance(cache, HeldCache) and (not is_plain or overrides(cache, "update")):
-        raise unsupported(cache, f"{reason}, and would never call its update(); {_USE_CACHE_FOR}")
+    is_dynamic = isinstance(kv._storage, (ListStorage, LayerStorage)) and cache_kind(cache.__class__) == "dynamic"
+    return isinstance(cache, HeldCache) or (is_dynamic and not overrides(cache, "update"))
+
+
+def _check_is_plain(kv: CacheView, reason: str) -> None:
+    if not _is_plain(kv):
+        raise unsupported(kv._storage.cache, f"{reason}, and would never call its update(); {_USE_CACHE_FOR}")
 
 
 def lent(model: Any, traits: Traits, cache: Any, kv: CacheView, rows: int) -> Any:
@@ -42,6 +50,8 @@ def lent(model: Any, traits: Traits, cache: Any, kv: CacheView, rows: int) -> An
         return cache.state
     if traits.form == "tuples":
         return kv.to_tuple() or None
+    if traits.only_wraps and type(kv._storage) is ListStorage and not len(kv) and _is_plain(kv):
+        return None  # It may take any cache for a filled one, as Fuyu does.
     if not isinstance(cache, HeldCache):
         return cache
     if traits.form == "own":

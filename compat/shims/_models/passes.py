@@ -10,10 +10,10 @@ from .._errors import UnsupportedCacheError, unsupported
 from .._find import MODEL_KEYWORDS
 from .._storage import positions
 from .._storage.own import HeldStorage
-from .._storage.states import POSITION_SHIFTS
+from .._storage.static import StaticStorage
 from .._view.view import CacheView, view
 from . import evictions, probes
-from .images import has_image, shifts_noted
+from .images import has_image, known_shifts, shifts_noted
 from .lending import check_suits, lent, take_back
 from .traits import Traits, traits_of
 
@@ -28,9 +28,14 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
         cache = getattr(kv, "_whole", kv._storage.cache)
     check_suits(model, traits, cache, kv)
     inputs = _checked_inputs(traits, input_ids, inputs)
-    new = _new_tokens(traits, inputs).shape[1]
-    if traits.has_other_state and new > 1 and _past(cache, kv) and not probes.continues(model, traits, one_pass):
-        return _token_by_token(model, traits, cache, kv, inputs)
+    new, past = _new_tokens(traits, inputs).shape[1], _past(cache, kv)
+    if past:
+        _fit_mask(model, traits, inputs, new)
+    if traits.has_other_state and new > 1 and past and not probes.continues(model, traits, one_pass):
+        return _token_by_token(model, cache, inputs)
+    is_static = isinstance(kv._storage, StaticStorage)
+    if is_static and not traits.offers_static and not probes.takes_static(model, traits, one_pass):
+        raise unsupported(model, "it is not right on a static cache; make one with kvcompat.cache_for(model)")
     if positions.has_evictions(kv._storage) and not evictions.is_under_hooks(model):
         evictions.check_can_go_on(model, traits, kv, new)
         if not probes.follows_positions(model, traits, one_pass, new):
@@ -53,6 +58,19 @@ def _checked_inputs(traits: Traits, input_ids: Tensor | None, inputs: dict[str, 
         is_decoders = has_source and inputs.get("decoder_input_ids") is None
         inputs["decoder_input_ids" if is_decoders else "input_ids"] = input_ids
     return inputs
+
+
+def _fit_mask(model: Any, traits: Traits, inputs: dict[str, Any], new: int) -> None:
+    """On a filled cache, models take these masks without a word and give wrong logits."""
+    name = "decoder_attention_mask" if traits.is_encoder_decoder else "attention_mask"
+    if not isinstance(mask := inputs.get(name), Tensor) or mask.ndim != 2:
+        return
+    if traits.has_other_state and not mask[:, -new:].all():
+        raise unsupported(model, "padding would enter its state; only the first pass may be padded")
+    if not traits.has_attention:
+        del inputs[name]
+    elif mask.shape[1] == new:
+        raise ValueError(f"{name} must cover the tokens in the cache too, and has only the {new} new ones")
 
 
 def _new_tokens(traits: Traits, inputs: dict[str, Any]) -> Tensor:
@@ -83,6 +101,8 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
     seen = kv.seen_tokens if is_evicted else past
     if traits.form == "windowed" and past + new > (traits.window or 0):
         raise unsupported(model, f"beyond its window of {traits.window} tokens it needs generate, with its own cache")
+    if traits.form == "windowed" and inputs.get("attention_mask") is None:  # It sizes its own from this one.
+        inputs["attention_mask"] = torch.ones(rows, past + new, dtype=torch.long, device=tokens.device)
     with ExitStack() as stack:
         if not is_evicted:
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=traits.has_other_state)
@@ -99,6 +119,14 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         take_back(model, cache, kv, given if returned is None and traits.form == "own" else returned, rows, seen + new)
     if not past and _past(cache, kv) < (1 if traits.has_other_state else new):
         raise unsupported(model, "it did not put these tokens into the cache; a model that is not a decoder keeps none")
+    if (
+        past
+        and new == 1
+        and (logits := dict.get(output, "logits")) is not None
+        and logits.ndim == 3
+        and logits.shape[1] > 1
+    ):
+        raise unsupported(model, f"it gave logits of shape {list(logits.shape)} for one token; try one row at a time")
     output[traits.keyword] = cache
     return output
 
@@ -106,7 +134,7 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
 def _add_positions(
     traits: Traits, cache: Any, inputs: dict[str, Any], past: int, seen: int, tokens: Tensor, *, is_needed: bool
 ) -> None:
-    """Give the model what `generate` would. Many models count from 0 without it, and raise nothing."""
+    """Many models count from 0 unless they are told otherwise, and raise nothing."""
     # A cache of a model's own class may report a length while it is empty.
     if not seen and (traits.form != "own" or traits.keyword != "past_key_values"):
         return
@@ -115,20 +143,16 @@ def _add_positions(
         # Mamba takes a position below the size of its convolution for a part of the prompt.
         first = max(past, getattr(traits.config, "conv_kernel", 0)) if traits.keyword == "cache_params" else past
         inputs["cache_position"] = torch.arange(first, first + new, device=device)
-    if traits.keyword == "cache_params" and inputs.get("attention_mask") is not None:
-        inputs["attention_mask"] = inputs["attention_mask"][:, -new:]
     if inputs.get("position_ids") is not None or "position_ids" not in traits.parameters:
         return
-    if traits.position_keepers and has_image(inputs):
-        raise unsupported(cache, "an image that follows other tokens needs position_ids")
-    if (shifts := vars(cache).get(POSITION_SHIFTS)) is not None:
-        shifted = torch.arange(seen, seen + new, device=device) + shifts.to(device)
+    if traits.position_keepers and seen:
+        shifted = torch.arange(seen, seen + new, device=device) + known_shifts(cache, inputs).to(device)
         inputs["position_ids"] = shifted.expand(3, len(tokens), new)
     elif is_needed:
         inputs["position_ids"] = torch.arange(seen, seen + new, device=device).expand(len(tokens), new)
 
 
-def _token_by_token(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict[str, Any]) -> Any:
+def _token_by_token(model: Any, cache: Any, inputs: dict[str, Any]) -> Any:
     """For a model that forgets its state when it is given several tokens at once."""
     kept = inputs.pop("logits_to_keep", 0)
     if others := [name for name, value in inputs.items() if name not in _SLICEABLE and value is not None]:

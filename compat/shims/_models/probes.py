@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._caches.static import static_cache
 from .._errors import UnsupportedCacheError
-from .._storage.states import cloned
+from .._storage.states import cloned, tensors_in
 from .._view.view import view
 from .making import cache_for
 from .traits import Traits
@@ -16,6 +17,7 @@ from .traits import Traits
 Pass = Callable[[Any, Traits, Any, Any, dict[str, Any]], Any]
 
 _PROMPT, _KEPT = 6, [0, 5]
+_ROUNDING = 0.04
 
 
 class _Probe:
@@ -43,12 +45,34 @@ def continues(model: Any, traits: Traits, one_pass: Pass) -> bool:
 
     def is_right(probe: _Probe) -> bool:
         cache = probe.filled()
+        if not probe.is_exact:
+            _make_state_matter(cache)
+        twin = cloned(cache)
         right = torch.cat([probe.run(cache, token, token + 1) for token in range(_PROMPT, _PROMPT + 3)], 1)
-        cache = probe.filled()
-        found = torch.cat([probe.run(cache, _PROMPT, _PROMPT + 2), probe.run(cache, _PROMPT + 2, _PROMPT + 3)], 1)
-        return _distance(found, right) < (2e-5 if probe.is_exact else 0.02)
+        found = torch.cat([probe.run(twin, _PROMPT, _PROMPT + 2), probe.run(twin, _PROMPT + 2, _PROMPT + 3)], 1)
+        return _distance(found, right) < (2e-5 if probe.is_exact else _ROUNDING)
 
     return _once("continues", is_right, model, traits, one_pass)
+
+
+def _make_state_matter(cache: Any) -> None:
+    """Forgetting the state of a few tokens changes less than rounding to 16 bits does."""
+    generator = torch.Generator().manual_seed(0)
+    for tensor in tensors_in(cache):
+        if tensor.is_floating_point() and tensor.ndim > 2 and tensor.shape[-2] != _PROMPT:  # The others are keys.
+            tensor += 4 * torch.randn(tensor.shape, generator=generator).to(tensor)
+
+
+def takes_static(model: Any, traits: Traits, one_pass: Pass) -> bool:
+    """Tell whether the model masks the empty part of a static cache."""
+
+    def is_right(probe: _Probe) -> bool:
+        caches = static_cache(traits.config, batch_size=1, max_tokens=64), probe.filled()
+        probe.run(caches[0], 0, _PROMPT)
+        found, right = (probe.run(cache, _PROMPT, _PROMPT + 1) for cache in caches)
+        return _distance(found, right) < (1e-4 if probe.is_exact else _ROUNDING)
+
+    return _once("static", is_right, model, traits, one_pass)
 
 
 def follows_positions(model: Any, traits: Traits, one_pass: Pass, new: int) -> bool:

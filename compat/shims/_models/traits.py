@@ -15,11 +15,13 @@ from .._caches.dynamic import empty_cache
 from .._errors import unsupported
 from .._find import MODEL_KEYWORDS
 from .._storage.detect import storage_for
+from .._storage.lineage import is_layer_class
 
 # "object" is a Cache that the model updates; "windowed" is one too, but is right only within the window.
 Form = Literal["object", "windowed", "tuples", "own"]
 
 _STATE_IN_LAYERS = ("recurrent_states", "conv1d_state")
+_STATIC_FLAGS = ("_supports_static_cache", "_can_compile_fullgraph")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,10 @@ class Traits:
     form: Form
     own_class: Any
     has_other_state: bool
+    has_attention: bool
     position_keepers: tuple[str, ...]  # The parts that remember how many positions an image took.
+    only_wraps: bool  # A part of it knows cache objects, and the model itself does not.
+    offers_static: bool
     probed: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -115,7 +120,17 @@ def _examine(model: Any) -> Traits:
     has_other_state = form == "own" or (not is_plain and storage_for(empty_cache(text_config)).has_other_state())
     keepers = tuple(name for name, part in model.named_modules() if "rope_deltas" in vars(part))
     return Traits(
-        config, text_config, keyword, frozenset(_parameters(parts)), form, own_class, has_other_state, keepers
+        config,
+        text_config,
+        keyword,
+        frozenset(_parameters(parts)),
+        form,
+        own_class,
+        has_other_state,
+        has_attention=not has_other_state or any("Attention" in type(part).__name__ for part in model.modules()),
+        position_keepers=keepers,
+        only_wraps=form == "object" and not _knows_cache_objects(parts[0]),
+        offers_static=any(getattr(parts[0], flag, False) for flag in _STATIC_FLAGS),
     )
 
 
@@ -148,7 +163,7 @@ def _own_class(parts: list[Any], keyword: str) -> Any:
     for part in parts:
         parameter = inspect.signature(type(part).forward).parameters.get(keyword)
         for name, kind in _file_of(part).items() if parameter else ():
-            if not isinstance(kind, type) or not name.endswith("Cache") or "Padding" in name:
+            if not isinstance(kind, type) or not name.endswith("Cache") or "Padding" in name or is_layer_class(kind):
                 continue
             is_named = parameter is not None and name in str(parameter.annotation)
             if name == "MambaCache" or kind.__module__.startswith("transformers.models."):

@@ -62,6 +62,11 @@ def overrides(cache: object, name: str) -> bool:
     return is_users(next((base for base in type(cache).__mro__ if name in vars(base)), Cache))
 
 
+def is_layer_class(kind: type) -> bool:
+    """Some layers have names that end in Cache."""
+    return any(base.__name__ == "CacheLayerMixin" for base in kind.__mro__)
+
+
 def is_group(layer: object) -> bool:
     """Tell a layer of a legacy cache. Prefix tuning stacks a layer's keys and values into one tensor."""
     return isinstance(layer, (tuple, list)) or (isinstance(layer, Tensor) and layer.ndim == 5)

@@ -8,8 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from .._errors import unsupported
+from .lineage import is_layer_class
 
-# What a cache remembers of the positions that an image took: for each row, the next position less the tokens seen.
+# What a cache remembers of the positions that an image took: for each row, the next position less the tokens seen;
+# and the count of tokens from which that holds.
 POSITION_SHIFTS = "_kvcompat_shifts"
 
 _BATCH_SIZES = ("batch_size", "max_batch_size")
@@ -32,10 +34,10 @@ def _tensors(state: Any) -> Iterator[tuple[Tensor, int]]:
         for item in state.values() if isinstance(state, dict) else state:
             yield from _tensors(item)
     elif _is_cache_object(state):
+        is_whole = type(state).__name__.endswith("Cache") and not is_layer_class(type(state))
         for value in vars(state).values():
             # Mamba's own cache stacks its layers in one tensor.
-            is_stacked = isinstance(value, Tensor) and type(state).__name__.endswith("Cache")
-            yield from [(value, 1)] if is_stacked else _tensors(value)
+            yield from [(value, 1)] if is_whole and isinstance(value, Tensor) else _tensors(value)
 
 
 def batch_size(state: Any) -> int | None:
@@ -73,9 +75,13 @@ def with_rows(cache: object, state: Any, rows: Tensor, batch: int) -> Any:
     return _changed(state, lambda tensor: chosen.get(id(tensor), (tensor,))[0])
 
 
+def tensors_in(state: Any) -> list[Tensor]:
+    return [tensor for tensor, _ in _tensors(state)]
+
+
 def cloned(cache: Any) -> Any:
     """Like deepcopy, which refuses tensors that have a gradient."""
-    return copy.deepcopy(cache, {id(tensor): tensor.clone() for tensor, _ in _tensors(cache)})
+    return copy.deepcopy(cache, {id(tensor): tensor.clone() for tensor in tensors_in(cache)})
 
 
 def emptied(cache: object, layer: Any) -> Any:

@@ -83,8 +83,11 @@ class CacheView:
 
     def to_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
         """Return the stored tensors as a legacy cache, which has no count of evicted tokens."""
-        if self._storage.has_other_state():
-            raise unsupported(self._storage.cache, "a tuple cannot hold the state of its layers without ordinary keys")
+        storage = self._storage
+        if storage.has_other_state():
+            raise unsupported(storage.cache, "a tuple cannot hold the state of its layers without ordinary keys")
+        if any(storage.counted(layer) > storage.stored(layer) for layer in positions.attention_layers(storage)):
+            raise unsupported(storage.cache, "tokens have left its window, and a tuple cannot say how many")
         return tuple(self)
 
     def stored_tokens(self, layer: int = 0) -> int:
@@ -139,6 +142,8 @@ class CacheView:
                         storage.cut(layer, length)
             storage.set_counter(tokens)
             check_own_length(storage, tokens, "crop")
+        if tokens < vars(storage.cache).get(POSITION_SHIFTS, (None, 0))[1]:
+            delattr(storage.cache, POSITION_SHIFTS)
 
     def reorder(self, rows: Tensor | Sequence[int]) -> None:
         """Make row `i` of the batch a copy of row `rows[i]`. Rows may repeat or drop out."""
@@ -155,8 +160,9 @@ class CacheView:
                 reorder_cache(indices)
             else:
                 storage.select_all_rows(indices, batch)
-        if (shifts := vars(storage.cache).get(POSITION_SHIFTS)) is not None:
-            setattr(storage.cache, POSITION_SHIFTS, shifts.expand(batch, 1)[indices.to(shifts.device)])
+        if POSITION_SHIFTS in vars(storage.cache):
+            shifts, since = getattr(storage.cache, POSITION_SHIFTS)
+            setattr(storage.cache, POSITION_SHIFTS, (shifts.expand(batch, 1)[indices.to(shifts.device)], since))
 
     def reset(self) -> None:
         """Empty the cache, so that it can serve a new sequence."""
