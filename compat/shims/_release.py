@@ -6,7 +6,9 @@ import transformers
 
 _OLDEST = 4, 37
 
-if tuple(map(int, re.findall(r"\d+", transformers.__version__)[:2])) < _OLDEST:
+MINOR = tuple(map(int, re.findall(r"\d+", transformers.__version__)[:2]))
+
+if MINOR < _OLDEST:
     raise ImportError(
         "kvcompat needs transformers {}.{} or newer, and {} is installed".format(*_OLDEST, transformers.__version__)
     )

@@ -18,7 +18,7 @@ from .. import ListCache, UnsupportedCacheError, cache_for, cache_keyword, dynam
 from ..testing.models import tiny_model
 from ..testing.oracle import assert_close, assert_layers
 from ..testing.weights import seeded
-from .needs import need_family
+from .needs import need_family, need_static
 
 pytestmark = pytest.mark.feature("forward")
 
@@ -33,6 +33,7 @@ _SIZES = {
     "marian": _BART,  # As a decoder alone.
     "gpt_neo": {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "attention_types": [[["global", "local"], 1]]},
     "bert": {**_USUAL, "intermediate_size": 32, "is_decoder": True},  # It attends to a static cache's empty part.
+    "electra": {**_USUAL, "intermediate_size": 32, "is_decoder": True},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "jamba": {
         **_USUAL,
@@ -144,6 +145,18 @@ def test_a_model_that_would_ignore_the_cache_is_refused(ids, device):
     model.active_peft_config = types.SimpleNamespace(is_prompt_learning=True)
     with pytest.raises(UnsupportedCacheError, match="virtual tokens"):
         forward(model, cache, ids[:, 7:])
+
+
+def test_a_model_with_a_wrong_mask_for_several_tokens(ids, device):
+    model = tiny("electra", device)
+    check_goes_on(model, cache_for(model), ids, 0, [5, 9, 10])
+
+
+@pytest.mark.feature("forward-static")
+def test_a_loop_on_a_static_cache(ids, device):
+    need_static()
+    model = tiny("llama", device)
+    check_goes_on(model, static_cache(model.config, batch_size=2, max_tokens=32), ids, 0, [6, 7, 9])
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "bert"])

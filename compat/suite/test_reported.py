@@ -12,8 +12,7 @@ from .needs import need_family
 
 def check_draft(ids, window):
     model, draft = (tiny_model("mistral", device=ids.device, window=window) for _ in range(2))
-    # A draft that is sometimes wrong makes both caches roll back.
-    draft.lm_head.weight += seeded("draft", *draft.lm_head.weight.shape).to(ids.device) / 40
+    draft.lm_head.weight[::3] = 0  # It never proposes these tokens, so both caches must roll back.
     vars(draft.generation_config).update(
         num_assistant_tokens=4, num_assistant_tokens_schedule="constant", assistant_confidence_threshold=0.0
     )

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import MODEL_MAPPING, cache_utils
 
 from .._errors import unavailable
+from .._release import MINOR
 from .._storage.base import EVICTION_ATTRIBUTE, SIDES
 from .._storage.detect import storage_for
 from .._storage.lineage import layer_kind
@@ -20,10 +21,14 @@ from .common import WholeCacheMethods, check_only_attention, decoder_config
 _STOCK: Any = getattr(cache_utils, "StaticCache", None)
 _CAN_BE_PASSED = hasattr(_STOCK, "reset")
 
-# No configuration or signature shows these. `kvcompat models` finds them.
+# No configuration or signature shows these. `kvcompat models` finds them. Each has its first and last minor.
 _WRONG_ON_FIXED_BUFFERS = {
-    "gpt_neo": "it lines its local window up with the end of the buffer",
-    "recurrent_gemma": "its layers keep the state of the sequence before",
+    "gpt_neo": ((4, 41), None, "it lines its local window up with the end of the buffer"),
+    "recurrent_gemma": ((4, 41), None, "its layers keep the state of the sequence before"),
+    "mllama_text_model": ((4, 45), (4, 45), "it attends to the empty part of the buffer"),
+    "qwen2_vl": ((4, 47), (4, 51), "generate loses the positions of an image"),
+    "qwen2_5_vl": ((4, 49), (4, 51), "generate loses the positions of an image"),
+    "xlm-roberta-xl": ((4, 54), (4, 57), "it attends to the empty part of the buffer"),
 }
 
 
@@ -132,8 +137,7 @@ def static_cache(
     if not hasattr(cache_utils, "LinearAttentionLayer"):
         check_only_attention(config, "StaticCache")
     _check_model_places_tokens(config)
-    if reason := _WRONG_ON_FIXED_BUFFERS.get(config.model_type):
-        raise unavailable("StaticCache", f"{config.model_type} gives wrong logits on one, because {reason}")
+    _check_is_not_known_wrong(config.model_type)
     device = None if device is None else torch.empty(0, device=device).device  # "cuda" becomes "cuda:0".
     options = {"config": config, "max_cache_len": max_tokens}
     # The batch argument has had two names, and from 4.56 the sizes come from the first tokens.
@@ -155,6 +159,13 @@ def static_cache(
     cache._kvcompat_wanted, cache._kvcompat_used = Wanted(batch_size, dtype, device), set()
     cache._kvcompat_config = config
     return cache
+
+
+def _check_is_not_known_wrong(model_type: str) -> None:
+    if model_type in _WRONG_ON_FIXED_BUFFERS:
+        first, last, reason = _WRONG_ON_FIXED_BUFFERS[model_type]
+        if first <= MINOR <= (last or MINOR):
+            raise unavailable("StaticCache", f"{model_type} gives wrong logits on one, because {reason}")
 
 
 def _check_model_places_tokens(config: Any) -> None:

@@ -31,7 +31,7 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
     new, past = _new_tokens(traits, inputs).shape[1], _past(cache, kv)
     if past:
         _fit_mask(model, traits, inputs, new)
-    if traits.has_other_state and new > 1 and past and not probes.continues(model, traits, one_pass):
+    if past and new > 1 and _needs_single_tokens(model, traits):
         return _token_by_token(model, cache, inputs)
     is_static = isinstance(kv._storage, StaticStorage)
     if is_static and not traits.offers_static and not probes.takes_static(model, traits, one_pass):
@@ -45,6 +45,15 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
                 "truncate or reset the cache",
             )
     return one_pass(model, traits, cache, kv, inputs)
+
+
+def _needs_single_tokens(model: Any, traits: Traits) -> bool:
+    if traits.has_other_state:
+        return not probes.continues(model, traits, one_pass)
+    # The models that offer a static cache share one sound way of making masks. The others each have their own.
+    if traits.offers_static or traits.is_encoder_decoder or evictions.is_under_hooks(model):
+        return False
+    return probes.masks_wrongly(model, traits, one_pass)
 
 
 def _checked_inputs(traits: Traits, input_ids: Tensor | None, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -153,7 +162,6 @@ def _add_positions(
 
 
 def _token_by_token(model: Any, cache: Any, inputs: dict[str, Any]) -> Any:
-    """For a model that forgets its state when it is given several tokens at once."""
     kept = inputs.pop("logits_to_keep", 0)
     if others := [name for name, value in inputs.items() if name not in _SLICEABLE and value is not None]:
         raise unsupported(model, f"it continues rightly only one token at a time, which rules out {others[0]}")

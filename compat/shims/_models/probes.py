@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from .._caches.static import static_cache
-from .._errors import UnsupportedCacheError
 from .._storage.states import cloned, tensors_in
 from .._view.view import view
 from .making import cache_for
@@ -39,6 +38,9 @@ class _Probe:
         inputs["input_ids"] = self.ids[:, start:stop]
         return self._one_pass(self._model, self._traits, cache, view(cache), inputs)[0].float()
 
+    def one_by_one(self, cache: Any) -> Tensor:
+        return torch.cat([self.run(cache, token, token + 1) for token in range(_PROMPT, _PROMPT + 3)], 1)
+
 
 def continues(model: Any, traits: Traits, one_pass: Pass) -> bool:
     """Tell whether several tokens at once give what they give one by one. A false no only costs time."""
@@ -48,11 +50,28 @@ def continues(model: Any, traits: Traits, one_pass: Pass) -> bool:
         if not probe.is_exact:
             _make_state_matter(cache)
         twin = cloned(cache)
-        right = torch.cat([probe.run(cache, token, token + 1) for token in range(_PROMPT, _PROMPT + 3)], 1)
+        right = probe.one_by_one(cache)
         found = torch.cat([probe.run(twin, _PROMPT, _PROMPT + 2), probe.run(twin, _PROMPT + 2, _PROMPT + 3)], 1)
         return _distance(found, right) < (2e-5 if probe.is_exact else _ROUNDING)
 
     return _once("continues", is_right, model, traits, one_pass)
+
+
+def masks_wrongly(model: Any, traits: Traits, one_pass: Pass) -> bool:
+    """Tell whether several tokens on a filled cache are wrong, while single ones are right."""
+
+    def is_wrong(probe: _Probe) -> bool:
+        right, limit = probe.run(cache_for(model), 0, _PROMPT + 3)[:, _PROMPT:], 1e-4 if probe.is_exact else 0.2
+        try:
+            if _distance(probe.run(probe.filled(), _PROMPT, _PROMPT + 3), right) < limit:
+                return False
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except RuntimeError:  # The mask has the wrong size.
+            pass
+        return _distance(probe.one_by_one(probe.filled()), right) < limit
+
+    return _once("masks wrongly", is_wrong, model, traits, one_pass)
 
 
 def _make_state_matter(cache: Any) -> None:
@@ -103,14 +122,15 @@ def _follows(model: Any, traits: Traits, one_pass: Pass, new: int) -> bool:
     return _once(f"positions of {new}", is_right, model, traits, one_pass)
 
 
-def _once(name: str, is_right: Callable[[_Probe], bool], model: Any, traits: Traits, one_pass: Pass) -> bool:
+def _once(name: str, ask: Callable[[_Probe], bool], model: Any, traits: Traits, one_pass: Pass) -> bool:
+    """If the model raises, the answer is no."""
     if name not in traits.probed:
         try:
             with torch.no_grad(), _without_dropout(model):
-                traits.probed[name] = is_right(_Probe(model, traits, one_pass))
+                traits.probed[name] = ask(_Probe(model, traits, one_pass))
         except torch.cuda.OutOfMemoryError:
             raise
-        except (RuntimeError, ValueError, IndexError, AssertionError, UnsupportedCacheError):
+        except (RuntimeError, ValueError, IndexError, AssertionError, TypeError):
             traits.probed[name] = False
     return traits.probed[name]
 
