@@ -18,8 +18,10 @@ MAX_PARAMETERS = 20_000_000
 def build(architecture: Architecture, settings: dict[str, Any], device: str, attention: str | None = None) -> Any:
     config = architecture.config_class(**copy.deepcopy(settings))
     options = {"attn_implementation": attention} if attention else {}
-    with _size_limited():
+    with _size_limited(), _unset_as_nan():
         model = architecture.model_class._from_config(config, **options)
+    for weight in model.parameters():  # Code from the Hub may leave its norms for a checkpoint to fill.
+        weight.data.masked_fill_(weight.isnan(), 1.0)
     # The defaults may force or forbid tokens. The kind of cache that they ask for is the model's own, and stays.
     own_cache = getattr(getattr(model, "generation_config", None), "cache_implementation", None)
     model.generation_config = GenerationConfig(pad_token_id=PAD, bos_token_id=START, decoder_start_token_id=START)
@@ -34,6 +36,15 @@ def draw_weights(model: Any, seed: int) -> None:
         if weight.ndim >= 2 and "A_log" not in name:
             inputs = weight.shape[-1] if weight.ndim == 2 else max(weight.shape[1:])
             weight.copy_(torch.randn(weight.shape, generator=generator) * max(inputs, 1) ** -0.5)
+
+
+@contextmanager
+def _unset_as_nan() -> Iterator[None]:
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @contextmanager

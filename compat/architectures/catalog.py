@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import transformers
-from transformers.models.auto import modeling_auto
+from transformers.models.auto import auto_factory, modeling_auto
 
 Kind = Literal["causal", "encoder-decoder", "vision-language"]
 
@@ -84,6 +84,8 @@ def of_folder(folder: Path, *, trust_remote_code: bool) -> Architecture:
             from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
             model_class = get_class_from_dynamic_module(own_code[auto_class], str(folder))
+            # As AutoModel does from 4.45, for code written when every model had generate.
+            model_class = getattr(auto_factory, "add_generation_mixin_to_remote_model", lambda same: same)(model_class)
             return Architecture(kind, _own_config(model_class, own_code, folder), model_class, settings)
     return of_type(str(settings.get("model_type")), settings)
 

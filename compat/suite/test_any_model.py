@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from .. import ListCache, UnsupportedCacheError, cache_for, cache_keyword, dynamic_cache, forward, static_cache, view
 from ..testing.models import tiny_model
@@ -69,7 +70,7 @@ def check_goes_on(model, cache, ids, start, ends):
     for first, stop in zip([start, *ends], ends, strict=False):
         output = forward(model, cache, **inputs(model, ids, first, stop))
         assert_close(output.logits, right[:, first:stop])
-        assert output[cache_keyword(model)] is cache
+        assert getattr(output, cache_keyword(model)) is cache
 
 
 def filled(model, ids, tokens=6):
@@ -150,6 +151,38 @@ def test_a_model_that_would_ignore_the_cache_is_refused(ids, device):
 def test_a_model_with_a_wrong_mask_for_several_tokens(ids, device):
     model = tiny("electra", device)
     check_goes_on(model, cache_for(model), ids, 0, [5, 9, 10])
+
+
+class OwnAxes(transformers.PreTrainedModel):
+    """Like ChatGLM and the first Qwen, it has an order of axes of its own, and leaves positions to its caller."""
+
+    config_class = transformers.PretrainedConfig
+
+    def __init__(self, axes):
+        super().__init__(transformers.PretrainedConfig())
+        self.axes, self.tokens = axes, torch.nn.Embedding.from_pretrained(seeded("tokens", 64, 12))
+
+    def get_input_embeddings(self):
+        return self.tokens
+
+    def forward(self, input_ids, position_ids=None, past_key_values=None, use_cache=None, return_dict=None):
+        new = input_ids.shape[1]
+        positions = torch.arange(new, device=input_ids.device) if position_ids is None else position_ids
+        keys = (self.tokens(input_ids) * (1 + positions[..., None])).unflatten(2, (3, 4))
+        if past_key_values:
+            keys = torch.cat([torch.einsum(f"{self.axes}->bthd", past_key_values[0][0]), keys], 1)
+        layer = (torch.einsum(f"bthd->{self.axes}", keys),) * 2
+        return CausalLMOutputWithPast(logits=keys.flatten(2).cumsum(1)[:, -new:], past_key_values=(layer,))
+
+
+@pytest.mark.parametrize("axes", ["tbhd", "bthd"])
+def test_code_with_axes_of_its_own(axes, ids, device):
+    model = OwnAxes(axes).eval().to(device)
+    check_goes_on(model, cache := cache_for(model), ids, 0, [5, 6])
+    view(cache).reorder([1, 0])
+    check_goes_on(model, cache, ids[[1, 0]], 6, [7, 10])
+    with pytest.raises(UnsupportedCacheError, match="form of its own"):
+        view(cache)[0]
 
 
 @pytest.mark.feature("forward-static")

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from packaging.requirements import InvalidRequirement, Requirement
 
 from ...matrix.errors import InputError
-from ...matrix.record.config import Matrix, bundled_matrix, load_matrix
+from ...matrix.record.config import Matrix, Packages, bundled_matrix, load_matrix
 from ...matrix.record.models import LACKING, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import select
 from ...matrix.record.snapshot import models_code
-from ...matrix.releases import compact, in_order
+from ...matrix.releases import Span, compact, in_order
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
 from ...matrix.runs.model_sources import find_source
@@ -42,12 +43,14 @@ from .options import (
 from .running import make_folder
 
 _MODEL_HELP = "A model type, a folder or a Hub name; only its config is read. May be repeated."
+_WITH_HELP = "Also install a requirement that a model's own code needs. May be repeated."
 
 
 def models(
     versions: Versions = None,
     names: Annotated[list[str] | None, typer.Option("--model", metavar="NAME", help=_MODEL_HELP)] = None,
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
+    packages: Annotated[list[str] | None, typer.Option("--with", metavar="PACKAGE", help=_WITH_HELP)] = None,
     write: Annotated[bool, typer.Option("--write", help="Record the results in models.json.")] = False,
     all_patches: AllPatches = False,
     fresh: Fresh = False,
@@ -78,12 +81,12 @@ def models(
     for source in map(find_source, names or ()):
         if source.has_own_code and not trust_remote_code and source.model_type not in known.rows:
             raise InputError(_needs_trust(source.name))
+    with_packages = _with_packages(matrix, packages or [])
     if out := out or (OUT if shard else None):
         make_folder(out)
     request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh)
-    with_backends = replace(matrix, packages=bundled_matrix().packages) if matrix.project else matrix
     with Display(len(request.releases)).shown() as display:
-        run = run_models(with_backends, settings, request, display) if request.releases else ModelRun()
+        run = run_models(with_packages, settings, request, display) if request.releases else ModelRun()
     if run.signal:
         notice(f"Interrupted after {len(run.table.releases)} of {len(request.releases)} releases")
     else:
@@ -97,6 +100,18 @@ def models(
         notice(titled_lists({"No longer right": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
         notice(f"Recorded {len(run.table.releases)} of {len(request.releases)} releases in {path_beside(matrix)}")
     raise typer.Exit(run.status)
+
+
+def _with_packages(matrix: Matrix, more: list[str]) -> Matrix:
+    """A project's packages are for its own tests, so it gets the quantization backends of kvcompat's matrix."""
+    for text in more:
+        try:
+            Requirement(text)
+        except InvalidRequirement:
+            raise InputError(f"--with takes a requirement, such as einops, and {text!r} is none") from None
+    usual = (bundled_matrix() if matrix.project else matrix).packages
+    added = [Packages((Span.parse("4.0.."),), tuple(more))] if more else []
+    return replace(matrix, packages=(*usual, *added))
 
 
 def _needs_trust(name: str) -> str:

@@ -42,7 +42,7 @@
     const words = (state, reason) => (reason ? `${state} (${reason})` : state);
     const groups = {};
     for (const [check, [stock, shimmed, stockReason, shimmedReason]] of Object.entries(row)) {
-      const shims = stock === shimmed ? "" : `; through the shims: ${words(shimmed, shimmedReason)}`;
+      const shims = stock === shimmed && stockReason === shimmedReason ? "" : `; through the shims: ${words(shimmed, shimmedReason)}`;
       (groups[words(stock, stockReason) + shims] ??= []).push(check);
     }
     const device = bases[base].device === "cpu" ? "" : " --device cuda";

@@ -30,7 +30,7 @@ def _shortened(reason: str) -> str:
 
 def _words(cell: Cell) -> str:
     stock = "right" if cell.stock is State.PASS else f"{cell.stock} ({_shortened(cell.stock_reason)})"
-    if cell.shimmed is cell.stock:
+    if (cell.shimmed, cell.shimmed_reason) == (cell.stock, cell.stock_reason):
         return stock
     shimmed = "right" if cell.shimmed.is_accepted else f"{cell.shimmed} ({_shortened(cell.shimmed_reason)})"
     return f"stock {stock}, shims {shimmed}"

@@ -17,6 +17,7 @@ from .making import own_cache
 from .traits import Traits
 
 _USE_CACHE_FOR = "make one with kvcompat.cache_for(model)"
+_TOKENS_FIRST = "_kvcompat_tokens_first"
 
 
 def check_suits(model: Any, traits: Traits, cache: Any, kv: CacheView) -> None:
@@ -47,7 +48,7 @@ def _check_is_plain(kv: CacheView, reason: str) -> None:
 
 def lent(model: Any, traits: Traits, cache: Any, kv: CacheView, rows: int) -> Any:
     if isinstance(cache, HeldCache) and cache.state is not None:
-        return cache.state
+        return _swapped(cache.state) if _TOKENS_FIRST in vars(cache) else cache.state
     if traits.form == "tuples":
         return kv.to_tuple() or None
     if traits.only_wraps and type(kv._storage) is ListStorage and not len(kv) and _is_plain(kv):
@@ -62,11 +63,17 @@ def lent(model: Any, traits: Traits, cache: Any, kv: CacheView, rows: int) -> An
     return plain
 
 
-def take_back(model: Any, cache: Any, kv: CacheView, returned: Any, rows: int, seen: int) -> None:
-    """`seen` is the count of tokens after this pass."""
+def take_back(model: Any, cache: Any, kv: CacheView, returned: Any, rows: int, seen: int, stored: int) -> None:
+    """`seen` and `stored` are the counts of tokens after this pass."""
     if returned is None:
         raise unsupported(model, "it returned no cache; a model that is not a decoder keeps none")
-    layers = _layers_of(returned, rows)
+    shape = _shape_of_keys(returned)
+    is_tokens_elsewhere = len(shape) == 4 and shape[2] != stored and shape[:2] in ((stored, rows), (rows, stored))
+    if is_tokens_elsewhere and shape[:2] == (stored, rows) and stored != rows and isinstance(cache, HeldCache):
+        setattr(cache, _TOKENS_FIRST, True)
+    if _TOKENS_FIRST in vars(cache):
+        returned = _swapped(returned)  # ChatGLM has tokens before rows, and a reorder needs the rows first.
+    layers = None if is_tokens_elsewhere or _TOKENS_FIRST in vars(cache) else _layers_of(returned, rows)
     if layers is None or len(layers[0]) != (4 if isinstance(kv, EncoderDecoderView) else 2):
         _keep_whole(model, cache, returned, rows, seen)
         return
@@ -78,6 +85,15 @@ def take_back(model: Any, cache: Any, kv: CacheView, returned: Any, rows: int, s
             half._storage.put(layer, "keys", tensors[2 * index])
             half._storage.put(layer, "values", tensors[2 * index + 1])
     kv._storage.set_counter(seen)
+
+
+def _shape_of_keys(returned: Any) -> tuple[int, ...]:
+    has_layers = isinstance(returned, (tuple, list)) and len(returned) and is_group(returned[0]) and len(returned[0])
+    return tuple(getattr(returned[0][0], "shape", ())) if has_layers else ()
+
+
+def _swapped(layers: Any) -> tuple[tuple[Tensor, ...], ...]:
+    return tuple(tuple(tensor.transpose(0, 1) for tensor in layer) for layer in layers)
 
 
 def _layers_of(returned: Any, rows: int) -> list[Any] | None:

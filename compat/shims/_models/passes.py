@@ -31,6 +31,8 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
     new, past = _new_tokens(traits, inputs).shape[1], _past(cache, kv)
     if past:
         _fit_mask(model, traits, inputs, new)
+        if traits.may_count_from_0 and not evictions.is_under_hooks(model):
+            probes.find_whether_it_counts_from_0(model, traits, one_pass)
     if past and new > 1 and _needs_single_tokens(model, traits):
         return _token_by_token(model, cache, inputs)
     is_static = isinstance(kv._storage, StaticStorage)
@@ -114,7 +116,8 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         inputs["attention_mask"] = torch.ones(rows, past + new, dtype=torch.long, device=tokens.device)
     with ExitStack() as stack:
         if not is_evicted:
-            _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=traits.has_other_state)
+            is_needed = traits.has_other_state or traits.probed.get(probes.COUNTS_FROM_0, False)
+            _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=is_needed)
         elif not evictions.is_under_hooks(model):
             evictions.describe_slots(cache, inputs, past, seen, new)
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=True)
@@ -123,9 +126,12 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
             stack.enter_context(shifts_noted(model, traits, cache, seen + new))
         given = lent(model, traits, cache, kv, rows)
         output = model(**inputs, **{traits.keyword: given}, use_cache=True, return_dict=True)
-    returned = dict.get(output, traits.keyword)
+    # Older code takes the cache under one name, and the release's output class may give it another.
+    name = next((name for name in (traits.keyword, *MODEL_KEYWORDS) if dict.__contains__(output, name)), traits.keyword)
+    returned = dict.get(output, name)
     if returned is not cache and not (given is cache and _past(cache, kv) > past):
-        take_back(model, cache, kv, given if returned is None and traits.form == "own" else returned, rows, seen + new)
+        returned = given if returned is None and traits.form == "own" else returned
+        take_back(model, cache, kv, returned, rows, seen + new, past + new)
     if not past and _past(cache, kv) < (1 if traits.has_other_state else new):
         raise unsupported(model, "it did not put these tokens into the cache; a model that is not a decoder keeps none")
     if (
@@ -136,7 +142,7 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         and logits.shape[1] > 1
     ):
         raise unsupported(model, f"it gave logits of shape {list(logits.shape)} for one token; try one row at a time")
-    output[traits.keyword] = cache
+    output[name] = cache
     return output
 
 

@@ -17,6 +17,7 @@ Pass = Callable[[Any, Traits, Any, Any, dict[str, Any]], Any]
 
 _PROMPT, _KEPT = 6, [0, 5]
 _ROUNDING = 0.04
+COUNTS_FROM_0 = "counts from 0"
 
 
 class _Probe:
@@ -55,6 +56,17 @@ def continues(model: Any, traits: Traits, one_pass: Pass) -> bool:
         return _distance(found, right) < (2e-5 if probe.is_exact else _ROUNDING)
 
     return _once("continues", is_right, model, traits, one_pass)
+
+
+def find_whether_it_counts_from_0(model: Any, traits: Traits, one_pass: Pass) -> None:
+    """Note whether a token on a filled cache is right only with position_ids."""
+
+    def needs_them(probe: _Probe) -> bool:
+        right, end = probe.run(cache_for(model), 0, _PROMPT + 1)[:, _PROMPT:], _PROMPT + 1
+        told = probe.run(probe.filled(), _PROMPT, end, position_ids=torch.full_like(probe.ids[:, :1], _PROMPT))
+        return _distance(told, right) < _distance(probe.run(probe.filled(), _PROMPT, end), right) / 2
+
+    _once(COUNTS_FROM_0, needs_them, model, traits, one_pass)
 
 
 def masks_wrongly(model: Any, traits: Traits, one_pass: Pass) -> bool:

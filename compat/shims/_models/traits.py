@@ -16,6 +16,7 @@ from .._errors import unsupported
 from .._find import MODEL_KEYWORDS
 from .._storage.detect import storage_for
 from .._storage.lineage import is_layer_class
+from .._storage.states import is_stock
 
 # "object" is a Cache that the model updates; "windowed" is one too, but is right only within the window.
 Form = Literal["object", "windowed", "tuples", "own"]
@@ -39,11 +40,19 @@ class Traits:
     position_keepers: tuple[str, ...]  # The parts that remember how many positions an image took.
     only_wraps: bool  # A part of it knows cache objects, and the model itself does not.
     offers_static: bool
+    is_stock: bool
     probed: dict[str, bool] = field(default_factory=dict)
 
     @property
     def is_encoder_decoder(self) -> bool:
         return bool(getattr(self.config, "is_encoder_decoder", False))
+
+    @property
+    def may_count_from_0(self) -> bool:
+        """Code from the Hub may leave positions to `generate`."""
+        return (
+            not (self.is_stock or self.offers_static or self.is_encoder_decoder) and "position_ids" in self.parameters
+        )
 
     @property
     def window(self) -> int | None:
@@ -131,6 +140,7 @@ def _examine(model: Any) -> Traits:
         position_keepers=keepers,
         only_wraps=form == "object" and not _knows_cache_objects(parts[0]),
         offers_static=any(getattr(parts[0], flag, False) for flag in _STATIC_FLAGS),
+        is_stock=is_stock(parts[0]),
     )
 
 
