@@ -20,7 +20,7 @@ def opened(tmp_path):
     assert found, "install Chromium, or name it in CHROMIUM"
     trouble = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=found).new_page(viewport={"width": 1600, "height": 1100})
+        page = playwright.chromium.launch(executable_path=found).new_page(viewport={"width": 1500, "height": 1100})
         page.on("pageerror", trouble.append)
         page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
 
@@ -38,7 +38,7 @@ def test_minors_then_patches_and_a_cells_reason(opened):
     page = opened(bundled_path())
     grid, minors = page.locator("section").first, {tuple(str(release).split(".")[:2]) for release in MEASURED.cells}
     patch = grid.get_by_label("flash on 5.6.0: fault", exact=True)
-    assert grid.locator("tbody tr").first.locator("td:visible").count() == len(minors)
+    assert grid.locator("[data-feature]").first.locator("td:visible").count() == len(minors)
     assert not patch.is_visible()
     mended = grid.get_by_label("reset on 4.56.2: mended", exact=True)
     assert mended.locator("i").all_inner_texts() == ["✗", "✚"]
@@ -48,13 +48,44 @@ def test_minors_then_patches_and_a_cells_reason(opened):
     page.screenshot(path=Path("build", "report.png"))
 
     grid.get_by_label("Show every patch").check()
-    assert grid.locator("tbody tr").first.locator("td:visible").count() == len(MEASURED.cells)
+    assert grid.locator("[data-feature]").first.locator("td:visible").count() == len(MEASURED.cells)
     patch.focus()
     page.keyboard.press("Enter")
     panel = page.locator("aside").inner_text()
     assert "kvcompat run 5.6.0 --fresh -- --feature=flash" in panel
     assert "reference kernel" in panel
     page.screenshot(path=Path("build", "report-patches.png"))
+
+
+@pytest.mark.parametrize("width", [1500, 390])
+def test_the_newest_release_is_in_sight_and_the_page_does_not_scroll_sideways(opened, width):
+    page = opened(bundled_path())
+    page.set_viewport_size({"width": width, "height": 850})
+    box = page.get_by_label(f"read on {MEASURED.releases[-1]}: pass", exact=True).first.bounding_box()
+    assert box["x"] + box["width"] < width
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.screenshot(path=Path("build", f"report-{width}.png"))
+    page.get_by_label("Search models").fill("mamba")
+    page.locator("#models td button").first.click()
+    page.screenshot(path=Path("build", f"report-models-{width}.png"))
+
+
+def test_features_can_be_filtered(opened):
+    grid = opened(bundled_path()).locator("section").first
+    grid.get_by_label("Filter features").fill(" Quanto")
+    assert grid.locator("tbody th:visible").all_inner_texts() == ["Quantized caches", "quantized-quanto"]
+
+
+def test_a_models_cell_gives_its_reason_and_its_command(opened):
+    page = opened(bundled_path())
+    models = page.locator("#models")
+    models.get_by_label("Search models").fill("JAMBA")
+    assert models.locator("tbody th").all_inner_texts() == ["jamba"]
+    models.locator("select").select_option("continuation")
+    models.get_by_label("jamba on 5.27.1: fault, through the shims mended").click()
+    panel = page.locator("aside").inner_text()
+    assert "kvcompat models 5.27.1 --model jamba --fresh" in panel
+    assert "fault (wrong logits); through the shims: mended" in panel
 
 
 def test_each_state_has_a_sign_of_its_own(opened):
