@@ -48,6 +48,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "  absent: quantized-fp8",
             "Static, sliding and other caches: 7 of 7 pass",
             "Offloaded caches: 2 of 2 pass",
+            "Other architectures: 7 of 7 pass",
             "Custom caches: 3 of 3 pass",
             "FlashAttention-2: 4 of 5 pass",
             "  fault: flash",
