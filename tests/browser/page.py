@@ -61,7 +61,7 @@ def test_minors_then_patches_and_a_cells_reason(opened):
 def test_the_newest_release_is_in_sight_and_the_page_does_not_scroll_sideways(opened, width):
     page = opened(bundled_path())
     page.set_viewport_size({"width": width, "height": 850})
-    box = page.get_by_label(f"read on {MEASURED.releases[-1]}: pass", exact=True).first.bounding_box()
+    box = page.get_by_label(f"write on {MEASURED.releases[-1]}: ").first.bounding_box()
     assert box["x"] + box["width"] < width
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.screenshot(path=Path("build", f"report-{width}.png"))
