@@ -2,10 +2,13 @@
 
 import json
 
+from sandbox import CHECKOUT, make_wheel
+
 from kvcompat.matrix.record.models import CHECKS
 
 OWN_CODE = """\
 import ctypes, time
+import sidekick
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -58,12 +61,14 @@ def test_a_sample_of_architectures(sandbox):
     assert "6 reused" in measured(sandbox, "5.27.1", names)[0].stderr
 
 
-def test_a_models_own_code_is_judged_by_what_it_does(sandbox):
+def test_a_models_own_code_is_judged_by_what_it_does(sandbox, tmp_path):
     own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
     for name, change in CHANGES.items():
         sandbox.write(f"{name}/code.py", OWN_CODE.format(change=change))
         sandbox.write(f"{name}/config.json", json.dumps({"model_type": "mine", "auto_map": own_code}))
-    done, cells, pins = measured(sandbox, "4.56.2", CHANGES, "--trust-remote-code", "--timeout", "25")
+    wheel = make_wheel(tmp_path, "sidekick", "1", {"sidekick.py": ""})
+    options = "--trust-remote-code", "--timeout=25", f"--with=sidekick @ {wheel.as_uri()}"
+    done, cells, pins = measured(sandbox, "4.56.2", CHANGES, *options)
     assert {name: cells[name, "decode"]["stock"] for name in CHANGES} == {
         **{"crashing": "crash", "hanging": "timeout", "counting-from-0": "fault", "sound": "pass"},
         **dict.fromkeys(["huge", "acausal", "forgetful"], "not run"),
@@ -71,3 +76,9 @@ def test_a_models_own_code_is_judged_by_what_it_does(sandbox):
     for name, reason in {"huge": "allocate", "acausal": "not causal", "forgetful": "ignore the past"}.items():
         assert reason in cells[name, "beam"]["stock_reason"]
     assert (done.returncode, [name for name, pin in pins.items() if pin]) == (1, ["./sound"])
+
+
+def test_positions_after_an_image(sandbox):
+    tests = CHECKOUT / "tests" / "in_release" / "image_positions.py"
+    done = sandbox("exec", "5.27.1", "--", "pytest", "-c", sandbox.package / "suite" / "pytest.ini", tests)
+    assert (done.returncode, " 3 passed" in done.stdout) == (0, True), done.stdout

@@ -97,6 +97,14 @@ def test_importing_loads_nothing_and_a_missing_library_is_named(tmp_path):
     assert "kvcompat.view needs transformers, which is not installed" in done.stderr
 
 
+def test_a_transformers_that_is_too_old_is_named(tmp_path):
+    (tmp_path / "kvcompat").symlink_to(PACKAGE_FOLDER)
+    (tmp_path / "transformers.py").write_text("__version__ = '4.36.2'")
+    program = "import kvcompat; kvcompat.view"
+    done = subprocess.run([sys.executable, "-S", "-c", program], capture_output=True, text=True, cwd=tmp_path)
+    assert "kvcompat needs transformers 4.37 or newer, and 4.36.2 is installed" in done.stderr
+
+
 @pytest.mark.parametrize("first_to_fail", ["transformers", "optimum-quanto"])
 def test_an_unreachable_index_reads_alike_whichever_package_fails_first(tmp_path, first_to_fail):
     said = f"error: Failed to fetch: http://127.0.0.1:9/simple/{first_to_fail}/\n  cause: Connection refused\n"
