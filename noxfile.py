@@ -76,13 +76,23 @@ def pins(session: nox.Session) -> None:
         session.error("the pins do not follow from the evidence")
 
 
+def own_tests(session: nox.Session, marked: str) -> None:
+    install(session, "tests")
+    usual = ["-m", marked, "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--durations=20"]
+    # The tests start kvcompat hundreds of times, and many containers turn bytecode off.
+    session.run("pytest", *(session.posargs or usual), env={"PYTHONDONTWRITEBYTECODE": None})
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tool's own tests. Arguments after -- go to pytest."""
-    install(session, "tests")
-    arguments = session.posargs or ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--durations=20"]
-    # The tests start kvcompat hundreds of times, and many containers turn bytecode off.
-    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
+    """Run the tool's own tests, apart from the slowest. Arguments after -- go to pytest."""
+    own_tests(session, "not slow")
+
+
+@nox.session(name="slow-tests", default=False)
+def slow_tests(session: nox.Session) -> None:
+    """Run the tests that `tests` leaves out."""
+    own_tests(session, "slow")
 
 
 @nox.session(default=False)
@@ -203,8 +213,10 @@ def history(session: nox.Session) -> None:
 
 @nox.session(name="legacy-suite", python=False)
 def legacy_suite(session: nox.Session) -> None:
-    """Run the suite with legacy mode on, on the releases after --, or else on two layouts."""
-    if importlib.import_module("kvcompat.cli").main(["run", *(session.posargs or LAYOUTS[1:]), "--", "--legacy", "-q"]):
+    """Run the suite with legacy mode on, on the releases after --, or else on the newest."""
+    # On 4.54 BERT's layers warn about their own arguments, and name the wrapper that passes them on.
+    options = "--legacy", "-q", "-W", "ignore:`encoder_attention_mask` is deprecated"
+    if importlib.import_module("kvcompat.cli").main(["run", *(session.posargs or LAYOUTS[-1:]), "--", *options]):
         session.error("legacy mode changes a result")
 
 

@@ -28,6 +28,19 @@ jobs:
           echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
       - run: bash .ci/run --sessions lint types pins tests migration legacy-suite browser
 
+  slow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+        with:
+          cache-name: slow
+      - run: bash .ci/run --sessions slow-tests
+      - run: bash .ci/run --sessions legacy-suite -- 4.54
+
   plan:
     runs-on: ubuntu-latest
     timeout-minutes: 5

@@ -13,6 +13,7 @@ def with_backends(sandbox):
     return sandbox
 
 
+@pytest.mark.slow
 def test_the_extension_is_compiled_once_for_all_releases(with_backends, new_cache, tmp_path):
     with_backends.env["KVCOMPAT_CACHE_DIR"] = str(tmp_path / "no-space")
     builds = []

@@ -70,6 +70,7 @@ def test_it():
 """
 
 
+@pytest.mark.slow
 def test_a_downstream_project_from_init_to_a_checked_range(tmp_path, shared_cache):
     venv, project = install(tmp_path, "wheel", "nox"), tmp_path / "press"
     files = {"pyproject.toml": PYPROJECT, "src/press/__init__.py": PRESS, "tests/test_press.py": TEST}

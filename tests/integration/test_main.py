@@ -14,6 +14,7 @@ from kvcompat.matrix.system.processes import Children
 BUILD = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 
 
+@pytest.mark.slow
 def test_main_names_its_commit_and_follows_it(sandbox, tmp_path):
     newest = str(load_matrix(CHECKOUT / "matrix.toml").catalog.versions[-1])
     program = """

@@ -155,6 +155,7 @@ def test_a_build_sees_the_tags_and_cannot_touch_the_repository(tmp_path):
     assert git(source, "tag") == "v1"
 
 
+@pytest.mark.slow
 def test_a_fork_is_like_a_fresh_process_and_is_not_used_where_a_package_differs(sandbox):
     program = """
         import atexit, json, os, sys

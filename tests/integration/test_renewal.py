@@ -78,6 +78,7 @@ def test_stale_renews_a_matrix_with_no_stored_outcomes(sandbox, ran):
     assert sandbox("pin", "--check").returncode == 0
 
 
+@pytest.mark.slow
 def test_each_real_part_gives_its_recorded_cells_with_only_its_own_files(sandbox):
     release, matrix = "5.27.1", bundled_matrix()
     sandbox.add_packages(release, "hqq==0.2.8.post1")

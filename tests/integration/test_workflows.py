@@ -57,6 +57,7 @@ def cells(sandbox):
     return {release: states for block in measured for release, states in block["releases"].items()}
 
 
+@pytest.mark.slow
 def test_runs_that_are_killed_or_overlap_lose_no_result_and_record_no_false_one(sandbox):
     sandbox.set_suite(one="pass", two="import transformers\ntime.sleep(0.5)\nassert transformers.__version__[0] == '4'")
     right = {release: {"one": "pass", "two": "pass"} for release in ("4.54.1", "4.56.2")}
@@ -77,6 +78,7 @@ def test_runs_that_are_killed_or_overlap_lose_no_result_and_record_no_false_one(
     assert cells(sandbox) == right
 
 
+@pytest.mark.slow
 def test_forked_tests_end_as_fresh_ones_do(sandbox):
     sandbox.set_suite(one="pass", two="assert 1 == 2", three="os._exit(0)", four="ctypes.string_at(0)")
 
