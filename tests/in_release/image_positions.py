@@ -45,3 +45,11 @@ def test_a_cache_that_the_model_filled_needs_positions(subject):
     model(ids[:, :-1], **subject.prompt.beside(ids[:, :-1]), **{cache_keyword(model): cache})
     with pytest.raises(UnsupportedCacheError, match="pass position_ids"):
         forward(model, cache, ids[:, -1:])
+
+
+@torch.no_grad()
+def test_a_hybrid_model_places_its_image_itself():
+    subject = tiny_subject(of_type("qwen3_5"), "cpu")
+    end = subject.prompt.lead + 4
+    logits = forward(subject.model, filled(subject, end), subject.prompt.ids[:, end : end + 1]).logits
+    assert_close(logits, subject.right[:, end : end + 1])

@@ -80,5 +80,6 @@ def test_a_models_own_code_is_judged_by_what_it_does(sandbox, tmp_path):
 
 def test_positions_after_an_image(sandbox):
     tests = CHECKOUT / "tests" / "in_release" / "image_positions.py"
-    done = sandbox("exec", "5.27.1", "--", "pytest", "-c", sandbox.package / "suite" / "pytest.ini", tests)
-    assert (done.returncode, " 3 passed" in done.stdout) == (0, True), done.stdout
+    # On 5.4 the hybrid model has a cache class of its own.
+    done = sandbox("exec", "5.4.0", "--", "pytest", "-c", sandbox.package / "suite" / "pytest.ini", tests)
+    assert (done.returncode, " 4 passed" in done.stdout) == (0, True), done.stdout

@@ -163,7 +163,7 @@ def _add_positions(
     if traits.position_keepers and seen:
         shifted = torch.arange(seen, seen + new, device=device) + known_shifts(cache, inputs).to(device)
         inputs["position_ids"] = shifted.expand(3, len(tokens), new)
-    elif is_needed:
+    elif is_needed and not traits.position_keepers:  # Only the model knows the positions of an image.
         inputs["position_ids"] = torch.arange(seen, seen + new, device=device).expand(len(tokens), new)
 
 
