@@ -14,6 +14,7 @@ from . import (
     _models,
     _names,
     _quantized,
+    _repairs,
     _subclasses,
 )
 from ._mode import MODE, LegacyError, Use
@@ -42,6 +43,7 @@ def enable() -> None:
                 _models,
                 _generation_helpers,
                 _generation,
+                _repairs,
             ):
                 part.install()
         except BaseException:

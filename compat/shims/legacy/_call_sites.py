@@ -1,4 +1,4 @@
-"""Reads from the source whether code takes a layer's result for a tuple.
+"""Reads from the source how code uses a value, above all whether it takes a layer's result for a tuple.
 
 Attention returned three values until 4.47, and a decoder layer a tuple until 4.53. On a bare tensor, `output[0]` is no
 error: it is the first row of the batch.
@@ -17,7 +17,7 @@ _Function = ast.FunctionDef | ast.Lambda | ast.Module
 
 
 @functools.lru_cache(maxsize=64)
-def _parsed(path: str) -> ast.Module:
+def parsed(path: str) -> ast.Module:
     try:
         return ast.parse("".join(linecache.getlines(path)))
     except (SyntaxError, ValueError):
@@ -25,7 +25,7 @@ def _parsed(path: str) -> ast.Module:
 
 
 def _definition(code: CodeType) -> _Function | None:
-    tree = _parsed(code.co_filename)
+    tree = parsed(code.co_filename)
     for node in ast.walk(tree):
         if isinstance(node, (ast.FunctionDef, ast.Lambda)) and getattr(node, "name", "<lambda>") == code.co_name:
             first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
@@ -69,6 +69,24 @@ def size_of_argument(code: CodeType, name: str) -> int | None:
     """Return the size of tuple that a function takes this argument for, or None if not for a tuple."""
     function = _definition(code)
     return None if function is None else _size_by_use(function, name, 0)
+
+
+def updates_a_cache(code: CodeType) -> bool:
+    """A cache's `update` takes keys and values, and a dictionary's one argument. With no source the answer is yes."""
+    if (function := _definition(code)) is None:
+        return True
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
+    return any(
+        len(call.args) > 1 or any(keyword.arg == "key_states" for keyword in call.keywords)
+        for call in calls
+        if getattr(call.func, "attr", "") == "update"
+    )
+
+
+def tests_for_none(code: CodeType, name: str) -> bool:
+    function = _definition(code)
+    tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))
+    return any(getattr(test.left, "id", "") == name and isinstance(test.ops[0], (ast.Is, ast.IsNot)) for test in tests)
 
 
 def size_of_result(frame: FrameType) -> int | None:

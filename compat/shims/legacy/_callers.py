@@ -55,8 +55,16 @@ def caller() -> FrameType:
     return frame
 
 
+def reader() -> FrameType | None:
+    """Return the frame that gets or sets an attribute of a configuration, if that is old code."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name in ("__getattribute__", "__setattr__", "__strict_setattr__"):
+        frame = frame.f_back
+    return frame if is_old(frame) else None
+
+
 def importer() -> FrameType:
-    """Return the frame that asks a module for a name, through the import system and legacy mode's own code."""
+    """Return the frame that imports a module, through the import system and legacy mode's own code."""
     frame = sys._getframe(1)
     passing = ("importlib", "transformers.utils.import_utils", __package__)
     while frame.f_back and _is_within(frame.f_globals.get("__name__"), passing):
@@ -111,15 +119,26 @@ def wrapped_chain(function: Any) -> Iterator[Any]:
             return
 
 
+def old_parts(function: Any) -> Iterator[Any]:
+    """List the parts of a callable that are old code. `functools.wraps` fakes `__module__`."""
+    return (part for part in wrapped_chain(function) if is_old_module(part.__globals__.get("__name__")))
+
+
 def old_function(function: Any) -> Any:
-    """Return the outermost part of a callable that is old code, or None. `functools.wraps` fakes `__module__`."""
-    return next((part for part in wrapped_chain(function) if is_old_module(part.__globals__.get("__name__"))), None)
+    return next(old_parts(function), None)
 
 
 def words(function: Any) -> set[str]:
     """Collect the attribute names, keywords and strings in a function's code."""
+    return _words_in([part.__code__ for part in wrapped_chain(function)])
+
+
+def old_words(function: Any) -> set[str]:
+    return _words_in([part.__code__ for part in old_parts(function)])
+
+
+def _words_in(pending: list[Any]) -> set[str]:
     found: set[str] = set()
-    pending: list[Any] = [part.__code__ for part in wrapped_chain(function)]
     while pending:
         item = pending.pop()
         if isinstance(item, CodeType):

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, modeling_utils
 
-from .._find import OLDEST_KEYWORD, find_cache
+from .._find import find_cache
 from . import _call_sites, _passes, _static
 from ._callers import adapter_of, bound_arguments, caller, is_old, note_caller, old_function
+from ._imports.placeholders import USE_HOOKS
 from ._keywords import Expectation, expectation
 from ._lists import refresh_lists
 from ._methods import from_pairs, pairs
 from ._mode import MODE, LegacyError, refusal
-from ._names import USE_HOOKS
+from ._repairs import additive_masks, cache_half, masks_of_ones, sliding_layers, tracing
 from ._subclasses import adapt_patched_update
 
 # https://github.com/huggingface/transformers/pull/35235
@@ -77,10 +78,12 @@ class _Call:
         else:
             self._kwargs[name] = value
 
-    def _run(self) -> Any:
+    def _run(self, *, is_owed_positions: bool) -> Any:
+        """Old code that calls old code passes what it always did, so only a stock caller can owe positions."""
         if self._old is not None:
             tokens = _passes.new_tokens(self._inputs)
-            if self._expects.wants_position and self._inputs.get("cache_position") is None and tokens is not None:
+            lacks_them = self._expects.wants_position and self._inputs.get("cache_position") is None
+            if is_owed_positions and lacks_them and tokens is not None and not isinstance(self._cache, (tuple, list)):
                 self._replace("cache_position", _passes.cache_position(tokens.shape[1], tokens.device))
             self._expects.drop_unknown(self._kwargs)
         return self._forward(*self._args, **self._kwargs)
@@ -101,13 +104,23 @@ class _Call:
                 self._replace("position_ids", positions[None])
             if positions is not None or _passes.generation.get() is None:
                 _static.before_pass(cache, positions)
+        if self._old is not None:
+            sliding_layers.keep_every_token(self._module, cache)
+        elif (mask := masks_of_ones.as_additive(self._module, self._inputs.get("attention_mask"))) is not None:
+            self._replace("attention_mask", mask)
         adapt_patched_update(cache)
-        token = _passes.current.set(_passes.begin(self._inputs, cache, is_stock=is_stock))
+        outer, generating = _passes.current.get(), _passes.generation.get()
+        running = _passes.begin(self._inputs, cache, is_stock=is_stock)
+        running.model, running.owes_positions = self._module, self._old is None
+        is_owed = outer.owes_positions if outer else generating is not None and not generating.has_old_helper
+        token = _passes.current.set(running)
         try:
-            output = self._run()
+            output = self._run(is_owed_positions=is_owed)
         finally:
             _passes.current.reset(token)
         refresh_lists()
+        if outer is None and cache is None and generating is None and torch.jit.is_tracing():
+            return tracing.with_traceable_cache(output)
         return with_tuple(output, cache) if is_tuple else output
 
     def _refuses_tuples(self) -> bool:
@@ -121,13 +134,13 @@ class _Call:
             running.cache, running.rotation = self._cache, inputs.get("position_embeddings", running.rotation)
         elif not any(base.__module__.startswith("transformers.") for base in type(self._module).__mro__):
             return self._forward(*self._args, **self._kwargs)  # It may have nothing to do with transformers.
-        mask: Any = self._kwargs.get("attention_mask")
-        if self._old is not None and self._expects.keyword == OLDEST_KEYWORD and _is_boolean(mask):
-            # From 4.53 the mask for sdpa is boolean. Old code adds it to the scores.
-            like = next(given for given in inputs.values() if torch.is_tensor(given) and given.is_floating_point())
-            self._kwargs["attention_mask"] = like.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(like.dtype).min)
+        if self._old is not None and additive_masks.come_from_transformers(running and running.model):
+            mask = additive_masks.mask_for(self._module, self._expects, inputs, self._cache)
+            if mask is not None:
+                MODE.note_repair("additive-mask", self._old)
+                self._replace("attention_mask", mask)
         try:
-            output = self._run()
+            output = self._run(is_owed_positions=running is not None and running.owes_positions)
         except (AttributeError, TypeError) as error:
             if (explained := self._explain(error)) is None:
                 raise
@@ -139,7 +152,7 @@ class _Call:
             return output
         size = _call_sites.size_of_result(frame)
         if size is not None:
-            fitted = as_tuple(output, size, self._cache, inputs)
+            fitted = as_tuple(output, size, cache_half.as_returned(self._module, self._cache, inputs), inputs)
         else:
             is_for_transformers = frame.f_globals.get("__name__", "").startswith("transformers.")
             fitted = output[0] if is_for_transformers and _is_layer_tuple(self._module, output) else output
@@ -173,10 +186,6 @@ class _Call:
             raise refusal(
                 f"The forward of {name} did not find the cache among its keywords", "Use kvcompat.find_cache."
             )
-
-
-def _is_boolean(mask: Any) -> bool:
-    return isinstance(mask, Tensor) and mask.dtype == torch.bool and mask.ndim == 4
 
 
 def _is_layer_tuple(module: Any, output: Any) -> bool:

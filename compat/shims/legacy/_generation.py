@@ -10,7 +10,7 @@ from .._find import USUAL_KEYWORD
 from . import _passes, _static
 from ._callers import adapter_of, caller, is_old, note_caller, old_function
 from ._forwards import TAKES_NO_TUPLES, with_tuple
-from ._generation_helpers import KEYWORD, adapt_helpers
+from ._generation_helpers import KEYWORD, adapt_helpers, has_old_helper
 from ._keywords import under_one_name
 from ._methods import from_pairs
 from ._mode import MODE
@@ -31,7 +31,14 @@ def _adapt_generate(generate: Callable[..., Any]) -> Any:
             if not hasattr(model.generation_config, "return_legacy_cache"):
                 wants_tuple = kwargs.pop("return_legacy_cache", False)
         _static.before_pass(kwargs.get(KEYWORD), None)
-        token = _passes.generation.set(_passes.Generation(kwargs.get(KEYWORD) is None, "position_ids" not in kwargs))
+        running = _passes.Generation(
+            made_cache=kwargs.get(KEYWORD) is None,
+            made_positions=kwargs.get("position_ids") is None,
+            model=model,
+            has_old_helper=has_old_helper(model),
+            rolls_back=kwargs.get("assistant_model") is not None,
+        )
+        token = _passes.generation.set(running)
         try:
             output = generate(model, *args, **kwargs)
         finally:

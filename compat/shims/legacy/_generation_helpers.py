@@ -9,13 +9,14 @@ import torch
 from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicCache
 
-from .._find import KEYWORDS, USUAL_KEYWORD, find_cache, model_keyword
+from .._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache, model_keyword
 from . import _call_sites, _passes
 from ._callers import adapter_of, caller, is_adapter, is_old, old_function
 from ._keywords import AnyKeyword, Expectation, expectation, under_one_name
 from ._methods import pairs
 from ._mode import MODE, on_each_subclass, refusal
 from ._models import adapt_attribute
+from ._repairs import own_outputs, own_positions
 from ._restoring import restore
 
 _PREPARE = "prepare_inputs_for_generation"
@@ -27,6 +28,8 @@ KEYWORD = model_keyword(_PREPARE_ARGUMENTS)
 # https://github.com/huggingface/transformers/pull/44130
 _SLICES_BY_LENGTH = "next_sequence_length" in _PREPARE_ARGUMENTS
 _KNOWS_POSITIONS = "cache_position" in _PREPARE_ARGUMENTS
+_MAKES_POSITIONS = hasattr(GenerationMixin, "_prepare_position_ids_for_generation")
+_ANY_KEYWORD = {*KEYWORDS, *MODEL_KEYWORDS}
 
 
 def _adapt_helper(helper: Callable[..., Any], name: str) -> Any:
@@ -49,6 +52,8 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
     """These helpers change `model_kwargs` in place, where the cache's key is `cache` from 5.24."""
     if old is None:
         result = helper(*args, **kwargs)
+        if isinstance(result, dict):
+            own_outputs.pass_cache_on(args[1] if len(args) > 1 else kwargs["outputs"], result, KEYWORD)
         return _as_update_used_to(result, kwargs) if isinstance(result, dict) and is_old(caller()) else result
     original = next((given for given in (*args, *kwargs.values()) if type(given) in (dict, AnyKeyword)), None)
     shown = None if original is None else AnyKeyword(original, KEYWORD)
@@ -98,16 +103,19 @@ def _extend_positions(model_kwargs: dict[str, Any], before: Any) -> None:
 def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: dict[str, Any]) -> Any:
     expects.fit(kwargs)
     if old is None and not is_old(caller()):
+        _check_has_cache(kwargs)
         return prepare(*args, **kwargs)
     if old is None:
         if _SLICES_BY_LENGTH:
             _as_prepare_used_to(args, kwargs)
         return AnyKeyword(prepare(*args, **kwargs), KEYWORD)
     cache, running = find_cache((), kwargs), _passes.generation.get()
-    is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in KEYWORDS)
+    is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in _ANY_KEYWORD)
     is_hidden = False
     if is_own_signature and running is not None and not is_old(caller()):
-        _as_generate_used_to(kwargs, expects, next(given for given in args if torch.is_tensor(given)), cache, running)
+        if _MAKES_POSITIONS:
+            _as_generate_used_to(kwargs, expects, next(filter(torch.is_tensor, args)), cache, running)
+            own_positions.withhold(kwargs, old, running)
         # Until 4.41 the first step had no cache, and code from then takes any cache for a processed prompt.
         # https://github.com/huggingface/transformers/pull/30536
         is_new = type(cache) is DynamicCache and running.made_cache and not cache.get_seq_length()
@@ -132,20 +140,38 @@ def _as_generate_used_to(
 ) -> None:
     """It used to pass a mask always, `cache_position`, and no positions of its own."""
     positions, mask = kwargs.get("position_ids"), kwargs.get("attention_mask")
-    if positions is None or not running.made_positions:
-        return
+    if running.model.config.is_encoder_decoder:
+        positions, mask = None, ids
     # 5.2 keeps only the newest position, and later releases drop a mask that is all ones.
     # https://github.com/huggingface/transformers/pull/48814
-    total, new = (positions if mask is None else mask).shape[-1], kwargs.get("next_sequence_length")
-    if cache is None or kwargs.get("use_cache") is False:
+    total = next(given for given in (mask, positions, ids) if given is not None).shape[-1]
+    new = kwargs.get("next_sequence_length")
+    if all(kwargs.get(name) is None for name in _ANY_KEYWORD) or kwargs.get("use_cache") is False:
         new = total
+    elif new is None and 0 < running.tokens < total:
+        new = total - running.tokens
     elif new is None:
-        new = total - (running.tokens if 0 < running.tokens < total else int(cache.get_seq_length()))
-    running.tokens, kwargs["position_ids"] = total, positions[..., -new:]
-    if mask is None:
+        new = total - (int(cache.get_seq_length()) if hasattr(cache, "get_seq_length") else 0)
+    running.tokens = total
+    if positions is not None and running.made_positions:
+        kwargs["position_ids"] = positions[..., -new:]
+    if mask is None and "attention_mask" in kwargs:
         kwargs["attention_mask"] = ids.new_ones(len(ids), total)
     if expects.wants_position:
         kwargs["cache_position"] = torch.arange(total - new, total, device=ids.device)
+
+
+def _check_has_cache(kwargs: dict[str, Any]) -> None:
+    """The stock helper leaves out the tokens of earlier steps, whether or not anything holds them."""
+    if (running := _passes.generation.get()) is None or not running.has_no_cache:
+        return
+    if running.tokens and all(kwargs.get(name) is None for name in _ANY_KEYWORD):
+        raise refusal(f"{type(running.model).__name__} returned no cache", "Call generate with use_cache=False.")
+    running.tokens = 1
+
+
+def has_old_helper(model: Any) -> bool:
+    return old_function(getattr(model, _PREPARE, None)) is not None
 
 
 def _adapt_class(cls: Any) -> None:
@@ -165,7 +191,7 @@ def adapt_helpers(model: Any) -> None:
 
 def _extract_past(model: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
     """It returned the cache to 4.41, when it also took a second argument, and then the cache's name too."""
-    cache = find_cache((), dict(outputs))
+    cache = next((found for name in MODEL_KEYWORDS if (found := dict.get(outputs, name)) is not None), None)
     is_pair = not (args or kwargs) and _call_sites.size_of_result(caller()) == 2
     return (USUAL_KEYWORD, cache) if is_pair else cache
 
@@ -174,7 +200,8 @@ def _initial_cache_position(model: Any, sequence: Any, *rest: Any) -> Any:
     """It took the tokens to 4.51, and then their number and a device."""
     model_kwargs, cache = rest[-1], find_cache((), rest[-1])
     total, device = (sequence, rest[0]) if isinstance(sequence, int) else (sequence.shape[1], sequence.device)
-    model_kwargs["cache_position"] = torch.arange(int(cache.get_seq_length()) if cache else 0, total, device=device)
+    past = int(cache.get_seq_length()) if isinstance(cache, Cache) else cache[0][0].shape[2] if cache else 0
+    model_kwargs["cache_position"] = torch.arange(past, total, device=device)
     return model_kwargs
 
 

@@ -11,6 +11,7 @@ from ._callers import old_function, words, wrapped_chain
 from ._forwards import as_tuple
 from ._keywords import AnyKeyword, under_one_name
 from ._mode import MODE
+from ._repairs import cache_half
 
 
 def _size_of_output(hook: Any, position: int) -> int | None:
@@ -62,7 +63,7 @@ class AdaptedHook:
         if self._size is None or isinstance(output, dict):
             return self.hook(module, args, *given, output)
         cache = _passes.running_cache() if cache is None else cache
-        shown = as_tuple(output, self._size, cache, {})
+        shown = as_tuple(output, self._size, cache_half.as_returned(module, cache, given[0] if given else {}), {})
         if shown is not output:
             MODE.note("a layer's result as a tuple", old_function(self.hook))
         result = self.hook(module, args, *given, shown)

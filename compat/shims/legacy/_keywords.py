@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 from transformers.cache_utils import Cache
 
 from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS, LENGTHS
-from ._callers import is_old, is_old_module, old_function, words, wrapped_chain
+from . import _call_sites
+from ._callers import is_old, is_old_module, old_function, old_parts, old_words, words, wrapped_chain
 from ._mode import MODE
 
 # Old code worked these out for itself, or did without them.
@@ -25,6 +27,8 @@ class Expectation(NamedTuple):
     names: frozenset[str]
     takes_any: bool
     wants_position: bool
+    computes_scores: bool = False  # It has a softmax of its own, and calls no kernel that knows about causality.
+    allows_no_mask: bool = False
 
     def fit(self, kwargs: dict[str, Any]) -> str | None:
         """Rename the cache, in place. Return the name that it had, if that was another."""
@@ -44,7 +48,12 @@ class Expectation(NamedTuple):
 
 
 def _may_be_cache(name: str, value: Any) -> bool:
-    return name not in AMBIGUOUS_KEYWORDS or value is None or isinstance(value, (Cache, tuple))
+    return (
+        name not in AMBIGUOUS_KEYWORDS
+        or value is None
+        or isinstance(value, (Cache, tuple, list))
+        or hasattr(value, "key_cache")
+    )
 
 
 def _candidates(function: Any) -> Iterator[Any]:
@@ -80,7 +89,19 @@ def expectation(function: Any) -> Expectation:
         (keyword,) = spelt
     named = [name for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     positional = tuple(name for name in named if parameters[name].kind is not parameters[name].KEYWORD_ONLY)
-    return Expectation(keyword, positional, frozenset(named), takes_any, "cache_position" in {*named, *used})
+    wants_position, computes_scores = "cache_position" in {*named, *used}, _computes_scores(function)
+    allows_no_mask = computes_scores and any(
+        _call_sites.tests_for_none(part.__code__, "attention_mask") for part in old_parts(function)
+    )
+    return Expectation(
+        keyword, positional, frozenset(named), takes_any, wants_position, computes_scores, allows_no_mask
+    )
+
+
+def _computes_scores(function: Any) -> bool:
+    used = old_words(function)
+    has_kernel = any(re.search("scaled_dot_product|flash|ATTENTION_FUNCTIONS|is_causal", word) for word in used)
+    return not has_kernel and not used.isdisjoint({"softmax", "eager_attention_forward"})
 
 
 class AnyKeyword(dict[str, Any]):

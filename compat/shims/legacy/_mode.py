@@ -8,16 +8,23 @@ from typing import Any, NamedTuple
 import transformers
 
 MISSING: Any = object()
+REPAIR = "the repair "  # Begins the name of such a use.
 
 
 class LegacyError(RuntimeError):
     """The old behaviour cannot be brought back rightly. The message says what to use instead."""
 
 
-def refusal(what: str, instead: str) -> LegacyError:
-    return LegacyError(
-        f"{what}, so legacy mode cannot make this right on transformers {transformers.__version__}. {instead}"
-    )
+class GoneImportError(LegacyError, ImportError):
+    """Code that is ready for a name to be missing catches this as it would stock transformers' error."""
+
+
+class GoneAttributeError(LegacyError, AttributeError):
+    """The same, also for hasattr."""
+
+
+def refusal(what: str, instead: str, kind: type[LegacyError] = LegacyError) -> LegacyError:
+    return kind(f"{what}, so legacy mode cannot make this right on transformers {transformers.__version__}. {instead}")
 
 
 class Use(NamedTuple):
@@ -38,6 +45,9 @@ class Mode:
             self.counts[name, place.f_code.co_filename, place.f_lineno] += 1
         elif code := getattr(place, "__code__", None):
             self.counts[name, code.co_filename, code.co_firstlineno] += 1
+
+    def note_repair(self, change: str, place: Any) -> None:
+        self.note(f"{REPAIR}{change}", place)
 
     def on_exit(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)

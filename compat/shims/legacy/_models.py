@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from typing import Any
 from weakref import WeakSet
 
@@ -12,7 +11,6 @@ from transformers import PreTrainedModel
 from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS
 from ._callers import (
     AdaptedAttribute,
-    adapter_of,
     is_adapter,
     is_hook_wrapper,
     is_old_module,
@@ -23,7 +21,6 @@ from ._callers import (
 from ._forwards import adapt_forward
 from ._hooks import adapt_hooks, restore_hooks
 from ._mode import MODE, on_each_subclass, refusal
-from ._names import USE_HOOKS, serve_merged_attention
 
 _touched: WeakSet[Any] = WeakSet()
 
@@ -47,28 +44,8 @@ def _adapt_class(cls: Any, *, wraps_a_layer: bool = False) -> None:
     forward = vars(cls).get("forward")
     if not inspect.isfunction(forward) or is_adapter(forward):
         return
-    is_transformers = cls.__module__.startswith("transformers.")
     if wraps_a_layer or takes_cache(cls):
         MODE.patch(cls, "forward", adapt_forward(forward, prepare_model))
-        if is_transformers and cls.__name__.endswith("Attention") and cls.__module__ in sys.modules:
-            serve_merged_attention(sys.modules[cls.__module__])
-    elif is_transformers and cls.__name__.endswith("RotaryEmbedding") and _takes_positions(forward):
-        MODE.patch(cls, "forward", _without_tables(forward))
-
-
-def _takes_positions(forward: Any) -> bool:
-    parameters = inspect.signature(forward).parameters
-    return list(parameters)[2:3] == ["position_ids"] and getattr(parameters.get("seq_len"), "default", None) is None
-
-
-def _without_tables(forward: Any) -> Any:
-    @adapter_of(forward)
-    def adapted(*args: Any, seq_len: Any = None, **kwargs: Any) -> Any:
-        if seq_len is not None and len(args) < 3 and "position_ids" not in kwargs:
-            raise refusal("The rotary module no longer makes a table for seq_len", f"Give it position_ids. {USE_HOOKS}")
-        return forward(*args, **kwargs)
-
-    return adapted
 
 
 def adapt_attribute(module: Any, name: str, adapt: Any) -> None:

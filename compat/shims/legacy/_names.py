@@ -1,159 +1,151 @@
-"""Classes that can no longer be imported."""
+"""Gives the modules of transformers a class through which old code sees old names. Their contents stay as they are."""
 
 import functools
-import re
 import sys
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType, ModuleType
 from typing import Any
 
-from transformers import cache_utils
-from transformers.utils import import_utils
+from transformers.utils.import_utils import _LazyModule
 
-from . import _quantized
-from ._callers import adapter_of, importer, is_old, note_caller
-from ._constructors import static_init
-from ._lists import HAS_LAYERS
-from ._mode import MISSING, MODE, refusal
+from ._callers import importer, is_old, old_function
+from ._imports import cache_classes, old_values
+from ._imports.placeholders import USE_HOOKS, advice_for, placeholder
+from ._instructions import has_fallback, imports_module, is_importing, spells_out, would_crash_without
+from ._mode import MISSING, MODE, GoneAttributeError, GoneImportError, refusal
 
-USE_HOOKS = "To see or evict queries, keys and values, use kvcompat.on_attention or kvcompat.compress."
+__all__ = ["USE_HOOKS", "install", "serve_changed", "serve_merged_attention"]
 
-_REMOVED = {
-    "SinkCache": "Use kvcompat.compress with the policy in examples/streaming_llm.py.",
-    "MambaCache": "Let the model make its own cache.",
-    "CacheProcessor": "Subclass kvcompat.ListCache.",
-    "QuantizedCacheProcessor": "Use kvcompat.quantized_cache, or subclass kvcompat.ListCache.",
-}
+_STOCK = "_kvcompat_stock"
 
 
-def _subclass(name: str, base: type, init: Callable[..., None]) -> type:
-    # Under the old address, so that it can be pickled.
-    return type(name, (base,), {"__init__": init, "__module__": cache_utils.__name__})
+class _Serving(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return _old_name(self, name, sys._getframe(1))
 
 
-def _removed(name: str) -> type:
-    """It can be imported, and used in isinstance."""
-
-    def init(cache: Any, *args: Any, **kwargs: Any) -> None:
-        raise refusal(f"{name} has been removed", _REMOVED[name])
-
-    return type(name, (), {"__init__": init})
-
-
-def _static(name: str) -> type:
-    def construct(cache: Any, config: Any, max_cache_len: int, **unused: Any) -> None:
-        cache_utils.StaticCache.__init__(cache, config, max_cache_len, offloading=name.startswith("Offloaded"))
-
-    return _subclass(name, cache_utils.StaticCache, static_init(construct))
-
-
-def _offloaded(name: str) -> type:
-    return _subclass(
-        name, cache_utils.DynamicCache, lambda cache: cache_utils.DynamicCache.__init__(cache, offloading=True)
-    )
-
-
-def _quantized_class(name: str) -> type:
-    backend = name.removesuffix("QuantizedCache")
-    return _subclass(name, cache_utils.QuantizedCache, _quantized.quantized_init(None, backend))
-
-
-_MAKERS: dict[str, Callable[[str], type]] = {
-    **dict.fromkeys(_REMOVED, _removed),
-    **dict.fromkeys(["HybridCache", "HybridChunkedCache", "SlidingWindowCache"], _static),
-    **dict.fromkeys(["OffloadedStaticCache", "OffloadedHybridCache"], _static),
-    **dict.fromkeys(["HQQQuantizedCache", "QuantoQuantizedCache"], _quantized_class),
-    **dict.fromkeys(["CacheConfig", "QuantizedCacheConfig"], functools.partial(getattr, _quantized)),
-    "OffloadedCache": _offloaded,
-}
-
-
-@functools.cache
-def _old_class(name: str) -> type:
-    return _MAKERS[name](name)
-
-
-class _Unpatchable(type):
-    """Stands for a class such as LlamaFlashAttention2. As an alias, a patch meant for it would reach every model."""
-
-    def _refuse(cls, *args: Any, **kwargs: Any) -> Any:
-        raise refusal(f"{cls.__name__} has been merged into one class for all kinds of attention", USE_HOOKS)
-
-    __call__ = __setattr__ = __delattr__ = _refuse
-
-
-@functools.cache
-def _merged_attention(name: str) -> type:
-    return _Unpatchable(name, (), {"forward": _Unpatchable._refuse})
-
-
-def _serve(module: ModuleType, find: Callable[[str], Any]) -> None:
-    """Give old code what `find` returns for a name that the module lacks."""
-    fallback = vars(module).get("__getattr__")
-
-    def module_getattr(name: str) -> Any:
-        if (found := find(name)) is not None:
-            return found
-        if fallback is None:
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        return fallback(name)
-
-    MODE.patch(module, "__getattr__", module_getattr)
-
-
-def serve_merged_attention(module: ModuleType) -> None:
-    def find(name: str) -> type | None:
-        family = re.fullmatch(r"(\w+?)(FlashAttention2|SdpaAttention)", name)
-        if family and f"{family[1]}Attention" in vars(module) and is_old(importer()):
-            note_caller(name)
-            return _merged_attention(name)
-        return None
-
-    if "__getattr__" not in vars(module):
-        _serve(module, find)
-
-
-def _restore_classes() -> None:
-    aliases = {}
-    # From 5.5 this is another name for StaticCache, which misleads isinstance.
-    if vars(cache_utils).get("SlidingWindowCache") is cache_utils.StaticCache:
-        aliases["SlidingWindowCache"] = cache_utils.StaticCache
-        MODE.patch(cache_utils, "SlidingWindowCache", MISSING)
-
-    def find(name: str) -> Any:
-        if name not in _MAKERS or name in vars(cache_utils) or not is_old(importer()):
-            return aliases.get(name)
-        note_caller(name)
-        return _old_class(name)
-
-    _serve(cache_utils, find)
-    # On the class, since importing some modules replaces the top-level module object.
-    lazy_getattr = import_utils._LazyModule.__getattr__
-
-    def top_level_getattr(module: Any, name: str) -> Any:
-        found = find(name) if name in _MAKERS and module.__name__ == "transformers" else None
-        return lazy_getattr(module, name) if found is None else found
-
-    MODE.patch(import_utils._LazyModule, "__getattr__", top_level_getattr)
-
-
-def _restore_package_check() -> None:
-    is_available = import_utils._is_package_available
-
-    @adapter_of(is_available)
-    def answer(pkg_name: str, return_version: bool = False) -> Any:
-        found = is_available(pkg_name, return_version)
-        # From 5.3 this is always a pair, and so always true.
-        if MODE.is_on and isinstance(found, tuple) and not return_version and is_old(sys._getframe(1)):
-            note_caller("_is_package_available")
-            return found[0]
+def _old_name(module: ModuleType, name: str, frame: FrameType) -> Any:
+    # The import system asks a package first, and looks for a module of that name only after a no.
+    if name.startswith("__") or not is_old(frame) or _is_import_system(frame):
+        if name in cache_classes.ALIASES and module.__name__ == cache_classes.HOME:
+            return cache_classes.ALIASES[name]
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    if (found := cache_classes.old_class(module, name)) is not None:
+        MODE.note(name, frame)
         return found
+    what = f"{module.__name__} has no {name}"
+    if not would_crash_without(frame, name):
+        raise refusal(what, advice_for(name), GoneImportError if is_importing(frame) else GoneAttributeError)
+    MODE.note(name, frame)
+    MODE.note_repair("removed-imports", frame)
+    found = old_values.old_value(module, name)
+    return placeholder(name, what) if found is MISSING else found
 
-    MODE.patch(import_utils, "_is_package_available", answer)
+
+def _lazy_getattr(stock: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    def lazy_getattr(module: Any, name: str) -> Any:
+        frame = sys._getframe(1)
+        if not is_old(frame) or not f"{module.__name__}.".startswith("transformers."):
+            return stock(module, name)
+        if cache_classes.old_class(module, name) is None:
+            try:
+                return stock(module, name)
+            except AttributeError:
+                pass
+            except (ModuleNotFoundError, RuntimeError) as error:
+                # A package may go on listing a name that its module has lost.
+                if not isinstance(error.__cause__, AttributeError) or name not in str(error.__cause__):
+                    raise
+        return _old_name(module, name, frame)
+
+    return lazy_getattr
+
+
+def _is_import_system(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "importlib._bootstrap"
+
+
+def serve_changed(name: str, change: str, make_old: Callable[[Any], Any]) -> None:
+    """Where old code spells out a name that still exists, give it `make_old` of the stock value."""
+    made: dict[int, Any] = {}
+
+    def get(module: ModuleType) -> Any:
+        if name not in vars(module):
+            raise AttributeError(name)
+        stock, frame = vars(module)[name], sys._getframe(1)
+        if not is_old(frame) or not spells_out(frame, name) or old_function(stock) is not None:
+            return stock
+        if id(stock) not in made:
+            made[id(stock)] = make_old(stock)
+            if made[id(stock)] is not stock:
+                setattr(made[id(stock)], _STOCK, stock)
+        if made[id(stock)] is not stock:
+            MODE.note_repair(change, frame)
+        return made[id(stock)]
+
+    def put(module: ModuleType, value: Any) -> None:
+        # Code that puts back what it read must put back the stock value.
+        is_served = any(value is served for served in made.values())
+        vars(module)[name] = getattr(value, _STOCK, value) if is_served else value
+
+    MODE.patch(_Serving, name, property(get, put, lambda module: vars(module).__delitem__(name)))
+
+
+class _Finder:
+    """Makes each module of transformers that is imported later a serving one, and stands in for those that are gone."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith("transformers."):
+            return None
+        if (spec := PathFinder.find_spec(name, path)) is not None:
+            if spec.loader is not None:
+                vars(spec.loader)["create_module"] = lambda spec: _Serving(spec.name)
+            return spec
+        if not is_old(frame := importer()) or not imports_module(frame, name):
+            return None
+        if has_fallback(frame):
+            raise refusal(f"There is no module {name}", advice_for(name), GoneImportError)
+        MODE.on_exit(functools.partial(_forget, name))
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Serving(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+def _forget(name: str) -> None:
+    package, _, last = name.rpartition(".")
+    sys.modules.pop(name, None)
+    getattr(sys.modules.get(package), "__dict__", {}).pop(last, None)
+
+
+def _serve(module: ModuleType) -> None:
+    if type(module) is ModuleType:
+        module.__class__ = _Serving
+
+
+serve_merged_attention = _serve  # A released name.
+
+
+def _modules() -> list[ModuleType]:
+    return [module for name, module in list(sys.modules.items()) if name.startswith("transformers.")]
+
+
+def _stop_serving() -> None:
+    for module in _modules():
+        if type(module) is _Serving:
+            module.__class__ = ModuleType  # type: ignore[assignment]
 
 
 def install() -> None:
-    if HAS_LAYERS:
-        _restore_classes()
-    if isinstance(import_utils._is_package_available("torch"), tuple):
-        _restore_package_check()
+    for module in _modules():
+        _serve(module)
+    MODE.on_exit(_stop_serving)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder := _Finder())
+    MODE.on_exit(functools.partial(sys.meta_path.remove, finder))
+    # On the class, since importing some modules replaces the top-level module object.
+    MODE.patch(_LazyModule, "__getattr__", _lazy_getattr(_LazyModule.__getattr__))
+    cache_classes.install()

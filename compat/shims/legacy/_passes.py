@@ -13,6 +13,10 @@ class Generation:
     made_cache: bool  # The caller passed none.
     made_positions: bool
     tokens: int = 0  # The length of the sequence at the last step.
+    model: Any = None
+    has_old_helper: bool = False  # Old code prepares the inputs of each step.
+    rolls_back: bool = False  # There is a draft model.
+    has_no_cache: bool = False  # The model must make its own.
 
 
 @dataclass
@@ -23,6 +27,8 @@ class Pass:
     device: Any = None
     cache: Any = None
     is_stock: bool = False  # No part of the model is old code, so its layers need no adapting.
+    model: Any = None
+    owes_positions: bool = False  # Its forward is stock, and used to pass `cache_position` on.
 
 
 generation: ContextVar[Generation | None] = ContextVar("legacy_generation", default=None)

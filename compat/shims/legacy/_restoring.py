@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ._callers import is_old
+from ._instructions import would_crash_without
 from ._mode import MISSING, MODE
 
 
@@ -91,3 +92,46 @@ def restore(owner: Any, **attributes: Any) -> None:
         else:
             kind = _Assignable if isinstance(old, property) and old.fset else _Restored
             MODE.patch(owner, name, kind(owner, name, old))
+
+
+class IfNeeded:
+    """A name that the release lacks. It hides nothing of an instance's own, and only old code is answered."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, cls: Any = None) -> Any:
+        if isinstance(instance, torch.nn.Module):
+            for table in ("_modules", "_parameters", "_buffers"):
+                if self.name in instance.__dict__.get(table, ()):
+                    return instance.__dict__[table][self.name]
+        if not torch.compiler.is_compiling():
+            # A later base, such as a mixin, may have it.
+            for base in cls.__mro__:
+                if not isinstance(own := vars(base).get(self.name, self), IfNeeded):
+                    return own.__get__(instance, cls) if hasattr(own, "__get__") else own
+            if is_old(frame := sys._getframe(1)):
+                return self.serve(instance, cls, frame)
+        raise AttributeError(self.name)
+
+    def serve(self, instance: Any, cls: Any, frame: FrameType) -> Any:
+        raise NotImplementedError
+
+
+class _Working(IfNeeded):
+    def __init__(self, name: str, change: str, old: Any) -> None:
+        super().__init__(name)
+        self._change, self._old = change, old
+
+    def serve(self, instance: Any, cls: Any, frame: FrameType) -> Any:
+        if not would_crash_without(frame, self.name):
+            raise AttributeError(f"{cls.__name__!r} object has no attribute {self.name!r}")
+        MODE.note_repair(self._change, frame)
+        return self._old.__get__(instance, cls)
+
+
+def restore_if_needed(owner: Any, change: str, **attributes: Any) -> None:
+    """Bring back what the release lacks, for old code that does not test for it."""
+    for name, old in attributes.items():
+        if not any(name in vars(base) for base in owner.__mro__):
+            MODE.patch(owner, name, _Working(name, change, old))

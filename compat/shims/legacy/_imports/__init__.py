@@ -1,0 +1,1 @@
+"""What old code finds in the modules of transformers."""

@@ -1,0 +1,55 @@
+"""Until 4.47 attention had a rotary module and copies of the head counts, which a copied forward reads."""
+
+import inspect
+import sys
+from typing import Any
+
+import torch
+
+from .. import _passes
+from .._callers import words
+from .._imports.placeholders import USE_HOOKS
+from .._mode import on_each_subclass, refusal
+from .._models import takes_cache
+from .._restoring import restore_if_needed
+
+_IN_THE_CONFIG = {
+    "num_heads": "num_attention_heads",
+    "num_key_value_heads": "num_key_value_heads",
+    "hidden_size": "hidden_size",
+    "max_position_embeddings": "max_position_embeddings",
+}
+
+
+def _rope_theta(attention: Any) -> Any:
+    return {**(getattr(attention.config, "rope_parameters", None) or {}), **vars(attention.config)}["rope_theta"]
+
+
+def _rotary(attention: Any) -> Any:
+    """Give the running model's module, or else a new one like it."""
+    stock = next(kind for kind in type(attention).__mro__ if kind.__module__.startswith("transformers."))
+    kind = vars(sys.modules[stock.__module__]).get(stock.__name__.replace("Attention", "RotaryEmbedding"))
+    model = getattr(_passes.current.get(), "model", None)
+    takes_a_kind = kind is None or "layer_type" in inspect.signature(kind.forward).parameters
+    if takes_a_kind or hasattr(attention.config, "rope_local_base_freq"):
+        raise refusal(f"{stock.__name__} has no rotary_emb, and its model has no single one", USE_HOOKS)
+    if (shared := getattr(model, "rotary_emb", None)) is not None:
+        return shared
+    return kind(config=attention.config).to(next(attention.parameters()).device)
+
+
+def _visit(cls: Any) -> None:
+    is_stock_attention = cls.__module__.startswith("transformers.models.") and cls.__name__.endswith("Attention")
+    if is_stock_attention and takes_cache(cls) and "config" in (own := words(cls.__init__)):
+        old = {
+            name: property(lambda attention, setting=setting: getattr(attention.config, setting))  # type: ignore[misc]
+            for name, setting in _IN_THE_CONFIG.items()
+        }
+        old |= {"rope_theta": property(_rope_theta)}
+        if "rotary_emb" not in own:
+            old["rotary_emb"] = property(_rotary)
+        restore_if_needed(cls, "attention-attributes", **old)
+
+
+def install() -> None:
+    on_each_subclass(torch.nn.Module, _visit)

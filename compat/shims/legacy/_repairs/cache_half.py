@@ -1,0 +1,27 @@
+"""Attention used to return the cache that it had last named, which in some models is one half of the whole."""
+
+import dis
+import functools
+import inspect
+from typing import Any
+
+from ..._find import KEYWORDS
+from ..._storage.lineage import halves
+from .._callers import caller
+from .._mode import MODE
+
+
+@functools.cache
+def _renames_its_cache(cls: Any) -> bool:
+    stock = next((kind for kind in cls.__mro__ if kind.__module__.startswith("transformers.models.")), None)
+    if stock is None or not cls.__name__.endswith("Attention"):
+        return False
+    steps = dis.get_instructions(inspect.unwrap(stock.forward))
+    return any(step.opname == "STORE_FAST" and step.argval in KEYWORDS for step in steps)
+
+
+def as_returned(module: Any, cache: Any, inputs: dict[str, Any]) -> Any:
+    if cache is None or (both := halves(cache)) is None or not _renames_its_cache(type(module)):
+        return cache
+    MODE.note_repair("attention-result", caller())
+    return both[inputs.get("key_value_states") is not None]

@@ -1,0 +1,21 @@
+"""A model said that it runs under FlashAttention-2 with `_supports_flash_attn_2`, which nothing reads from 5.x."""
+
+from typing import Any
+
+from transformers import PreTrainedModel
+
+from .._callers import is_old_module
+from .._mode import MODE, on_each_subclass
+from .._written_for import note_repair
+
+
+def _visit(cls: Any) -> None:
+    own = vars(cls)
+    if is_old_module(cls.__module__) and own.get("_supports_flash_attn_2") and "_supports_flash_attn" not in own:
+        note_repair("flash-flag", cls)
+        MODE.patch(cls, "_supports_flash_attn", True)
+
+
+def install() -> None:
+    if hasattr(PreTrainedModel, "_supports_flash_attn"):
+        on_each_subclass(PreTrainedModel, _visit)

@@ -1,0 +1,66 @@
+"""`generate` makes a cache from the configuration for every model now. An older one gets what it was written for."""
+
+from typing import Any
+
+from transformers import GenerationMixin, cache_utils
+from transformers.cache_utils import DynamicCache
+
+from .. import _passes
+from .._generation_helpers import KEYWORD
+from .._lists import HAS_LAYERS
+from .._mode import refusal
+from .._models import takes_cache
+from .._wrapping import wrap
+from .._written_for import note_repair, written_for
+
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+def _has_stock_layers(model: Any) -> bool:
+    def is_stock_layer(kind: type) -> bool:
+        return takes_cache(kind) and any(base.__module__.startswith("transformers.models.") for base in kind.__mro__)
+
+    return any(map(is_stock_layer, {type(part) for part in model.modules()}))
+
+
+def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    cls, record = type(model), written_for(type(model))
+    is_left_to_generate = model_kwargs.get(KEYWORD) is None and settings.use_cache is not False
+    if not record.is_foreign or not is_left_to_generate:
+        return stock(model, settings, model_kwargs, *args, **kwargs)
+    is_usual = settings.cache_implementation in (None, "dynamic", "hybrid", "hybrid_chunked")
+    if record.knows_only_tuples and not _has_stock_layers(model):
+        _check_needs_no_object(cls, settings, is_usual=is_usual)
+        return _make_none(cls)
+    if record.makes_its_own_cache and is_usual:
+        return _make_none(cls)
+    config = model.config.get_text_config(decoder=True)
+    is_all_attention = _ATTENTION_LAYERS.issuperset(getattr(config, "layer_types", None) or ())
+    if not (HAS_LAYERS and record.makes_its_own_masks and is_usual and is_all_attention):
+        return stock(model, settings, model_kwargs, *args, **kwargs)
+    note_repair("sliding-layers", cls)
+    cache = DynamicCache()
+    if model.config.is_encoder_decoder:
+        cache = cache_utils.EncoderDecoderCache(cache, DynamicCache())
+    model_kwargs[KEYWORD] = cache
+    return None
+
+
+def _make_none(cls: type) -> None:
+    note_repair("tuple-only-model", cls)
+    if (running := _passes.generation.get()) is not None:
+        running.has_no_cache = True
+
+
+def _check_needs_no_object(cls: type, settings: Any, *, is_usual: bool) -> None:
+    running = _passes.generation.get()
+    if not is_usual or (running is not None and running.rolls_back) or settings.prompt_lookup_num_tokens:
+        raise refusal(
+            f"{cls.__name__} keeps its cache in tuples, and these options of generate need a cache object",
+            "Leave out cache_implementation, assistant_model and prompt_lookup_num_tokens.",
+        )
+
+
+def install() -> None:
+    if hasattr(GenerationMixin, "_prepare_cache_for_generation"):
+        wrap(GenerationMixin, "_prepare_cache_for_generation", _prepare)

@@ -1,0 +1,44 @@
+"""From 5.0 `_init_weights` runs after loading, on loaded modules too. An older one overwrites their weights."""
+
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from .._callers import is_old_module
+from .._wrapping import wrap
+from .._written_for import note_repair, written_for
+
+
+def _is_loaded(tensor: Any) -> bool:
+    return bool(getattr(tensor, "_is_hf_initialized", False))
+
+
+def _is_old_rotary(module: Any) -> bool:
+    """The stock `_init_weights` would compute its frequencies again, by a method that it lacks."""
+    has_frequencies = "RotaryEmbedding" in type(module).__name__ and hasattr(module, "original_inv_freq")
+    is_old = is_old_module(type(module).__module__) and not hasattr(module, "compute_default_rope_parameters")
+    return has_frequencies and is_old
+
+
+def _initialize(stock: Any, model: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    record = written_for(type(model))
+    fills_a_buffer = not record.initialised_names.isdisjoint(module._buffers)
+    if _is_old_rotary(module) and not fills_a_buffer:
+        return
+    if not record.initialises_unguarded or not any(map(_is_loaded, module.parameters())):
+        stock(model, module, *args, **kwargs)
+        return
+    note_repair("initialised-again", type(model))
+    if fills_a_buffer or not all(map(_is_loaded, module.parameters(recurse=False))):
+        weights = module.parameters(recurse=not isinstance(module, PreTrainedModel))  # Never a whole model twice.
+        loaded = {weight: weight.detach().clone() for weight in weights if _is_loaded(weight)}
+        stock(model, module, *args, **kwargs)
+        with torch.no_grad():
+            for weight, values in loaded.items():
+                weight.copy_(values)
+
+
+def install() -> None:
+    if hasattr(PreTrainedModel, "_move_missing_keys_from_meta_to_device"):
+        wrap(PreTrainedModel, "_initialize_weights", _initialize)

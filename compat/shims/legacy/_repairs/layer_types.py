@@ -1,0 +1,31 @@
+"""Late 5.x releases rename the entries of `layer_types`. A model that looks for the old names builds other layers."""
+
+from typing import Any
+
+from transformers import configuration_utils
+
+from .._callers import is_old_module
+from .._wrapping import wrap
+from .._written_for import note_repair, written_for
+
+
+def _remap(stock: Any, layer_types: Any = None, config: Any = None) -> Any:
+    is_all_foreign = config is not None and all(
+        is_old_module(base.__module__) or not base.__module__.startswith("transformers.models.")
+        for base in type(config).__mro__
+    )
+    if not is_all_foreign or not written_for(type(config)).is_old_config:
+        return stock(layer_types, config)
+    if (own := getattr(config, "layer_types", None)) is not None and stock(list(own)) != list(own):
+        note_repair("layer-type-names", type(config))
+    return None
+
+
+def _validate(stock: Any, config: Any) -> None:
+    if not written_for(type(config)).is_old_config:
+        stock(config)
+
+
+def install() -> None:
+    if "remap_legacy_layer_types" in vars(configuration_utils):
+        wrap(configuration_utils, "remap_legacy_layer_types", _remap)

@@ -1,0 +1,25 @@
+"""From 5.3 `_is_package_available` always returns a pair, which is always true."""
+
+import sys
+from typing import Any
+
+from transformers.utils import import_utils
+
+from .._callers import adapter_of, is_old, note_caller
+from .._mode import MODE
+
+
+def install() -> None:
+    is_available = import_utils._is_package_available
+
+    @adapter_of(is_available)
+    def answer(pkg_name: str, return_version: bool = False) -> Any:
+        found, frame = is_available(pkg_name, return_version), sys._getframe(1)
+        if MODE.is_on and isinstance(found, tuple) and not return_version and is_old(frame):
+            note_caller("_is_package_available")
+            MODE.note_repair("package-available", frame)
+            return found[0]
+        return found
+
+    if isinstance(is_available("torch"), tuple):
+        MODE.patch(import_utils, "_is_package_available", answer)

@@ -1,0 +1,76 @@
+"""From 5.0 `rope_scaling` is another name for `rope_parameters`, which is never None and has swallowed `rope_theta`."""
+
+import copy
+from types import FrameType
+from typing import Any
+
+from transformers import PretrainedConfig, PreTrainedModel
+
+from .._callers import reader
+from .._mode import MODE
+from .._wrapping import wrap
+from .._written_for import knows_rope_parameters, written_for
+
+_SWALLOWED = ("rope_theta", "partial_rotary_factor")
+
+
+def old_rope_setting(config: Any, name: str, frame: FrameType) -> Any:
+    if name not in _SWALLOWED or knows_rope_parameters(frame.f_code):
+        return None
+    if (setting := (vars(config).get("rope_parameters") or {}).get(name)) is not None:
+        MODE.note_repair("rope-scaling", frame)
+    return setting
+
+
+def bring_up_to_date(config: Any) -> None:
+    """Show transformers what an old configuration says now. Its constructor, or a user, may have edited that."""
+    if "rope_scaling" in vars(config) and (getattr(config, "rope_theta", None) or vars(config)["rope_scaling"]):
+        config.rope_parameters = copy.deepcopy(vars(config)["rope_scaling"]) or {}
+        config.rope_parameters.setdefault("rope_theta", getattr(config, "rope_theta", config.default_theta))
+        config.standardize_rope_params()
+
+
+def _as_it_was(parameters: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not parameters or "rope_type" not in parameters:  # Or it has an entry for each kind of layer.
+        return parameters or None
+    scaling = {name: value for name, value in parameters.items() if name not in _SWALLOWED}
+    is_plain = scaling["rope_type"] == "default" and scaling.keys() <= {"rope_type", "type"}
+    return None if is_plain else {"type": scaling["rope_type"], **scaling}
+
+
+def _scaling(stock: Any) -> property:
+    def get(config: Any) -> Any:
+        if (frame := reader()) is None or knows_rope_parameters(frame.f_code):
+            return stock.fget(config)
+        own = vars(config)
+        scaling = own["rope_scaling"] if "rope_scaling" in own else _as_it_was(stock.fget(config))
+        MODE.note_repair("rope-scaling", frame)
+        return scaling
+
+    def put(config: Any, scaling: Any) -> None:
+        if written_for(type(config)).is_old_config and ("rope_parameters" not in vars(config) or _has_own(config)):
+            vars(config).update(rope_scaling=scaling, rope_parameters=copy.deepcopy(scaling))
+        elif (frame := reader()) is None or knows_rope_parameters(frame.f_code):
+            stock.fset(config, scaling)
+        else:
+            before = vars(config).get("rope_parameters") or {}
+            kept = {name: before[name] for name in _SWALLOWED if name in before}
+            stock.fset(config, {**kept, **(scaling or {})} or None)
+
+    return property(get, put)
+
+
+def _has_own(config: Any) -> bool:
+    return "rope_scaling" in vars(config)
+
+
+def _construct_model(stock: Any, model: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+    if isinstance(config, PretrainedConfig):
+        bring_up_to_date(config)
+    stock(model, config, *args, **kwargs)
+
+
+def install() -> None:
+    if hasattr(PretrainedConfig, "standardize_rope_params"):
+        MODE.patch(PretrainedConfig, "rope_scaling", _scaling(PretrainedConfig.rope_scaling))
+        wrap(PreTrainedModel, "__init__", _construct_model)

@@ -1,0 +1,49 @@
+"""From 5.0 `ROPE_INIT_FUNCTIONS` has no "default". In the real table one would override each stock model's own."""
+
+import functools
+from collections import ChainMap
+from typing import Any
+
+import torch
+from transformers import PretrainedConfig
+
+from .._names import serve_changed
+from .rope_settings import bring_up_to_date
+
+
+def _plain(config: Any, device: Any = None, seq_len: Any = None, **unused: Any) -> tuple[torch.Tensor, float]:
+    settings = {**(getattr(config, "rope_parameters", None) or {}), **vars(config)}
+    head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    size = int(head * (settings.get("partial_rotary_factor") or 1.0))
+    return 1.0 / settings["rope_theta"] ** (torch.arange(0, size, 2, device=device).float() / size), 1.0
+
+
+def _config_of(rope_type: str, dim: int, base: float, **others: Any) -> Any:
+    """From 4.43 to 4.47 a rotary module could be given sizes in place of a configuration."""
+    config, longest = PretrainedConfig(), others.get("max_position_embeddings")
+    parameters = {"rope_type": rope_type, "rope_theta": base, "factor": others.get("factor")}
+    vars(config).update(head_dim=dim, hidden_size=dim, num_attention_heads=1, max_position_embeddings=longest)
+    config.rope_parameters = parameters
+    return config
+
+
+def _compute(stock: Any, config: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if config is None:
+        seq_len = kwargs.pop("seq_len", None)
+        return stock(_config_of(**kwargs), *args, seq_len=seq_len)
+    bring_up_to_date(config)
+    return stock(config, *args, **kwargs)
+
+
+class _Table(ChainMap[str, Any]):
+    """What is written to it reaches the real table."""
+
+    def __getitem__(self, rope_type: str) -> Any:
+        found = super().__getitem__(rope_type)
+        is_stock = getattr(found, "__module__", "").startswith("transformers.") or found is _plain
+        return functools.partial(_compute, found) if is_stock else found
+
+
+def install() -> None:
+    if hasattr(PretrainedConfig, "standardize_rope_params"):
+        serve_changed("ROPE_INIT_FUNCTIONS", "rope-default", lambda stock: _Table(stock, {"default": _plain}))

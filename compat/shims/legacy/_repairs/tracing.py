@@ -1,0 +1,35 @@
+"""A model that was given no cache returned tuples until 4.47. torch.jit can trace those, and no cache object."""
+
+from typing import Any
+
+from transformers.cache_utils import Cache
+
+from .._callers import caller
+from .._methods import pairs
+from .._mode import MODE
+
+
+class _Traceable(tuple[Any, ...]):
+    """Code that takes the tensors out of the cache itself still can."""
+
+    cache: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.cache, name)
+
+
+def _traceable(item: Any) -> Any:
+    if not isinstance(item, Cache):
+        return item
+    MODE.note_repair("traced-cache", caller())
+    layers = _Traceable(pairs(item))
+    layers.cache = item
+    return layers
+
+
+def with_traceable_cache(output: Any) -> Any:
+    if isinstance(output, tuple):
+        return tuple(map(_traceable, output))
+    for name, item in list(output.items()) if isinstance(output, dict) else ():
+        output[name] = _traceable(item)
+    return output
