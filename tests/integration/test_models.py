@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from sandbox import CHECKOUT, make_wheel
 
 from kvcompat.matrix.record.models import CHECKS
@@ -83,3 +84,10 @@ def test_positions_after_an_image(sandbox):
     # On 5.4 the hybrid model has a cache class of its own.
     done = sandbox("exec", "5.4.0", "--", "pytest", "-c", sandbox.package / "suite" / "pytest.ini", tests)
     assert (done.returncode, " 4 passed" in done.stdout) == (0, True), done.stdout
+
+
+@pytest.mark.slow
+def test_a_cache_that_generate_would_hand_to_the_encoder_is_refused(sandbox):
+    done, cells, _ = measured(sandbox, "4.57.6", ["moonshine", "bart"])
+    found = [states(cells[key]) for key in (("moonshine", "greedy"), ("moonshine", "decode"), ("bart", "greedy"))]
+    assert (done.returncode, found) == (0, [("pass", "absent"), ("pass", "pass"), ("pass", "pass")])

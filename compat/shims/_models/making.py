@@ -8,6 +8,7 @@ from transformers import cache_utils
 from .._caches.dynamic import empty_cache
 from .._caches.held import HeldCache, HeldEncoderDecoderCache
 from .._storage.lineage import layer_kind
+from .encoders import DecoderOnlyHalves, encoder_may_get_the_cache
 from .traits import Traits, traits_of
 
 
@@ -19,8 +20,9 @@ def cache_for(model: Any) -> Any:
     if traits.form != "object":
         return HeldCache()
     if traits.is_encoder_decoder:
+        kind = DecoderOnlyHalves if encoder_may_get_the_cache(model) else cache_utils.EncoderDecoderCache
         # With the configuration, some releases cut the source to the decoder's window.
-        return cache_utils.EncoderDecoderCache(empty_cache(None), empty_cache(None))
+        return kind(empty_cache(None), empty_cache(None))
     cache = empty_cache(traits.text_config)
     # A decoder taken from an encoder-decoder gives the encoder's number of layers, so plain ones are added on use.
     is_plain = all(

@@ -1,0 +1,35 @@
+"""Up to 5.3 `generate` hands a cache that it was given to the encoder too, and some encoders write into it."""
+
+import dis
+import inspect
+from typing import Any
+
+from transformers import GenerationMixin, cache_utils
+
+from .._errors import unsupported
+from .._probes import running_self
+
+_RUNS_THE_ENCODER = "_prepare_encoder_decoder_kwargs_for_generation"
+
+
+def encoder_may_get_the_cache(model: Any) -> bool:
+    prepare = getattr(GenerationMixin, _RUNS_THE_ENCODER, None)
+    if prepare is None or "past_key_values" in inspect.getsource(prepare) or not hasattr(model, "get_encoder"):
+        return False
+    steps = dis.get_instructions(inspect.unwrap(type(model.get_encoder()).forward))
+    return any(step.opname.startswith("LOAD_FAST") and "kwargs" in str(step.argval) for step in steps)
+
+
+class DecoderOnlyHalves(getattr(cache_utils, "EncoderDecoderCache", object)):  # type: ignore[misc]
+    """Attention reads `is_updated` before it writes."""
+
+    @property
+    def is_updated(self) -> dict[int, bool]:
+        flags: dict[int, bool] = vars(self)["is_updated"]
+        if not any(flags.values()) and running_self(GenerationMixin.__module__, _RUNS_THE_ENCODER) is not None:
+            raise unsupported(self, "generate would let the encoder write into it; let generate make its own cache")
+        return flags
+
+    @is_updated.setter
+    def is_updated(self, flags: dict[int, bool]) -> None:
+        vars(self)["is_updated"] = flags
