@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ MAX_DATA_BYTES = 4 << 30
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-def main() -> None:
+def main(check: Callable[[str, dict[str, Any], str], dict[str, Any]]) -> None:
     orders, device = json.loads(Path(os.environ["KVCOMPAT_ORDERS"]).read_text()), os.environ["KVCOMPAT_DEVICE"]
     threading.Thread(target=die_with, args=(orders["supervisor"], os.getppid()), daemon=True).start()
     journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
@@ -32,7 +33,7 @@ def main() -> None:
     write_event(journal, "ready", **(process := examine()))
     if not process["error"]:
         _settle(device)
-        _check_all(orders, journal, device)
+        _check_all(check, orders, journal, device)
     sys.stdout.flush()
     os._exit(0)  # Taking torch apart costs a second.
 
@@ -48,7 +49,7 @@ def _settle(device: str) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_DATA_BYTES, MAX_DATA_BYTES))
 
 
-def _check_all(orders: dict[str, Any], journal: int, device: str) -> None:
+def _check_all(check: Callable[..., dict[str, Any]], orders: dict[str, Any], journal: int, device: str) -> None:
     from .catalog import all_names
     from .flash import kernel_for
 
@@ -61,7 +62,7 @@ def _check_all(orders: dict[str, Any], journal: int, device: str) -> None:
         gc.enable()
         for name in (name for name in names if name not in orders["finished"]):
             write_event(journal, "start", test=name)
-            outcome = _check(name, orders, device)
+            outcome = check(name, orders, device)
             if ruin := cuda_error():
                 write_event(journal, "finish", test=name, outcome="crash", detail=ruin)
                 return
@@ -86,4 +87,4 @@ def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main()
+    main(_check)

@@ -22,6 +22,10 @@ def build(architecture: Architecture, settings: dict[str, Any], device: str, att
         model = architecture.model_class._from_config(config, **options)
     for weight in model.parameters():  # Code from the Hub may leave its norms for a checkpoint to fill.
         weight.data.masked_fill_(weight.isnan(), 1.0)
+    return ready_for_checks(model, device)
+
+
+def ready_for_checks(model: Any, device: str) -> Any:
     # The defaults may force or forbid tokens. The kind of cache that they ask for is the model's own, and stays.
     own_cache = getattr(getattr(model, "generation_config", None), "cache_implementation", None)
     model.generation_config = GenerationConfig(pad_token_id=PAD, bos_token_id=START, decoder_start_token_id=START)

@@ -44,7 +44,7 @@ _DECLINES = re.compile(
 )
 
 
-_STATES = {"right": "pass", "wrong": "fault", "error": "fault", "absent": "absent", "unknown": "not run"}
+STATES = {"right": "pass", "wrong": "fault", "error": "fault", "absent": "absent", "unknown": "not run"}
 
 Cell = tuple[str, str, str, str]  # The states of stock transformers and of the shims, and the reason for each.
 
@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
         return self.kind in ("wrong", "error")
 
 
-def _attempt(check: Check, way: Stock, **options: object) -> Outcome:
+def attempt(check: Check, way: Stock, **options: object) -> Outcome:
     way.subject.forget()
     try:
         error = check.measure(way, **options)
@@ -83,9 +83,9 @@ def _is_refusal(problem: Exception) -> bool:
 
 
 def _both_ways(check: Check, subject: Subject) -> list[Outcome]:
-    outcomes = [_attempt(check, way(subject)) for way in (Stock, Shimmed)]
+    outcomes = [attempt(check, way(subject)) for way in (Stock, Shimmed)]
     if check.is_generating and any(outcome.is_bad for outcome in outcomes):
-        control = _attempt(check, Stock(subject), use_cache=False, cache_implementation=None)
+        control = attempt(check, Stock(subject), use_cache=False, cache_implementation=None)
         # What goes wrong in the same way with no cache is not the cache's doing.
         for index, outcome in enumerate(outcomes):
             is_alike = control.kind == outcome.kind and control.reason == outcome.reason
@@ -124,7 +124,7 @@ def _confirmed(first: Outcome, second: Outcome) -> Outcome:
 
 def _cell(check: Check, stock: Outcome, shimmed: Outcome, *, has_sound_basis: bool) -> Cell:
     """Only a result that is worse than stock transformers' own is a failure of the shims."""
-    state = _STATES[shimmed.kind]
+    state = STATES[shimmed.kind]
     if shimmed.kind == "right" and stock.is_bad:
         state = "mended"
     elif shimmed.kind == "error" and check.is_generating:
@@ -132,4 +132,4 @@ def _cell(check: Check, stock: Outcome, shimmed: Outcome, *, has_sound_basis: bo
         state = "absent" if stock.kind == "absent" else "fault"
     elif shimmed.is_bad and (stock.kind == "right" or (not stock.is_bad and has_sound_basis)):
         state = "fail"
-    return _STATES[stock.kind], state, stock.reason, shimmed.reason
+    return STATES[stock.kind], state, stock.reason, shimmed.reason
