@@ -32,4 +32,4 @@ class DecoderOnlyHalves(getattr(cache_utils, "EncoderDecoderCache", object)):  #
 
     @is_updated.setter
     def is_updated(self, flags: dict[int, bool]) -> None:
-        vars(self)["is_updated"] = flags
+        vars(self)["is_updated"] = flags  # type: ignore[index]
