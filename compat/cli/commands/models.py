@@ -13,7 +13,7 @@ from ...matrix.record.models import LACKING, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import select
 from ...matrix.record.snapshot import models_code
-from ...matrix.releases import Span, compact, in_order
+from ...matrix.releases import Release, Span, compact, in_order
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
 from ...matrix.runs.model_sources import find_source
@@ -43,6 +43,7 @@ from .options import (
 from .running import make_folder
 
 _MODEL_HELP = "A model type, a folder or a Hub name; only its config is read. May be repeated."
+_AGAINST_HELP = "Compare with this release, on the same weights."
 _WITH_HELP = "Also install a requirement that a model's own code needs. May be repeated."
 
 
@@ -67,6 +68,8 @@ def models(
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
+    legacy: Annotated[bool, typer.Option("--legacy", help="Check legacy mode in place of the shims.")] = False,
+    against: Annotated[str | None, typer.Option(metavar="VERSION", help=_AGAINST_HELP)] = None,
 ) -> None:
     """Check the cache of every architecture, or of your own model, by default on every minor."""
     matrix, part = load_matrix(matrix_path), Shard() if shard is None else Shard.parse(shard)
@@ -78,13 +81,16 @@ def models(
         if settings.emulator:
             raise InputError("--write records nothing from emulated CUDA")
     chosen, known = select(matrix, versions or [], all_patches=all_patches), known_table(matrix)
+    reference = _reference(matrix, against, legacy=legacy, has_models=bool(names), is_kept=bool(write or shard or out))
+    if reference is not None and not versions:
+        chosen = [release for release in chosen if in_order([release, reference])[0] == reference]
     for source in map(find_source, names or ()):
         if source.has_own_code and not trust_remote_code and source.model_type not in known.rows:
             raise InputError(_needs_trust(source.name))
     with_packages = _with_packages(matrix, packages or [])
     if out := out or (OUT if shard else None):
         make_folder(out)
-    request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh)
+    request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh, reference, legacy)
     with Display(len(request.releases)).shown() as display:
         run = run_models(with_packages, settings, request, display) if request.releases else ModelRun()
     if run.signal:
@@ -94,12 +100,26 @@ def models(
         if out:
             save_shard(run, part, chosen, settings.device, out)
             notice(f"Wrote the results to {out}")
-    _print_run(run, matrix, as_json=as_json)
+    _print_run(run, matrix, as_json=as_json, legacy=legacy)
     if write and run.table.rows:
         failures = record_models(matrix, run.table, Store(settings.cache_dir))
         notice(titled_lists({"No longer right": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
         notice(f"Recorded {len(run.table.releases)} of {len(request.releases)} releases in {path_beside(matrix)}")
     raise typer.Exit(run.status)
+
+
+def _reference(matrix: Matrix, against: str | None, *, legacy: bool, has_models: bool, is_kept: bool) -> Release | None:
+    if against is None:
+        if legacy:
+            raise InputError("--legacy needs --against VERSION, the release that the model was written for")
+        return None
+    if not has_models:
+        raise InputError("--against needs --model")
+    if is_kept:
+        raise InputError("results of --against are not recorded, so leave out --write, --shard and --out")
+    if len(found := select(matrix, [against])) != 1:
+        raise InputError(f"--against takes one release, and {against!r} names {len(found)}")
+    return found[0]
 
 
 def _with_packages(matrix: Matrix, more: list[str]) -> Matrix:
@@ -134,12 +154,13 @@ def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> N
             raise InputError(f"{source.name}: {present[-1].stock_reason}")
 
 
-def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool) -> None:
+def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool, legacy: bool) -> None:
     if as_json:
         errors = {str(release): error for release, error in run.errors.items()}
-        print_json({"status": run.status, **shown.as_json(run.table, run.table.models, matrix), "no_result": errors})
+        found = shown.as_json(run.table, run.table.models, matrix, legacy=legacy)
+        print_json({"status": run.status, **found, "no_result": errors})
     elif run.sources:
-        say("\n\n".join(shown.one_model(name, run.table, matrix) for name in run.table.models))
+        say("\n\n".join(shown.one_model(name, run.table, matrix, legacy=legacy) for name in run.table.models))
     elif run.table.rows:
         say(shown.overview(run.table))
 

@@ -13,7 +13,7 @@ from .summaries import titled_lists
 _LONGEST_REASON = 110
 
 
-def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix) -> dict[str, object]:
+def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix, *, legacy: bool = False) -> dict[str, object]:
     rows = {model: table.by_release(model) for model in models}
     cells = [
         {"model": model, "release": release, "check": check, **cell._asdict()}
@@ -21,25 +21,29 @@ def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix) -> dict[st
         for release, row in rows[model].items()
         for check, cell in row.items()
     ]
-    return {"cells": cells, "pins": {model: model_pin(rows[model], matrix.catalog) for model in models}}
+    return {"cells": cells, "pins": {model: model_pin(rows[model], matrix.catalog, _side(legacy)) for model in models}}
+
+
+def _side(legacy: bool) -> str:
+    return "shimmed" if legacy else "stock"
 
 
 def _shortened(reason: str) -> str:
     return reason if len(reason) <= _LONGEST_REASON else f"{reason[: _LONGEST_REASON - 3]}..."
 
 
-def _words(cell: Cell) -> str:
+def _words(cell: Cell, helper: str = "shims") -> str:
     stock = "right" if cell.stock is State.PASS else f"{cell.stock} ({_shortened(cell.stock_reason)})"
     if (cell.shimmed, cell.shimmed_reason) == (cell.stock, cell.stock_reason):
         return stock
     shimmed = "right" if cell.shimmed.is_accepted else f"{cell.shimmed} ({_shortened(cell.shimmed_reason)})"
-    return f"stock {stock}, shims {shimmed}"
+    return f"stock {stock}, {helper} {shimmed}"
 
 
-def _by_words(cells: Mapping[Release, Cell], releases: Sequence[Release]) -> list[str]:
+def _by_words(cells: Mapping[Release, Cell], releases: Sequence[Release], helper: str) -> list[str]:
     groups: dict[str, list[Release]] = defaultdict(list)
     for release, cell in cells.items():
-        groups[_words(cell)].append(release)
+        groups[_words(cell, helper)].append(release)
     return [f"{', '.join(compact(members, releases))}: {words}" for words, members in groups.items()]
 
 
@@ -48,21 +52,26 @@ def _is_uniform(row: Row) -> bool:
     return len(set(row.values())) == 1 and row["greedy"].stock is not State.PASS
 
 
-def one_model(name: str, table: ModelTable, matrix: Matrix, *, as_markdown: bool = False) -> str:
-    rows = table.by_release(name)
+def one_model(name: str, table: ModelTable, matrix: Matrix, *, as_markdown: bool = False, legacy: bool = False) -> str:
+    rows, helper = table.by_release(name), "legacy mode" if legacy else "shims"
     checked = {release: row for release, row in rows.items() if not _is_uniform(row)}
     releases = in_order([*rows, *matrix.catalog.last_patches])  # A range never spans a minor that has not run.
     bases = "; ".join(sorted({str(origin.base) for origin in table.of_model(name)}))
-    lines = _by_words({release: row["greedy"] for release, row in rows.items() if release not in checked}, releases)
+    lines = _by_words(
+        {release: row["greedy"] for release, row in rows.items() if release not in checked}, releases, helper
+    )
     for check in CHECKS if checked else ():
-        found = _by_words({release: row[check] for release, row in checked.items()}, releases)
+        found = _by_words({release: row[check] for release, row in checked.items()}, releases, helper)
         labels = [check] * len(found) if as_markdown else [check, *[""] * (len(found) - 1)]
         lines += [f"{label:<16} {line}" for label, line in zip(labels, found, strict=True)]
     basic = ", ".join(BASIC_CHECKS)
-    if pin := model_pin(rows, matrix.catalog):
-        verdict = {f"Pin: transformers{pin}": [f"Stock transformers has no fault there in {basic}."]}
+    subject, generate = (
+        ("Legacy mode", "generate in legacy mode") if legacy else ("Stock transformers", "stock generate")
+    )
+    if pin := model_pin(rows, matrix.catalog, _side(legacy)):
+        verdict = {f"Pin: transformers{pin}": [f"{subject} has no fault there in {basic}."]}
     else:
-        verdict = {"No pin": [f"On none of these releases is stock generate right, with no fault in {basic}."]}
+        verdict = {"No pin": [f"On none of these releases is {generate} right, with no fault in {basic}."]}
     title = f"{name} on {len(rows)} release{'s' * (len(rows) != 1)} ({bases})"
     return titled_lists({title: lines, **verdict}, as_markdown=as_markdown)
 

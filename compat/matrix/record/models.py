@@ -131,18 +131,20 @@ def _worst(rows: Sequence[Row]) -> Row:
     return joined
 
 
-def model_pin(rows: Mapping[Release, Row], catalog: Catalog) -> str | None:
-    """Admit a release where stock `generate` is right and no basic check is wrong."""
+def model_pin(rows: Mapping[Release, Row], catalog: Catalog, side: str = "stock") -> str | None:
+    """Admit a release where, on that side, `generate` is right and no basic check is wrong."""
     versions = {release: row for release, row in rows.items() if isinstance(release, Version)}
-    admitted = {version for version, row in versions.items() if _is_admitted(row)}
+    admitted = {version for version, row in versions.items() if _is_admitted(row, side)}
     if not admitted:
         return None
     catalog = Catalog(tuple(sorted({*catalog.versions, *versions})), catalog.yanked)
     return specifier_for(admitted | _assumed(admitted, versions, catalog.minors.values()), catalog)
 
 
-def _is_admitted(row: Row) -> bool:
-    return row["greedy"].stock is State.PASS and not any(is_wrong(row[check].stock) for check in BASIC_CHECKS)
+def _is_admitted(row: Row, side: str) -> bool:
+    states = {check: getattr(row[check], side) for check in BASIC_CHECKS}
+    is_refused = any(getattr(row[check], f"{side}_reason").startswith("refused") for check in BASIC_CHECKS)
+    return states["greedy"] in (State.PASS, State.MENDED) and not is_refused and not any(map(is_wrong, states.values()))
 
 
 def _assumed(admitted: set[Version], tried: Collection[Version], minors: Iterable[list[Version]]) -> set[Version]:

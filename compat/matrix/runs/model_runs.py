@@ -45,6 +45,8 @@ class ModelRequest:
     models: Sequence[str] = ()  # Empty for every architecture.
     trust_remote_code: bool = False
     fresh: bool = False
+    against: Release | None = None  # The release whose results count as right.
+    legacy: bool = False
 
 
 @dataclass
@@ -79,10 +81,11 @@ def run_models(matrix: Matrix, settings: Settings, request: ModelRequest, listen
 @dataclass
 class _ModelSupervisor(Supervisor):
     program = "the check of models"
+    module: str = "kvcompat.architectures"
 
     def _command(self) -> list[str | Path]:
         assert isinstance(self.environment, Environment)
-        return [self.environment.folder / "bin" / "python", "-m", "kvcompat.architectures"]
+        return [self.environment.folder / "bin" / "python", "-m", self.module]
 
     def _variables(self) -> dict[str, str]:
         return {**super()._variables(), "HF_MODULES_CACHE": str(self.folder / "modules")}
@@ -103,12 +106,29 @@ class _ModelRunner:
         self._environments = Environments(matrix, settings, self._store, children, listener.notice)
         self._launcher = Launcher(settings, children, len(request.releases))
         self._code, self._tool = models_code(), digest(judging_code(), settings.device)
+        self._records: dict[str, str] = {}
+        self._keeps_results = not settings.emulator and request.against is None
 
     def run(self) -> None:
         found = (find_source(name, self._fetch) for name in self._request.models)
         self._run.sources = list({source.name: source for source in found}.values())
         with closing(self._launcher):
+            if self._request.against is not None:
+                self._record(self._request.against)
             self._children.each(self._run_release, self._request.releases, self._settings.jobs)
+
+    def _record(self, release: Release) -> None:
+        """Have that release save each model's checkpoint and logits, for the others to load."""
+        folder = self._store.new_folder("runs", prefix=f"{release}-records-")
+        self._records = {source.name: str(folder / str(index)) for index, source in enumerate(self._run.sources)}
+        environment = self._environments.prepare(release, lambda: self._listener.notice(f"{release}: installing"))
+        (logs := folder / "logs").mkdir()
+        for journal in self._supervise(environment, logs, (), is_recording=True):
+            verified_base(journal, environment)
+            for name, outcome in journal.outcomes.items():
+                if outcome["outcome"] != "passed":
+                    reason = _portable(outcome["detail"])
+                    raise InputError(f"{release} gives nothing to compare {name} with: {reason}; log: {logs}")
 
     def _fetch(self, name: str) -> Path:
         release, folder = self._request.releases[-1], self._store.new_folder("runs", prefix="config-")
@@ -162,7 +182,8 @@ class _ModelRunner:
             journals = self._supervise(environment, folder, reused)
             origin = Origin(release, [verified_base(journal, environment) for journal in journals][-1], self._code)
         except KvcompatError as error:
-            path.unlink(missing_ok=True)
+            if self._keeps_results:
+                path.unlink(missing_ok=True)
             error.log = str(folder)
             raise
         for journal in journals:
@@ -174,17 +195,19 @@ class _ModelRunner:
             table.named = set(table.rows)
         else:
             table.add(ANY_OTHER, origin, uniform_row(State.ABSENT, LACKING))
-        if not self._settings.emulator:
+        if self._keeps_results:
             save_table(table, path)
         return table, len(reused), str(folder)
 
     def _reusable(self, path: Path) -> ModelTable:
         try:
-            return ModelTable() if self._request.fresh or self._settings.emulator else load_table(path)
+            return ModelTable() if self._request.fresh or not self._keeps_results else load_table(path)
         except InputError:
             return ModelTable()
 
-    def _supervise(self, environment: Environment, folder: Path, reused: Sequence[str]) -> list[Journal]:
+    def _supervise(
+        self, environment: Environment, folder: Path, reused: Sequence[str], *, is_recording: bool = False
+    ) -> list[Journal]:
         sources, release = self._run.sources, environment.release
         # Releases side by side come first, and spare cores share the models of one.
         spare = min(self._settings.jobs // len(self._request.releases), MAX_WORKERS, len(sources) or MAX_WORKERS)
@@ -193,7 +216,8 @@ class _ModelRunner:
         def work(worker: int) -> Journal:
             def on_progress(done: int, total: int) -> None:
                 counts[worker] = done, total
-                self._listener.progress(release, *map(sum, zip(*counts, strict=True)))
+                if not is_recording:
+                    self._listener.progress(release, *map(sum, zip(*counts, strict=True)))
 
             orders = {
                 "models": {source.name: source.folder and str(source.folder) for source in sources},
@@ -202,9 +226,13 @@ class _ModelRunner:
                 "worker": worker,
                 "workers": len(counts),
             }
+            module = "kvcompat.architectures"
+            if self._records:
+                orders |= {"records": self._records, "is_recording": is_recording, "legacy": self._request.legacy}
+                module += ".against"
             (own := folder / str(worker)).mkdir()
             shared = environment, self._settings, self._children, self._launcher
-            return _ModelSupervisor(*shared, own, 1, (), on_progress, more_orders=orders).run()
+            return _ModelSupervisor(*shared, own, 1, (), on_progress, more_orders=orders, module=module).run()
 
         with ThreadPoolExecutor(len(counts)) as pool:
             return list(pool.map(work, range(len(counts))))

@@ -30,6 +30,7 @@ class WrittenFor:
 
     is_foreign: bool = False
     knows_only_tuples: bool = False
+    returns_tuples_for_none: bool = False
     makes_its_own_cache: bool = False
     makes_its_own_masks: bool = False
     calls_mask_builders: bool = False
@@ -64,6 +65,7 @@ def _decide(code: "_Code") -> WrittenFor:
     return WrittenFor(
         is_foreign=True,
         knows_only_tuples=never_names_a_cache_object(code),
+        returns_tuples_for_none="to_legacy_cache" in code.words,
         makes_its_own_cache=builds_a_cache_class_of_its_own(code),
         makes_its_own_masks=attends_without_the_mask_builders(code),
         calls_mask_builders=not code.words.isdisjoint(MASK_BUILDERS),

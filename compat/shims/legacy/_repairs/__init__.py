@@ -8,7 +8,8 @@ _PATCHING = (
     *("config_defaults", "rope_settings", "layer_types"),
     *("unsaved_buffers", "initialised_again", "tied_weights", "post_init", "fp32_names", "flash_flag"),
     *("renamed_weights", "model_methods", "shared_attention", "attention_attributes", "rotary_tables"),
-    *("generation_mixin", "generate_cache", "kept_mask", "reordering", "logits_warper", "removed_members"),
+    *("generation_mixin", "generate_cache", "kept_mask", "reordering", "logits_warper", "initial_positions"),
+    "removed_members",
 )
 
 

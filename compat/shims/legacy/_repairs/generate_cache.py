@@ -36,14 +36,20 @@ def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: dict[str, Any]
         return _make_none(cls)
     config = model.config.get_text_config(decoder=True)
     is_all_attention = _ATTENTION_LAYERS.issuperset(getattr(config, "layer_types", None) or ())
-    if not (HAS_LAYERS and record.makes_its_own_masks and is_usual and is_all_attention):
-        return stock(model, settings, model_kwargs, *args, **kwargs)
-    note_repair("sliding-layers", cls)
+    if HAS_LAYERS and record.makes_its_own_masks and is_usual and is_all_attention:
+        note_repair("sliding-layers", cls)
+        return _make_plain(model, model_kwargs)
+    stock(model, settings, model_kwargs, *args, **kwargs)
+    if record.returns_tuples_for_none and is_usual and model_kwargs.get(KEYWORD) is None:
+        _make_plain(model, model_kwargs)  # 5.0 alone leaves that to the model.
+    return None
+
+
+def _make_plain(model: Any, model_kwargs: dict[str, Any]) -> None:
     cache = DynamicCache()
     if model.config.is_encoder_decoder:
         cache = cache_utils.EncoderDecoderCache(cache, DynamicCache())
     model_kwargs[KEYWORD] = cache
-    return None
 
 
 def _make_none(cls: type) -> None:

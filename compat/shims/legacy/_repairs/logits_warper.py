@@ -1,6 +1,7 @@
 """Until 4.44 the steps of sampling came from `_get_logits_warper`. Now `_get_logits_processor` includes them."""
 
 import copy
+import inspect
 from typing import Any
 
 import torch
@@ -29,12 +30,14 @@ def _warpers(model: Any, generation_config: Any, device: Any = None) -> Any:
         value = getattr(generation_config, name, None)
         setattr(sampling, name, defaults.get(name) if value is None else value)
     device = device or model.device
-    return GenerationMixin._get_logits_processor(model, _with_eos_tensor(sampling, device), 0, None, None, [], device)
+    processors = inspect.unwrap(GenerationMixin._get_logits_processor)
+    return processors(model, _with_eos_tensor(sampling, device), 0, None, None, [], device)
 
 
 def _processors(stock: Any, model: Any, generation_config: Any, *args: Any, **kwargs: Any) -> Any:
     """Code that asks for both would otherwise apply the temperature twice."""
-    if is_old(frame := caller()) and _NAME in frame.f_code.co_names and "hasattr" not in frame.f_code.co_names:
+    used = set(frame.f_code.co_names) if is_old(frame := caller()) else set()
+    if _NAME in used and used.isdisjoint({"hasattr", "AttributeError"}):
         generation_config = _with_eos_tensor(generation_config, model.device)
         generation_config.do_sample = False
     return stock(model, generation_config, *args, **kwargs)

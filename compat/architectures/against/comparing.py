@@ -1,0 +1,87 @@
+"""Loads a recorded checkpoint on this release, and judges it by the recorded logits."""
+
+import shutil
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ... import legacy as legacy_mode
+from ..catalog import NotInReleaseError
+from ..judging import CHECKS, STATES, Cell, Outcome, attempt
+from ..prompts import Prompt
+from ..subject import TOLERANCE, describe_error
+from ..ways import Shimmed, Stock
+from .recording import CHECKPOINT, RESULTS, loaded
+
+_UNCACHED = ("generate uses no cache", "the model returns no cache", "the model has no generate")
+
+
+def compared(kept: Path, scratch: Path, device: str, *, trust: bool, legacy: bool) -> dict[str, Cell]:
+    results = torch.load(kept / RESULTS)
+
+    def outcomes(way: type[Stock]) -> dict[str, Outcome]:
+        # Under another name, the model's code is imported afresh.
+        copy = shutil.copytree(kept / CHECKPOINT, tempfile.mkdtemp(prefix="m", dir=scratch), dirs_exist_ok=True)
+        return _outcomes(Path(copy), results, way, device, trust=trust)
+
+    stock = outcomes(Stock)
+    if legacy:
+        with _in_legacy_mode():
+            shimmed = outcomes(Stock)
+    else:
+        shimmed = outcomes(Shimmed)
+    return {check: _cell(stock[check], shimmed[check]) for check in CHECKS}
+
+
+@contextmanager
+def _in_legacy_mode() -> Iterator[None]:
+    legacy_mode.enable()
+    try:
+        yield
+    finally:
+        legacy_mode.disable()
+
+
+def _outcomes(checkpoint: Path, results: Any, way: type[Stock], device: str, *, trust: bool) -> dict[str, Outcome]:
+    try:
+        subject = loaded(checkpoint, Prompt(**results["prompt"]), device, trust=trust)
+        uncached = subject.uncached(subject.prompt)
+    except NotInReleaseError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        return dict.fromkeys(CHECKS, _refusal_if_it_is(Outcome("error", describe_error(error))))
+    vars(subject)["right"] = results["logits"]
+    # Some checks compare with an uncached pass over tokens of their own choice. This makes that a sound oracle.
+    if subject.error(uncached, subject.right) > TOLERANCE:
+        return dict.fromkeys(CHECKS, Outcome("wrong", f"with no cache its logits differ from {results['release']}'s"))
+    found = {check: _refusal_if_it_is(attempt(CHECKS[check], way(subject))) for check in CHECKS}
+    return {check: _beside(found[check], results["kinds"][check], results["release"]) for check in CHECKS}
+
+
+def _refusal_if_it_is(outcome: Outcome) -> Outcome:
+    kind, _, message = outcome.reason.partition(": ")
+    is_refusal = kind in ("LegacyError", "GoneImportError", "GoneAttributeError")
+    return Outcome("absent", f"refused: {message}") if is_refusal else outcome
+
+
+def _beside(outcome: Outcome, before: str, release: str) -> Outcome:
+    if outcome.is_bad and before != "right":
+        return Outcome("unknown", f"it is not right on {release} either: {outcome.reason}")
+    if before == "right" and outcome.reason.startswith(_UNCACHED):
+        return Outcome("error", outcome.reason)
+    return outcome
+
+
+def _cell(stock: Outcome, shimmed: Outcome) -> Cell:
+    state = STATES[shimmed.kind]
+    if shimmed.kind == "right" and stock.is_bad:
+        state = "mended"
+    elif shimmed.is_bad and stock.kind == "right":
+        state = "fail"
+    return STATES[stock.kind], state, stock.reason, shimmed.reason

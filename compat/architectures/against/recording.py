@@ -1,0 +1,71 @@
+"""Saves a tiny checkpoint of a model, with what it computes on this release."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from ..building import ready_for_checks
+from ..catalog import of_folder, of_type
+from ..judging import CHECKS, STATES, Cell, attempt
+from ..prompts import Prompt
+from ..subject import TOLERANCE, NoEvidenceError, Subject, tiny_subject
+from ..ways import Stock
+
+CHECKPOINT, RESULTS = "checkpoint", "results.pt"
+
+
+def record(name: str, folder: Path | None, kept: Path, device: str, *, trust: bool) -> dict[str, Cell]:
+    architecture = of_folder(folder, trust_remote_code=trust) if folder else of_type(name)
+    built = tiny_subject(architecture, device)
+    _vary_norms_and_biases(built.model)
+    _save(built.model, folder if trust else None, kept / CHECKPOINT)
+    subject = loaded(kept / CHECKPOINT, built.prompt, device, trust=trust)
+    if not subject.error(subject.right, built.uncached(built.prompt)) < TOLERANCE:
+        raise NoEvidenceError("saving and loading changes its logits")
+    outcomes = {check: attempt(CHECKS[check], Stock(subject)) for check in CHECKS}
+    results = {
+        "release": transformers.__version__,
+        "prompt": {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)},
+        "logits": subject.right,
+        "kinds": {check: outcome.kind for check, outcome in outcomes.items()},
+    }
+    torch.save(results, kept / RESULTS)
+    return {check: (STATES[kind], STATES[kind], why, why) for check, (kind, why, _) in outcomes.items()}
+
+
+def _vary_norms_and_biases(model: Any) -> None:
+    """With their first values, loading could drop or reset them unseen."""
+    generator = torch.Generator().manual_seed(0)
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight += 0.1 * torch.randn(weight.shape, generator=generator).to(weight)
+
+
+def _save(model: Any, code: Path | None, checkpoint: Path) -> None:
+    # Not by save_pretrained, which from 4.52 refuses tied weights that old code does not declare.
+    checkpoint.mkdir(parents=True)
+    tensors = {tensor.data_ptr(): (name, tensor) for name, tensor in reversed(model.state_dict().items())}
+    unique = {name: tensor.cpu().contiguous() for name, tensor in tensors.values()}
+    from safetensors.torch import save_file
+
+    save_file(unique, checkpoint / "model.safetensors", {"format": "pt"})
+    settings = {**json.loads(model.config.to_json_string()), "architectures": [type(model).__name__]}
+    if code is not None:
+        settings["auto_map"] = json.loads((code / "config.json").read_bytes()).get("auto_map")
+        for path in code.glob("*.py"):
+            shutil.copyfile(path, checkpoint / path.name)
+    (checkpoint / "config.json").write_text(json.dumps(settings))
+
+
+def loaded(checkpoint: Path, prompt: Prompt, device: str, *, trust: bool) -> Subject:
+    """Load it as a user would, since much of what breaks old code happens there."""
+    with torch.inference_mode(False), torch.no_grad():
+        architecture = of_folder(checkpoint, trust_remote_code=trust)
+        config = architecture.config_class.from_pretrained(checkpoint)
+        model = ready_for_checks(architecture.model_class.from_pretrained(checkpoint, config=config), device)
+    return Subject(architecture, architecture.settings, model, prompt)
