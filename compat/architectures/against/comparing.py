@@ -14,7 +14,7 @@ from ... import legacy as legacy_mode
 from ..catalog import NotInReleaseError
 from ..judging import CHECKS, STATES, Cell, Outcome, attempt
 from ..prompts import Prompt
-from ..subject import TOLERANCE, describe_error
+from ..subject import TOLERANCE, NoEvidenceError, describe_error
 from ..ways import Shimmed, Stock
 from .recording import CHECKPOINT, RESULTS, loaded
 
@@ -22,6 +22,8 @@ _UNCACHED = ("generate uses no cache", "the model returns no cache", "the model 
 
 
 def compared(kept: Path, scratch: Path, device: str, *, trust: bool, legacy: bool) -> dict[str, Cell]:
+    if not (kept / RESULTS).exists():
+        raise NoEvidenceError("the release to compare with gave no result")
     results = torch.load(kept / RESULTS)
 
     def outcomes(way: type[Stock]) -> dict[str, Outcome]:

@@ -123,12 +123,15 @@ class _ModelRunner:
         self._records = {source.name: str(folder / str(index)) for index, source in enumerate(self._run.sources)}
         environment = self._environments.prepare(release, lambda: self._listener.notice(f"{release}: installing"))
         (logs := folder / "logs").mkdir()
+        problems = []
         for journal in self._supervise(environment, logs, (), is_recording=True):
             verified_base(journal, environment)
-            for name, outcome in journal.outcomes.items():
-                if outcome["outcome"] != "passed":
-                    reason = _portable(outcome["detail"])
-                    raise InputError(f"{release} gives nothing to compare {name} with: {reason}; log: {logs}")
+            failed = {name: found["detail"] for name, found in journal.outcomes.items() if found["outcome"] != "passed"}
+            problems += [f"{release} gives nothing to compare {name} with: {why}" for name, why in failed.items()]
+        if len(problems) == len(self._records):
+            raise InputError(f"{_portable(problems[0])}; log: {logs}")
+        for problem in problems:
+            self._listener.notice(_portable(problem))
 
     def _fetch(self, name: str) -> Path:
         release, folder = self._request.releases[-1], self._store.new_folder("runs", prefix="config-")

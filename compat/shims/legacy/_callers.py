@@ -55,12 +55,12 @@ def caller() -> FrameType:
     return frame
 
 
-def reader() -> FrameType | None:
-    """Return the frame that gets or sets an attribute of a configuration, if that is old code."""
+def reader() -> FrameType:
+    """Return the frame that gets or sets an attribute of a configuration."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_name in ("__getattribute__", "__setattr__", "__strict_setattr__"):
         frame = frame.f_back
-    return frame if is_old(frame) else None
+    return frame
 
 
 def importer() -> FrameType:

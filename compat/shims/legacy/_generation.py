@@ -31,9 +31,10 @@ def _adapt_generate(generate: Callable[..., Any]) -> Any:
             if not hasattr(model.generation_config, "return_legacy_cache"):
                 wants_tuple = kwargs.pop("return_legacy_cache", False)
         _static.before_pass(kwargs.get(KEYWORD), None)
+        outer = None if is_old(caller()) else _passes.generation.get()  # A draft model gets the positions of that one.
         running = _passes.Generation(
             made_cache=kwargs.get(KEYWORD) is None,
-            made_positions=kwargs.get("position_ids") is None,
+            made_positions=outer.made_positions if outer else kwargs.get("position_ids") is None,
             model=model,
             has_old_helper=has_old_helper(model),
             rolls_back=kwargs.get("assistant_model") is not None,

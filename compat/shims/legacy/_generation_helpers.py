@@ -53,7 +53,9 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
     if old is None:
         result = helper(*args, **kwargs)
         if isinstance(result, dict):
-            own_outputs.pass_cache_on(args[1] if len(args) > 1 else kwargs["outputs"], result, KEYWORD)
+            own_outputs.pass_cache_on(
+                args[1] if len(args) > 1 else kwargs["outputs"], result, old_function(args[0].forward)
+            )
         return _as_update_used_to(result, kwargs) if isinstance(result, dict) and is_old(caller()) else result
     original = next((given for given in (*args, *kwargs.values()) if type(given) in (dict, AnyKeyword)), None)
     shown = None if original is None else AnyKeyword(original, KEYWORD)
@@ -153,10 +155,12 @@ def _as_generate_used_to(
     elif new is None:
         new = total - (int(cache.get_seq_length()) if hasattr(cache, "get_seq_length") else 0)
     running.tokens = total
-    if positions is not None and running.made_positions:
+    if positions is not None and positions.shape[-1] == total:
         kwargs["position_ids"] = positions[..., -new:]
     if mask is None and "attention_mask" in kwargs:
         kwargs["attention_mask"] = ids.new_ones(len(ids), total)
+    if "num_logits_to_keep" in expects.names:
+        kwargs.setdefault("num_logits_to_keep", 0)  # All of them. Its default is None, which the forward cannot take.
     if expects.wants_position:
         kwargs["cache_position"] = torch.arange(total - new, total, device=ids.device)
 

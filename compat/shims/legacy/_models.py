@@ -81,6 +81,8 @@ def adapt_module(module: Any) -> bool:
 
 def _check_mask_override(model: Any) -> None:
     name = "_update_causal_mask"
+    if not any(owner.__module__.startswith("transformers.models.") for owner in type(model).__mro__):
+        return  # A model file of its own calls what it needs.
     if old_function(vars(model).get(name) or getattr(type(model), name, None)) is None:
         return
     if not any(name in words(vars(owner).get("forward")) for owner in (model, *type(model).__mro__)):

@@ -5,14 +5,14 @@ import linecache
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from transformers.cache_utils import Cache
 
 from . import _call_sites
-from ._callers import is_old_module, old_function, old_parts, old_words
+from ._callers import is_old, is_old_module, old_function, old_parts, old_words
 from ._mode import MODE
 
 MASK_BUILDERS = ("create_causal_mask", "create_sliding_window_causal_mask", "create_chunked_causal_mask")
@@ -121,9 +121,10 @@ def initialises_without_the_guarded_functions(code: "_Code") -> bool:
     return all(getattr(value, "__name__", "") != "transformers.initialization" for value in _named_by(function))
 
 
-def knows_rope_parameters(code: CodeType) -> bool:
+def knows_rope_parameters(frame: FrameType) -> bool:
     """Tell whether the file of this code was written with 5.0's form of the RoPE settings in mind."""
-    return "rope_parameters" in code.co_names or _mentions(code.co_filename, "rope_parameters")
+    code = frame.f_code
+    return not is_old(frame) or "rope_parameters" in code.co_names or _mentions(code.co_filename, "rope_parameters")
 
 
 @functools.cache

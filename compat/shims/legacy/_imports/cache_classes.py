@@ -13,6 +13,7 @@ from .._lists import HAS_LAYERS
 from .._mode import MISSING, MODE
 
 HOME = cache_utils.__name__
+ROOM = "_kvcompat_room"  # A sliding layer knows only the smaller of this and its window.
 ALIASES: dict[str, type] = {}  # What transformers' own code goes on finding under a name that was taken away.
 
 
@@ -24,6 +25,7 @@ def _subclass(name: str, base: type, init: Callable[..., None]) -> type:
 def _static(name: str) -> type:
     def construct(cache: Any, config: Any, max_cache_len: int, **unused: Any) -> None:
         cache_utils.StaticCache.__init__(cache, config, max_cache_len, offloading=name.startswith("Offloaded"))
+        vars(cache)[ROOM] = max_cache_len
 
     return _subclass(name, cache_utils.StaticCache, static_init(construct))
 

@@ -37,10 +37,10 @@ def _hybrid_class(name: str) -> type:
         MODE.note_repair("hybrid-model-cache", caller())
         DynamicCache.__init__(cache, config=config.get_text_config(decoder=True))
 
-    def refuse(cache: Any) -> Any:
+    def refuse(cache: Any, *states: Any) -> Any:
         raise refusal(f"{name} no longer keeps its states in lists", "Read them from cache.layers[i].")
 
-    members = {"__init__": init, "__module__": __name__, **dict.fromkeys(_STATE_LISTS, property(refuse))}
+    members = {"__init__": init, "__module__": __name__, **dict.fromkeys(_STATE_LISTS, property(refuse, refuse))}
     return _AnyHybrid(name, (DynamicCache,), members)
 
 

@@ -1,12 +1,15 @@
 """Every configuration had these attributes until 5.0, which also drops the settings of `generate` that it is given."""
 
 import copy
+import functools
+import sys
+from types import FrameType
 from typing import Any
 
 from transformers import GenerationConfig, PretrainedConfig
 
-from .._callers import reader
-from .._instructions import would_crash_without
+from .._callers import is_old, reader
+from .._instructions import has_fallback, spells_out, would_crash_without
 from .._mode import MODE
 from .._wrapping import wrap
 from .._written_for import note_repair, written_for
@@ -19,6 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "tokenizer_class": None,
     "pruned_heads": {},
 }
+_GONE_FROM_GENERATE = ("forced_decoder_ids", "return_legacy_cache")
 # Only old code may see them, since generate refuses a configuration that shows one.
 _DROPPED = "_kvcompat_dropped"
 
@@ -28,15 +32,33 @@ def _generation_defaults() -> dict[str, Any]:
     return defaults
 
 
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    return {**_DEFAULTS, **_generation_defaults()}
+
+
+def _is_needed(config: Any, name: str, frame: FrameType) -> bool:
+    """transformers' own code still takes some of them for granted."""
+    is_old_at_either_end = is_old(frame) or written_for(type(config)).is_old_config
+    return is_old_at_either_end and spells_out(frame, name) and not has_fallback(frame)
+
+
+def _missing_for_generate(settings: Any, name: str) -> Any:
+    if name in _GONE_FROM_GENERATE and would_crash_without(sys._getframe(1), name):
+        return None
+    raise AttributeError(f"{type(settings).__name__!r} object has no attribute {name!r}")
+
+
 def _missing(config: Any, name: str) -> Any:
-    if not name.startswith("_") and (frame := reader()) is not None:
-        if (setting := old_rope_setting(config, name, frame)) is not None:
-            return setting
-        dropped = vars(config).get(_DROPPED, {})
-        known = {**_DEFAULTS, **_generation_defaults(), **dropped}
-        if name in dropped or (name in known and would_crash_without(frame, name)):
-            MODE.note_repair("config-attributes", frame)
-            return copy.copy(known[name])
+    frame = reader()
+    if (setting := old_rope_setting(config, name, frame)) is not None:
+        return setting
+    if name in (dropped := vars(config).get(_DROPPED, ())) and is_old(frame):
+        MODE.note_repair("config-attributes", frame)
+        return dropped[name]
+    if name in _defaults() and _is_needed(config, name, frame):
+        MODE.note_repair("config-attributes", frame)
+        return copy.copy(_defaults()[name])
     raise AttributeError(f"{type(config).__name__!r} object has no attribute {name!r}")
 
 
@@ -58,6 +80,7 @@ def _to_dict(stock: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def install() -> None:
+    MODE.patch(GenerationConfig, "__getattr__", _missing_for_generate)
     if hasattr(PretrainedConfig, "standardize_rope_params"):
         MODE.patch(PretrainedConfig, "__getattr__", _missing)
         wrap(

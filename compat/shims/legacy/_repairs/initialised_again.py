@@ -23,10 +23,11 @@ def _is_old_rotary(module: Any) -> bool:
 
 def _initialize(stock: Any, model: Any, module: Any, *args: Any, **kwargs: Any) -> None:
     record = written_for(type(model))
-    fills_a_buffer = not record.initialised_names.isdisjoint(module._buffers)
+    names = {*module._buffers, type(module).__name__, *filter(str.islower, vars(type(module)))} - {"forward"}
+    fills_a_buffer = bool(module._buffers) and not record.initialised_names.isdisjoint(names)
     if _is_old_rotary(module) and not fills_a_buffer:
         return
-    if not record.initialises_unguarded or not any(map(_is_loaded, module.parameters())):
+    if not record.initialises_unguarded or not any(map(_is_loaded, model.parameters())):
         stock(model, module, *args, **kwargs)
         return
     note_repair("initialised-again", type(model))

@@ -22,10 +22,18 @@ def _remap(stock: Any, layer_types: Any = None, config: Any = None) -> Any:
 
 
 def _validate(stock: Any, config: Any) -> None:
-    if not written_for(type(config)).is_old_config:
+    own = vars(config).get("layer_types")
+    if own is None or not written_for(type(config)).is_old_config:
         stock(config)
+        return
+    vars(config)["layer_types"] = configuration_utils.remap_legacy_layer_types(list(own))
+    try:
+        stock(config)
+    finally:
+        vars(config)["layer_types"] = own
 
 
 def install() -> None:
     if "remap_legacy_layer_types" in vars(configuration_utils):
         wrap(configuration_utils, "remap_legacy_layer_types", _remap)
+        wrap(configuration_utils.PretrainedConfig, "validate", _validate)

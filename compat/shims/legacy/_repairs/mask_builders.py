@@ -5,12 +5,36 @@ import inspect
 from typing import Any
 
 from torch import Tensor
+from transformers.cache_utils import Cache
 
 from ..._find import USUAL_KEYWORD, model_keyword
+from .. import _static
 from .._names import serve_changed
 from .._written_for import MASK_BUILDERS
 
 _RENAMED = {"input_embeds": "inputs_embeds"}
+_OLD_ORDER = (
+    *("config", "input_embeds", "attention_mask", "cache_position", USUAL_KEYWORD, "position_ids"),
+    *("or_mask_function", "and_mask_function"),
+)
+
+
+class _Positioned:
+    """A model's own cache class, which derives from nothing, and answers the mask builders as they used to ask."""
+
+    def __init__(self, cache: Any, positions: Tensor) -> None:
+        self._cache, self._positions = cache, positions
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cache, name)
+
+    def get_query_offset(self, layer_idx: int = 0) -> int:
+        return int(self._positions[0])
+
+    get_seq_length = get_query_offset
+
+    def get_mask_sizes(self, query_length: int, layer_idx: int) -> Any:
+        return self._cache.get_mask_sizes(self._positions, layer_idx)
 
 
 def _taking_old_arguments(stock: Any) -> Any:
@@ -21,10 +45,13 @@ def _taking_old_arguments(stock: Any) -> Any:
 
     @functools.wraps(stock)
     def build(*args: Any, **kwargs: Any) -> Any:
-        if "cache_position" not in names:  # The cache says where the new tokens are.
-            kwargs.pop("cache_position", None)
-            if len(args) > 3 and isinstance(args[3], Tensor):
-                args = (*args[:3], *args[4:])
+        if len(args) > 3 and isinstance(args[3], Tensor):
+            args, kwargs = (), {**dict(zip(_OLD_ORDER, args, strict=False)), **kwargs}
+        if "cache_position" not in names and (positions := kwargs.pop("cache_position", None)) is not None:
+            # Now the cache says where the new tokens are.
+            _static.before_pass(cache := kwargs.get(USUAL_KEYWORD), positions)
+            if cache is not None and not isinstance(cache, Cache):
+                kwargs[USUAL_KEYWORD] = _Positioned(cache, positions)
         return stock(*args, **{renamed.get(name, name): value for name, value in kwargs.items()})
 
     return build

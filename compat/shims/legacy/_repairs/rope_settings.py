@@ -15,7 +15,7 @@ _SWALLOWED = ("rope_theta", "partial_rotary_factor")
 
 
 def old_rope_setting(config: Any, name: str, frame: FrameType) -> Any:
-    if name not in _SWALLOWED or knows_rope_parameters(frame.f_code):
+    if name not in _SWALLOWED or knows_rope_parameters(frame):
         return None
     if (setting := (vars(config).get("rope_parameters") or {}).get(name)) is not None:
         MODE.note_repair("rope-scaling", frame)
@@ -40,7 +40,7 @@ def _as_it_was(parameters: dict[str, Any] | None) -> dict[str, Any] | None:
 
 def _scaling(stock: Any) -> property:
     def get(config: Any) -> Any:
-        if (frame := reader()) is None or knows_rope_parameters(frame.f_code):
+        if knows_rope_parameters(frame := reader()):
             return stock.fget(config)
         own = vars(config)
         scaling = own["rope_scaling"] if "rope_scaling" in own else _as_it_was(stock.fget(config))
@@ -50,7 +50,7 @@ def _scaling(stock: Any) -> property:
     def put(config: Any, scaling: Any) -> None:
         if written_for(type(config)).is_old_config and ("rope_parameters" not in vars(config) or _has_own(config)):
             vars(config).update(rope_scaling=scaling, rope_parameters=copy.deepcopy(scaling))
-        elif (frame := reader()) is None or knows_rope_parameters(frame.f_code):
+        elif knows_rope_parameters(reader()):
             stock.fset(config, scaling)
         else:
             before = vars(config).get("rope_parameters") or {}
