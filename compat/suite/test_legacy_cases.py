@@ -20,7 +20,6 @@ REFUSED = {
     "cache_processor": "kvcompat.quantized_cache",
     "layer_without_position_embeddings": "Pass position_embeddings=",
     "llama_flash_attention2": "kvcompat.on_attention",
-    "rotary_seq_len": "Give it position_ids",
     "update_causal_mask_override": "four-dimensional attention_mask",
 }
 

@@ -246,7 +246,7 @@ def test_copied_internals_say_what_to_use(own, ids):
     need_shared_rope(own)
 
     def forward(self, hidden_states, past_key_value=None, **kwargs):
-        return self.rotary_emb(hidden_states, seq_len=hidden_states.shape[1])
+        return self._upad_input(hidden_states)
 
     attention = own.model.layers[0].self_attn
     attention.forward = MethodType(forward, attention)

@@ -43,6 +43,14 @@ def test_a_change_is_as_recorded(replayed, release, change):
             assert named_changes(found["before"]["traceback"]) == [change.name]
 
 
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_is_right_on_stock_transformers_stays_right_in_legacy_mode(replayed, release, change):
+    found = replayed[release]["changes"][change]
+    for on_stock, in_legacy_mode in (("before", "legacy"), ("after", "after in legacy mode")):
+        if found[on_stock]["outcome"] == "right":
+            assert found[in_legacy_mode] == {"outcome": "right"}
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_case_that_raises_on_a_later_release_is_explained(replayed, release, case):
     found, works = replayed[release]["cases"][case], passes_on(case)

@@ -6,15 +6,18 @@ import functools
 import importlib.util
 import json
 import pickle
+import re
 import sys
 import tempfile
 import traceback
 import warnings
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 import kvcompat
 from kvcompat.testing import tiny_model, token_ids
@@ -34,6 +37,15 @@ def assert_generates(model, **options):
     assert (generated.tolist(), widths) == (expected.tolist(), [6, 1, 1])
 
 
+def reloaded(model):
+    """Save the weights, each once, and load them with from_pretrained."""
+    with tempfile.TemporaryDirectory() as folder:
+        weights = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+        save_file(weights, Path(folder, "model.safetensors"), {"format": "pt"})
+        model.config.save_pretrained(folder)
+        return type(model).from_pretrained(folder, config=model.config)
+
+
 def names():
     model, k, cache = tiny_model(), seeded("k", 1, 2, 6, HEAD_DIM), transformers.DynamicCache()
     cache.update(k.clone(), -k, 0)
@@ -51,6 +63,7 @@ def names():
         "layer": model.model.layers[0],
         "mock": mock,
         "model": model,
+        "reloaded": reloaded,
         "rotary": next(part for part in model.modules() if type(part).__name__.endswith("RotaryEmbedding")),
     }
 
@@ -60,10 +73,14 @@ def run(code, path, legacy=False):
     try:
         if legacy:
             kvcompat.legacy.enable()
-        exec(compile(code, path, "exec"), names())
+        module = sys.modules["example"] = ModuleType("example")  # transformers looks up the file of a model's class.
+        vars(module).update(names(), __file__=str(path))
+        exec(compile(code, path, "exec"), vars(module))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        is_own_check = type(error) is AssertionError and "-packages/" not in frames[-1].filename
+        is_own_check = type(error) is AssertionError and not re.search(
+            "-packages/(?!torch/testing)", frames[-1].filename
+        )
         outcome = "refused" if isinstance(error, kvcompat.legacy.LegacyError) else "wrong" if is_own_check else "raises"
         return {"outcome": outcome, "traceback": traceback.format_exc()}
     finally:
@@ -84,6 +101,7 @@ def main(examples, results):
                 "before": run(example["before"], Path(folder, f"{name}-before.py")),
                 "after": run(example["after"], Path(folder, f"{name}-after.py")),
                 "legacy": run(example["before"], Path(folder, f"{name}-legacy.py"), legacy=True),
+                "after in legacy mode": run(example["after"], Path(folder, f"{name}-both.py"), legacy=True),
             }
     Path(results, f"{transformers.__version__}.json").write_text(json.dumps({"changes": found, "cases": cases}))
 

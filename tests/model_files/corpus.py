@@ -10,13 +10,14 @@ import re
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
+
+import tomlkit
 
 from kvcompat.matrix.record.models import BASIC_CHECKS
 from kvcompat.suite.old_files import copy_model
 
-CORPUS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+CORPUS = tomlkit.loads(Path(__file__).with_suffix(".toml").read_text()).unwrap()
 KVCOMPAT = [sys.executable, "-m", "kvcompat"]
 TASKS = {
     "SEQ_TO_SEQ_CAUSAL_LM": "AutoModelForSeq2SeqLM",

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from ..building import ready_for_checks
 from ..catalog import of_folder, of_type
@@ -51,8 +52,6 @@ def _save(model: Any, code: Path | None, checkpoint: Path) -> None:
     checkpoint.mkdir(parents=True)
     tensors = {tensor.data_ptr(): (name, tensor) for name, tensor in reversed(model.state_dict().items())}
     unique = {name: tensor.cpu().contiguous() for name, tensor in tensors.values()}
-    from safetensors.torch import save_file
-
     save_file(unique, checkpoint / "model.safetensors", {"format": "pt"})
     settings = {**json.loads(model.config.to_json_string()), "architectures": [type(model).__name__]}
     if code is not None:

@@ -8,6 +8,7 @@ from ..environments.environments import Environment, Environments
 from ..environments.extensions import can_compile
 from ..environments.installed import Installed
 from ..environments.launcher import Launcher
+from ..environments.old_wheels import unpacked
 from ..errors import HOLDS, InputError, KvcompatError, SetupError
 from ..record.parts import SuitePart
 from ..record.results import Result
@@ -97,6 +98,9 @@ class SuiteRuns:
         if without := self._features_outside(parts):
             # The tests get only the files in their keys, so one that reaches for more fails.
             environment = replace(environment, code=self.environments.snapshot.of_parts(parts).install(self.store))
+        # `--here` installs nothing.
+        wanted = [release for part in parts for release in part.old_releases if isinstance(environment, Environment)]
+        old_releases = unpacked(wanted, self.store, self.environments.installer)
         on_stage("testing")
         folder = self.store.new_folder("runs", prefix=f"{environment.release}-")
         supervisor = Supervisor(
@@ -109,6 +113,7 @@ class SuiteRuns:
             self.pytest_arguments,
             on_progress,
             without,
+            {"old_releases": old_releases},
         )
         try:
             journal = supervisor.run()

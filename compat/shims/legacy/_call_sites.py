@@ -83,6 +83,13 @@ def updates_a_cache(code: CodeType) -> bool:
     )
 
 
+def is_set_from(code: CodeType, name: str, word: str) -> bool:
+    """Tell whether a function assigns to `name` a value in whose text `word` occurs."""
+    function = _definition(code)
+    steps = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Assign))
+    return any(getattr(step.targets[0], "id", "") == name and word in ast.unparse(step.value) for step in steps)
+
+
 def tests_for_none(code: CodeType, name: str) -> bool:
     function = _definition(code)
     tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))

@@ -7,11 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import enable, uses
+from ._mode import REPAIR
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m kvcompat.legacy", description="Run a program in legacy mode.")
-    parser.add_argument("--report", action="store_true", help="afterwards, list the old names used and from where")
+    parser.add_argument(
+        "--report", action="store_true", help="afterwards, list the old names used and the repairs applied"
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGUMENTS...]")
     options = parser.parse_args()
@@ -30,5 +33,6 @@ def main() -> None:
             runpy.run_path(program, run_name="__main__")
     finally:
         if options.report:
-            lines = [f"{use.path}:{use.line}: {use.name} ({use.count}x)" for use in uses()]
+            found = sorted(uses(), key=lambda use: use.name.startswith(REPAIR))
+            lines = [f"{use.path}:{use.line}: {use.name} ({use.count}x)" for use in found]
             print(*(lines or ["no old name was used"]), sep="\n", file=sys.stderr)

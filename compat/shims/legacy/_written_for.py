@@ -38,7 +38,8 @@ class WrittenFor:
     counts_its_own_positions: bool = False
     reorders_only_tuples: bool = False
     expects_generate: bool = False
-    cuts_no_masks: bool = False
+    indexes_the_interface: bool = False
+    infers_causality_from_mask: bool = False
     names_its_head: bool = False
     initialises_unguarded: bool = False
     initialised_names: frozenset[str] = frozenset()
@@ -73,7 +74,8 @@ def _decide(code: "_Code") -> WrittenFor:
         counts_its_own_positions="cumsum" in code.own_words,
         reorders_only_tuples=has_a_reorder_that_names_no_cache_object(code),
         expects_generate=prepares_for_or_extends_generate(code),
-        cuts_no_masks="ALL_ATTENTION_FUNCTIONS" in code.own_words and "get_interface" not in code.own_words,
+        indexes_the_interface=uses_the_interface_as_a_dictionary(code),
+        infers_causality_from_mask=sets_is_causal_by_its_mask(code),
         names_its_head=overrides_its_head_or_lists_tied_keys(code),
         initialises_unguarded=initialises_without_the_guarded_functions(code),
         initialised_names=frozenset(code.words_of("_init_weights")),
@@ -107,6 +109,16 @@ def has_a_reorder_that_names_no_cache_object(code: "_Code") -> bool:
 
 def prepares_for_or_extends_generate(code: "_Code") -> bool:
     return bool(code.words_of(_PREPARE)) or "super" in code.words_of("generate")
+
+
+def uses_the_interface_as_a_dictionary(code: "_Code") -> bool:
+    """`get_interface` came with 5.1."""
+    return "ALL_ATTENTION_FUNCTIONS" in code.own_words and "get_interface" not in code.own_words
+
+
+def sets_is_causal_by_its_mask(code: "_Code") -> bool:
+    codes = (part.__code__ for part in old_parts(getattr(code.cls, "forward", None)))
+    return any(_call_sites.is_set_from(own, "is_causal", "mask") for own in codes if "is_causal" in own.co_varnames)
 
 
 def overrides_its_head_or_lists_tied_keys(code: "_Code") -> bool:

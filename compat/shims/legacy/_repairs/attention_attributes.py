@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from .. import _passes
-from .._callers import words
 from .._imports.placeholders import USE_HOOKS
 from .._mode import on_each_subclass, refusal
 from .._models import takes_cache
@@ -28,7 +27,7 @@ def _rope_theta(attention: Any) -> Any:
 def _rotary(attention: Any) -> Any:
     """Give the running model's module, or else a new one like it."""
     stock = next(kind for kind in type(attention).__mro__ if kind.__module__.startswith("transformers."))
-    kind = vars(sys.modules[stock.__module__]).get(stock.__name__.replace("Attention", "RotaryEmbedding"))
+    kind: Any = vars(sys.modules[stock.__module__]).get(stock.__name__.replace("Attention", "RotaryEmbedding"))
     model = getattr(_passes.current.get(), "model", None)
     takes_a_kind = kind is None or "layer_type" in inspect.signature(kind.forward).parameters
     if takes_a_kind or hasattr(attention.config, "rope_local_base_freq"):
@@ -40,14 +39,12 @@ def _rotary(attention: Any) -> Any:
 
 def _visit(cls: Any) -> None:
     is_stock_attention = cls.__module__.startswith("transformers.models.") and cls.__name__.endswith("Attention")
-    if is_stock_attention and takes_cache(cls) and "config" in (own := words(cls.__init__)):
+    if is_stock_attention and takes_cache(cls):
         old = {
             name: property(lambda attention, setting=setting: getattr(attention.config, setting))  # type: ignore[misc]
             for name, setting in _IN_THE_CONFIG.items()
         }
-        old |= {"rope_theta": property(_rope_theta)}
-        if "rotary_emb" not in own:
-            old["rotary_emb"] = property(_rotary)
+        old |= {"rope_theta": property(_rope_theta), "rotary_emb": property(_rotary)}
         restore_if_needed(cls, "attention-attributes", **old)
 
 

@@ -21,7 +21,7 @@ def _renames_its_cache(cls: Any) -> bool:
 
 
 def as_returned(module: Any, cache: Any, inputs: dict[str, Any]) -> Any:
-    if cache is None or (both := halves(cache)) is None or not _renames_its_cache(type(module)):
+    if cache is None or (both := halves(cache)) is None or not _renames_its_cache(module.__class__):
         return cache
     MODE.note_repair("attention-result", caller())
     return both[inputs.get("key_value_states") is not None]

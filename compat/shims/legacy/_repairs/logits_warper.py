@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, GenerationMixin
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from .._callers import caller, is_old
 from .._restoring import restore_if_needed
@@ -13,6 +13,7 @@ from .._wrapping import wrap
 
 _NAME = "_get_logits_warper"
 _SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "num_beams")
+_already_sampling: list[Any] = []  # The settings for which another function has just been given all the steps.
 
 
 def _with_eos_tensor(settings: Any, device: Any) -> Any:
@@ -24,8 +25,10 @@ def _with_eos_tensor(settings: Any, device: Any) -> Any:
 
 
 def _warpers(model: Any, generation_config: Any, device: Any = None) -> Any:
+    if _already_sampling and _already_sampling.pop() is generation_config:
+        return LogitsProcessorList()
     sampling = GenerationConfig(do_sample=True, eos_token_id=generation_config.eos_token_id)
-    defaults = getattr(GenerationConfig, "_get_default_generation_params", dict)()
+    defaults: dict[str, Any] = getattr(GenerationConfig, "_get_default_generation_params", dict)()
     for name in (*_SETTINGS, "renormalize_logits"):
         value = getattr(generation_config, name, None)
         setattr(sampling, name, defaults.get(name) if value is None else value)
@@ -36,10 +39,13 @@ def _warpers(model: Any, generation_config: Any, device: Any = None) -> Any:
 
 def _processors(stock: Any, model: Any, generation_config: Any, *args: Any, **kwargs: Any) -> Any:
     """Code that asks for both would otherwise apply the temperature twice."""
-    used = set(frame.f_code.co_names) if is_old(frame := caller()) else set()
-    if _NAME in used and used.isdisjoint({"hasattr", "AttributeError"}):
+    frame = caller()
+    tests_for_it = _NAME in frame.f_code.co_consts or "AttributeError" in frame.f_code.co_names
+    if is_old(frame) and _NAME in frame.f_code.co_names and not tests_for_it:
         generation_config = _with_eos_tensor(generation_config, model.device)
         generation_config.do_sample = False
+    elif is_old(frame) and generation_config.do_sample:
+        _already_sampling[:] = [generation_config]
     return stock(model, generation_config, *args, **kwargs)
 
 

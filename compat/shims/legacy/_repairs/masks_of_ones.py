@@ -22,7 +22,7 @@ def as_additive(model: Any, mask: Any) -> Tensor | None:
     if not isinstance(mask, Tensor) or mask.ndim != 4 or mask.dtype == torch.bool:
         return None
     # An additive mask has a negative entry wherever it hides anything.
-    if not _adds_it_to_the_scores(type(model)) or not (mask == 1).any() or not ((mask == 0) | (mask == 1)).all():
+    if not _adds_it_to_the_scores(model.__class__) or not (mask == 1).any() or not ((mask == 0) | (mask == 1)).all():
         return None
     MODE.note_repair("mask-of-ones", caller())
     return torch.zeros_like(mask, dtype=model.dtype).masked_fill(mask == 0, torch.finfo(model.dtype).min)

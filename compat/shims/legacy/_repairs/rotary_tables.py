@@ -17,8 +17,8 @@ def _takes_positions(forward: Any) -> bool:
 def _with_tables(forward: Any) -> Any:
     @adapter_of(forward)
     def adapted(rotary: Any, *args: Any, seq_len: Any = None, **kwargs: Any) -> Any:
-        if len(args) == 2 and isinstance(args[1], int):
-            args, seq_len = args[:1], args[1]
+        if len(args) == 2 and isinstance(args[-1], int):
+            seq_len, args = args[-1], args[:-1]
         if seq_len is None or len(args) != 1 or "position_ids" in kwargs:
             return forward(rotary, *args, **kwargs)
         MODE.note_repair("rotary-seq-len", caller())

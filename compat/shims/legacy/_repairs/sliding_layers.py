@@ -41,7 +41,7 @@ def fit_layers(model: Any, cache: Any) -> None:
 
 def _layer_for(model: Any, cache: Any, index: int, window: int | None) -> Any:
     layer, name = cache.layers[index], type(model).__name__
-    kind = None if layer.get_seq_length() else layer_kind(type(layer))
+    kind = None if layer.get_seq_length() else layer_kind(layer.__class__)
     if kind == "dynamic":
         return cache_utils.DynamicLayer() if window is None else cache_utils.DynamicSlidingWindowLayer(window)
     if kind == "static" and window is None and ROOM in vars(cache):

@@ -29,7 +29,7 @@ def _tie_as_before(model: Any) -> None:
     own = old_function(type(model).tie_weights)
     is_wanted = getattr(model.config.get_text_config(decoder=True), "tie_word_embeddings", False)
     is_wanted = is_wanted and (written_for(type(model)).names_its_head or type(model._tied_weights_keys) is list)
-    head = model.get_output_embeddings() if is_wanted and (not own or "tie_weights" in old_words(own)) else None
+    head: Any = model.get_output_embeddings() if is_wanted and (not own or "tie_weights" in old_words(own)) else None
     if hasattr(head, "weight") and head.weight.shape == model.get_input_embeddings().weight.shape:
         head.weight = model.get_input_embeddings().weight
     for part in model.modules():

@@ -1,11 +1,12 @@
 """A model that was given no cache returned tuples until 4.47. torch.jit can trace those, and no cache object."""
 
+from itertools import zip_longest
 from typing import Any
 
 from transformers.cache_utils import Cache
 
+from ..._storage.lineage import halves
 from .._callers import caller
-from .._methods import pairs
 from .._mode import MODE
 
 
@@ -18,11 +19,20 @@ class _Traceable(tuple[Any, ...]):
         return getattr(self.cache, name)
 
 
+def _tensors(cache: Any) -> list[Any]:
+    """Not through the old lists, which measure each tensor, and so make the tracer warn."""
+    if (both := halves(cache)) is not None:
+        return [own + cross for own, cross in zip_longest(*map(_tensors, both), fillvalue=())]
+    if "layers" in vars(cache):
+        return [(layer.keys, layer.values) for layer in cache.layers if hasattr(layer, "keys")]
+    return list(zip(cache.key_cache, cache.value_cache, strict=True))
+
+
 def _traceable(item: Any) -> Any:
     if not isinstance(item, Cache):
         return item
     MODE.note_repair("traced-cache", caller())
-    layers = _Traceable(pairs(item))
+    layers = _Traceable(_tensors(item))
     layers.cache = item
     return layers
 
