@@ -24,6 +24,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -141,9 +142,13 @@ def models_cost(session: nox.Session) -> None:
 
 
 def pytest_in_releases(
-    session: nox.Session, *arguments: str, packages: tuple[str, ...] = (), default: tuple[str, ...] = LAYOUTS
+    session: nox.Session,
+    *arguments: str,
+    packages: tuple[str, ...] = (),
+    default: tuple[str, ...] = LAYOUTS,
+    only: tuple[str, ...] = (),
 ) -> None:
-    """Run pytest inside the releases after --, or else inside `default`."""
+    """Run pytest inside the releases of `only`, or else those after --, or else those of `default`."""
     config, execute, releases, settings = (
         importlib.import_module(f"kvcompat.matrix.{name}")
         for name in ("record.config", "environments.execute", "releases", "system.settings")
@@ -152,7 +157,7 @@ def pytest_in_releases(
     added = config.Packages((releases.Span.parse(f"{matrix.catalog.versions[0]}.."),), packages)
     matrix = dataclasses.replace(matrix, packages=(*matrix.packages, added))
     command = ["pytest", "--config-file=compat/suite/pytest.ini", "--rootdir=.", *arguments]
-    for release in matrix.catalog.select(session.posargs or default):
+    for release in matrix.catalog.select(only or session.posargs or default):
         session.log(f"transformers {release}")
         if execute.execute(matrix, settings.read_settings(), release, command, session.log):
             session.error(f"pytest failed on {release}")
@@ -189,6 +194,23 @@ def downstream(session: nox.Session) -> None:
         pytest_in_releases(session, *arguments, packages=("pip", *row["needs"]), default=tuple(row["releases"]))
 
 
+@nox.session(name="every-press", python=False, default=False)
+def every_press(session: nox.Session) -> None:
+    """Compare each press of kvpress, in legacy mode, with itself on 4.57, which it supports."""
+    needs = "pip", "cachetools", "datasets", "fire", "requests", "pytest>=9"
+    with tempfile.TemporaryDirectory() as records:
+        arguments = "tests/downstream/every_press.py", "--library=kvpress==0.5.5", f"--records={records}"
+        pytest_in_releases(session, *arguments, "--stock", packages=needs, only=("4.57",))
+        pytest_in_releases(session, *arguments, packages=needs, default=("5.15", "5.27"))
+
+
+@nox.session(name="model-files", default=False)
+def model_files(session: nox.Session) -> None:
+    """Copy modeling files out of old wheels, and run each in legacy mode on later releases, or those after --."""
+    install(session)
+    session.run("python", "tests/model_files/corpus.py", *session.posargs)
+
+
 @nox.session
 def migration(session: nox.Session) -> None:
     """Hold the API history and its advice against the boundary releases, or those after --."""
@@ -198,17 +220,18 @@ def migration(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def history(session: nox.Session) -> None:
-    """Make the API history from every release's source, and docs/migration.md and docs/upstream.md."""
+    """Make the API history from every release's source, and the files that follow from it."""
     install(session)
     if session.posargs != ["guide"]:
         session.run("python", "-m", "kvcompat.migrate.survey")
-    for page, module, function in (
-        ("migration", "guide", "guide_text"),
-        ("upstream", "upstream_page", "upstream_text"),
+    for path, module, function in (
+        ("docs/migration.md", "guide", "guide_text"),
+        ("docs/upstream.md", "upstream_page", "upstream_text"),
+        ("compat/shims/legacy/_imports/lost_members.py", "lost_members", "lost_members_text"),
     ):
         program = f"from kvcompat.migrate.{module} import {function}; print(end={function}())"
         text = session.run("python", "-c", program, silent=True)
-        (ROOT / "docs" / f"{page}.md").write_text(str(text), encoding="utf-8")
+        (ROOT / path).write_text(str(text), encoding="utf-8")
 
 
 @nox.session(name="legacy-suite", python=False)

@@ -9,6 +9,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--library", help="the requirement to install, unless it is there")
+    parser.addoption("--records", help="the folder in which every_press.py keeps logits")
     parser.addoption("--stock", action="store_true", help="leave legacy mode off, to measure the library's own range")
 
 

@@ -91,3 +91,49 @@ def test_a_cache_that_generate_would_hand_to_the_encoder_is_refused(sandbox):
     done, cells, _ = measured(sandbox, "4.57.6", ["moonshine", "bart"])
     found = [states(cells[key]) for key in (("moonshine", "greedy"), ("moonshine", "decode"), ("bart", "greedy"))]
     assert (done.returncode, found) == (0, [("pass", "absent"), ("pass", "pass"), ("pass", "pass")])
+
+
+OLD_CODE = """\
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+class Config(LlamaConfig):
+    model_type = "mine"
+
+class Model(LlamaForCausalLM):
+    config_class = Config
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.register_buffer("bias", torch.linspace(1, 9, config.vocab_size), persistent=False)
+
+    def forward(self, input_ids, attention_mask=None, position_ids=None, past_key_values=None, **inputs):
+        output = super().forward(input_ids, attention_mask, position_ids, past_key_values, **inputs)
+        output.logits += self.bias.nan_to_num(0, 0, 0).clamp(0, 9)
+        return output
+"""
+
+
+def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
+    (folder := sandbox.folder / "old").mkdir()
+    own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "mine", "auto_map": own_code}))
+    (folder / "code.py").write_text(OLD_CODE)
+    done, cells, pins = measured(sandbox, "5.27.1", ["./old"], "--trust-remote-code", "--legacy", "--against=4.56.2")
+    assert (done.returncode, pins) == (0, {"./old": ">=5.27.1,<5.28"})
+    assert [states(cells["old", check]) for check in ("decode", "beam")] == [("fault", "mended")] * 2
+    assert cells["old", "decode"]["stock_reason"] == "with no cache its logits differ from 4.56.2's"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--legacy", "--model=llama"], "needs --against"),
+        (["--against=4.41"], "needs --model"),
+        (["--against=4.41..4.43", "--model=llama"], "takes one release"),
+        (["--against=4.41", "--model=llama", "--shard=1/2"], "are not recorded"),
+    ],
+)
+def test_options_that_do_not_go_with_against(sandbox, options, message):
+    done = sandbox("models", *options)
+    assert (done.returncode, message in done.stderr) == (2, True)

@@ -90,3 +90,21 @@ def live(inside_each_release):
 def test_the_history_agrees_with_what_can_be_imported(live, release):
     assert live[release]["wrong"] == []
     assert live[release]["checked"] > 500
+
+
+def lost_names(release):
+    """Names of modules, and members of classes that are still there, which only earlier releases have."""
+    here, later = bit(release), ~(bit(release) - 1)
+    for module, names in HISTORY.modules.items():
+        for name in names:
+            owner, _, member = name.partition(".")
+            present = union(HISTORY.member(module, owner, member)) if member else HISTORY.exists(module, name)
+            is_public = (member or owner).isidentifier() and not member.startswith("__")
+            if is_public and present and not present & later and (not member or HISTORY.exists(module, owner) & here):
+                yield module, name
+
+
+def test_each_lost_name_works_or_says_so_in_legacy_mode(inside_each_release):
+    found = inside_each_release("lost_names.py", lambda releases: {str(r): list(lost_names(r)) for r in releases})
+    assert {release: result["plain"] for release, result in found.items() if result["plain"]} == {}
+    assert max(result["tried"] for result in found.values()) > 0

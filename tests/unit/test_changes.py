@@ -15,6 +15,7 @@ from kvcompat.matrix.record.snapshot import Snapshot
 from kvcompat.migrate.changes import LEGACY, load_changes
 from kvcompat.migrate.guide import guide_text
 from kvcompat.migrate.history import History, load_history, union
+from kvcompat.migrate.lost_members import lost_members_text
 from kvcompat.migrate.survey.writing import history_text
 
 TIMELINE = load_history().timeline
@@ -28,6 +29,19 @@ def test_a_change_has_its_proof_and_runs_all_that_it_advises(change):
     assert change.legacy in LEGACY
     assert change.works not in (0, TIMELINE.all)
     assert not change.works & change.silent
+
+
+def test_each_repair_of_legacy_mode_names_a_change_that_it_covers():
+    folder = PACKAGE_FOLDER / "shims" / "legacy" / "_repairs"
+    calls = r'(?:note_repair\(|restore_if_needed\(\s*\w+,\s*|serve_changed\([\w"]+, )"([a-z0-9-]+)"'
+    named = {path.stem: set(re.findall(calls, path.read_text())) for path in folder.glob("[a-z]*.py")}
+    covered = {name for name, change in load_changes().items() if change.legacy == "covers"}
+    assert [module for module, names in named.items() if not names or names - covered] == ["removed_members"]
+
+
+def test_the_list_of_lost_members_is_current():
+    path = PACKAGE_FOLDER / "shims" / "legacy" / "_imports" / "lost_members.py"
+    assert path.read_text() == lost_members_text(), "run: nox -s history -- guide"
 
 
 def test_the_guide_and_the_history_are_current():

@@ -135,9 +135,8 @@ class _Call:
         elif not any(base.__module__.startswith("transformers.") for base in type(self._module).__mro__):
             return self._forward(*self._args, **self._kwargs)  # It may have nothing to do with transformers.
         if self._old is not None and additive_masks.come_from_transformers(running and running.model):
-            mask = additive_masks.mask_for(self._module, self._expects, inputs, self._cache)
+            mask = additive_masks.mask_for(self._module, self._old, self._expects, inputs, self._cache)
             if mask is not None:
-                MODE.note_repair("additive-mask", self._old)
                 self._replace("attention_mask", mask)
         try:
             output = self._run(is_owed_positions=running is not None and running.owes_positions)

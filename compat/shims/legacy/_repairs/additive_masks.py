@@ -8,6 +8,7 @@ from torch import Tensor
 from ..._find import OLDEST_KEYWORD
 from .._keywords import Expectation
 from .._methods import get_max_length
+from .._mode import MODE
 from .._written_for import written_for
 
 
@@ -18,7 +19,7 @@ def come_from_transformers(model: Any) -> bool:
     return written_for(type(model)).calls_mask_builders
 
 
-def mask_for(module: Any, expects: Expectation, inputs: dict[str, Any], cache: Any) -> Tensor | None:
+def mask_for(module: Any, forward: Any, expects: Expectation, inputs: dict[str, Any], cache: Any) -> Tensor | None:
     """Return the mask that the forward was written for, or None if it has that already."""
     mask, hidden = inputs.get("attention_mask"), inputs.get("hidden_states")
     # One token sees all keys, and a forward that evicts some would find a mask too wide.
@@ -28,6 +29,7 @@ def mask_for(module: Any, expects: Expectation, inputs: dict[str, Any], cache: A
     is_boolean = isinstance(mask, Tensor) and mask.dtype == torch.bool and mask.ndim == 4
     if not is_boolean or not (expects.keyword == OLDEST_KEYWORD or expects.computes_scores):
         return None
+    MODE.note_repair("additive-mask", forward)
     like = next(given for given in inputs.values() if torch.is_tensor(given) and given.is_floating_point())
     additive: Tensor = like.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(like.dtype).min)  # type: ignore[union-attr,operator]
     return additive

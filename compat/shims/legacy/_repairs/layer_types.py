@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import configuration_utils
 
-from .._callers import is_old_module
+from .._callers import is_old_module, words
 from .._wrapping import wrap
 from .._written_for import note_repair, written_for
 
@@ -34,6 +34,6 @@ def _validate(stock: Any, config: Any) -> None:
 
 
 def install() -> None:
-    if "remap_legacy_layer_types" in vars(configuration_utils):
+    if "config" in words(vars(configuration_utils).get("remap_legacy_layer_types")):
         wrap(configuration_utils, "remap_legacy_layer_types", _remap)
         wrap(configuration_utils.PretrainedConfig, "validate", _validate)
