@@ -115,10 +115,9 @@ class Model(LlamaForCausalLM):
 
 
 def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
-    (folder := sandbox.folder / "old").mkdir()
     own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
-    (folder / "config.json").write_text(json.dumps({"model_type": "mine", "auto_map": own_code}))
-    (folder / "code.py").write_text(OLD_CODE)
+    sandbox.write("old/config.json", json.dumps({"model_type": "mine", "auto_map": own_code}))
+    sandbox.write("old/code.py", OLD_CODE)
     done, cells, pins = measured(sandbox, "5.27.1", ["./old"], "--trust-remote-code", "--legacy", "--against=4.56.2")
     assert (done.returncode, pins) == (0, {"./old": ">=5.27.1,<5.28"})
     assert [states(cells["old", check]) for check in ("decode", "beam")] == [("fault", "mended")] * 2

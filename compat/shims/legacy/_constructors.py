@@ -60,6 +60,7 @@ def static_init(construct: Callable[..., None]) -> Callable[..., None]:
             )
         else:
             construct(cache, config=config, max_cache_len=options["max_cache_len"])
+            vars(cache)[_static.ROOM] = options["max_cache_len"]
             _static.remember_shape(cache, config, batch, options.get("dtype"), options.get("device"))
 
     return init

@@ -105,7 +105,7 @@ class _Call:
             if positions is not None or _passes.generation.get() is None:
                 _static.before_pass(cache, positions)
         if self._old is not None:
-            sliding_layers.fit_layers(self._module, cache)
+            sliding_layers.fit_layers(self._module, cache, _passes.new_tokens(self._inputs))
         elif (mask := masks_of_ones.as_additive(self._module, self._inputs.get("attention_mask"))) is not None:
             self._replace("attention_mask", mask)
         adapt_patched_update(cache)

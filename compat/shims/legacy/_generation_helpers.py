@@ -115,6 +115,8 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
     is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in _ANY_KEYWORD)
     is_hidden = False
     if is_own_signature and running is not None and not is_old(caller()):
+        if "num_logits_to_keep" in expects.names:
+            kwargs.setdefault("num_logits_to_keep", 0)  # All of them. The forward cannot take its default of None.
         if _MAKES_POSITIONS:
             _as_generate_used_to(kwargs, expects, next(filter(torch.is_tensor, args)), cache, running)
             own_positions.withhold(kwargs, old, running)
@@ -159,8 +161,6 @@ def _as_generate_used_to(
         kwargs["position_ids"] = positions[..., -new:]
     if mask is None and "attention_mask" in kwargs:
         kwargs["attention_mask"] = ids.new_ones(len(ids), total)
-    if "num_logits_to_keep" in expects.names:
-        kwargs.setdefault("num_logits_to_keep", 0)  # All of them. Its default is None, which the forward cannot take.
     if expects.wants_position:
         kwargs["cache_position"] = torch.arange(total - new, total, device=ids.device)
 

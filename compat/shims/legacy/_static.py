@@ -12,6 +12,7 @@ from ._callers import adapter_of
 from ._mode import MODE, refusal
 
 _SHAPE = "_kvcompat_buffer_shape"  # The batch, heads, head size, dtype and device that the constructor was told.
+ROOM = "_kvcompat_room"  # A sliding layer knows only the smaller of this and its window.
 _EXPOSED = "_kvcompat_buffers_exposed"
 
 

@@ -11,9 +11,9 @@ from .. import _quantized
 from .._constructors import static_init
 from .._lists import HAS_LAYERS
 from .._mode import MISSING, MODE
+from .._static import ROOM
 
 HOME = cache_utils.__name__
-ROOM = "_kvcompat_room"  # A sliding layer knows only the smaller of this and its window.
 ALIASES: dict[str, type] = {}  # What transformers' own code goes on finding under a name that was taken away.
 
 

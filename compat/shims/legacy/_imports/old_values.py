@@ -34,7 +34,7 @@ class LossKwargs(TypedDict, total=False):
     num_items_in_batch: int | None
 
 
-_VALUES: dict[str, Any] = {
+VALUES: dict[str, Any] = {
     "LossKwargs": LossKwargs,
     "F": torch.nn.functional,
     "isin_mps_friendly": torch.isin,
@@ -51,7 +51,7 @@ _VALUES: dict[str, Any] = {
 def old_value(module: ModuleType, name: str) -> Any:
     if (found := hybrid_classes.old_class(module, name)) is not None:
         return found
-    for pattern, value in _VALUES.items():
+    for pattern, value in VALUES.items():
         if re.fullmatch(pattern, name):
             return value
     for pattern, new_name in _RENAMED.items():

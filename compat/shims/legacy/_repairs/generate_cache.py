@@ -12,6 +12,7 @@ from .._mode import refusal
 from .._models import takes_cache
 from .._wrapping import wrap
 from .._written_for import note_repair, written_for
+from .sliding_layers import buffers_for
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -34,6 +35,10 @@ def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: dict[str, Any]
         return _make_none(cls)
     if record.makes_its_own_cache and is_usual:
         return _make_none(cls)
+    if is_usual and HAS_LAYERS and (buffers := buffers_for(model, args[2])) is not None:
+        note_repair("sliding-layers", cls)
+        model_kwargs[KEYWORD], settings.disable_compile = buffers, True
+        return None
     config = model.config.get_text_config(decoder=True)
     is_all_attention = _ATTENTION_LAYERS.issuperset(getattr(config, "layer_types", None) or ())
     if HAS_LAYERS and record.makes_its_own_masks and is_usual and is_all_attention:

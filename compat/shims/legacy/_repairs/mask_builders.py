@@ -1,4 +1,4 @@
-"""`create_causal_mask` and its kin took `input_embeds` until 5.1, and `cache_position` after the mask until 5.3."""
+"""`create_causal_mask` and its kin used to take `input_embeds`, and `cache_position` after the mask."""
 
 import functools
 import inspect

@@ -3,21 +3,37 @@
 Older masks cover every token. Only a model that was written for HybridCache expects windows, in some of its layers.
 """
 
+import math
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from transformers import cache_utils
 
 from ..._storage.lineage import layer_kind
-from .._imports.cache_classes import ROOM
 from .._mode import refusal
+from .._static import ROOM
 from .._written_for import note_repair, written_for
 
 _windows: WeakKeyDictionary[Any, dict[int, int]] = WeakKeyDictionary()
 
 
+def expects_a_hybrid_cache(model: Any) -> bool:
+    record, is_asked = written_for(type(model)), vars(model.config).get("cache_implementation") == "hybrid"
+    can_be_made = hasattr(cache_utils, "DynamicSlidingWindowLayer")
+    return can_be_made and record.makes_its_own_masks and (record.expects_window_buffers or is_asked)
+
+
+def buffers_for(model: Any, tokens: int) -> Any:
+    """Make the cache for a model that asks for a hybrid one and never tests whether it got it. Others take any."""
+    if not expects_a_hybrid_cache(model) or written_for(type(model)).expects_window_buffers:
+        return None
+    cache = cache_utils.StaticCache(model.config, tokens)
+    vars(cache)[ROOM] = tokens
+    return cache
+
+
 def _expected_windows(model: Any) -> dict[int, int]:
-    if not written_for(type(model)).expects_window_buffers:
+    if not expects_a_hybrid_cache(model):
         return {}
     if model not in _windows:
         parts = (vars(part) for part in model.modules() if type(part).__name__.endswith("Attention"))
@@ -25,12 +41,15 @@ def _expected_windows(model: Any) -> dict[int, int]:
     return _windows[model]
 
 
-def fit_layers(model: Any, cache: Any) -> None:
+def fit_layers(model: Any, cache: Any, tokens: Any) -> None:
     if not written_for(type(model)).makes_its_own_masks or not hasattr(cache_utils, "DynamicSlidingWindowLayer"):
         return
     if not isinstance(cache, cache_utils.Cache) or (layers := vars(cache).get("layers")) is None:
         return
     windows = _expected_windows(model)
+    # Such a model makes a cache for just its prompt. Its sliding layers would go on, with too short a window.
+    if windows and tokens is not None and cache.get_seq_length() + tokens.shape[1] > vars(cache).get(ROOM, math.inf):
+        raise refusal(f"This cache has room for {vars(cache)[ROOM]} tokens", "Pass the model a longer HybridCache.")
     if type(cache) is cache_utils.DynamicCache:
         layers += [cache_utils.DynamicLayer() for _ in range(len(layers), max(windows, default=-1) + 1)]
     for index, layer in enumerate(layers):
