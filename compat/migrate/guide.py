@@ -24,7 +24,8 @@ write instead. [`kvcompat scan`](downstream.md#scan) finds these in your code. R
 
 `nox -s migration` runs both examples of each change. In them `model` is a tiny Llama, with its `config`, its first
 `layer`, that layer's `attention`, and its `rotary` module. `ids` is six tokens, and `cache` is a stock `DynamicCache`
-whose one layer holds `k` and `-k`. `assert_generates` compares greedy decoding with uncached passes.
+whose one layer holds `k` and `-k`. `assert_generates` compares greedy decoding with uncached passes, and
+`reloaded` saves a model and loads it again.
 """
 
 
