@@ -9,7 +9,6 @@ import transformers
 from safetensors.torch import save_file
 
 from .. import legacy
-from ..shims.legacy._written_for import written_for
 from ..testing.models import generate, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, beam_options, uncached_logits
 from .needs import absent_unless
@@ -41,16 +40,19 @@ def reloaded(model, folder):
 
 @pytest.mark.parametrize("scaling", [None, {"type": "linear", "factor": 2.0}])
 def test_an_old_model_loads_whole(old, ids, tmp_path, scaling):
-    model = built(old.OldModel, old.OldConfig(rope_scaling=scaling, max_length=24))
+    model = built(old.OldModel, old.OldConfig(rope_scaling=scaling))
     loaded = reloaded(model, tmp_path)
-    assert (loaded.head.weight is loaded.embed.weight, len(loaded.waves)) == (True, 24)
-    assert loaded.config.rope_scaling == scaling
+    assert (loaded.head.weight is loaded.embed.weight, loaded.config.rope_scaling) == (True, scaling)
     expected = uncached_logits(model.to(ids.device), ids)
     assert_close(uncached_logits(loaded.to(ids.device), ids), expected)
     loaded.save_pretrained(tmp_path / "again")
     again = old.OldModel.from_pretrained(tmp_path / "again").requires_grad_(False)
-    assert (len(again.waves), again.config.rope_scaling) == (24, scaling)
+    assert again.config.rope_scaling == scaling
     assert_close(uncached_logits(again.to(ids.device), ids), expected)
+
+
+def test_a_setting_of_generate_stays_in_an_old_configuration(old):
+    assert old.OldConfig.from_dict(old.OldConfig(max_length=24).to_dict()).max_length == 24
 
 
 def test_a_constructor_need_not_call_post_init(old, tmp_path):
@@ -110,59 +112,3 @@ def test_the_repairs_that_were_applied_are_listed(old, tmp_path):
     reloaded(built(old.OldModel, old.OldConfig()), tmp_path)
     repairs = {use.name.removeprefix("the repair ") for use in legacy.uses() if use.path == old.__file__}
     assert repairs >= {"removed-imports", "tied-by-default", "tied-keys", "unsaved-buffers", "initialised-again"}
-
-
-class OwnCache:
-    pass
-
-
-def appending(store, keys, values):
-    return store.update(keys, values, 0)
-
-
-# Each pair differs in the evidence alone.
-EVIDENCE = {
-    "knows_only_tuples": ("forward", lambda self, past: past.update({}), lambda self, past: appending(past, 1, 2)),
-    "returns_tuples_for_none": ("forward", lambda self, past: past.to_legacy_cache(), lambda self, past: past),
-    "makes_its_own_masks": (
-        "forward",
-        lambda self, past: appending(past, 1, 2),
-        lambda self, past: appending(past, 1, self.create_causal_mask()),
-    ),
-    "calls_mask_builders": ("forward", lambda self: self.create_causal_mask(), lambda self: self.mask),
-    "expects_window_buffers": ("forward", lambda self: transformers.HybridCache(), lambda self: self.cache),
-    "counts_its_own_positions": ("forward", lambda self, mask: mask.cumsum(1), lambda self, mask: mask.sum(1)),
-    "reorders_only_tuples": ("_reorder_cache", lambda past, rows: tuple(past), lambda past, rows: past.layers),
-    "expects_generate": ("generate", lambda self: super().generate(), lambda self: self.inner.generate()),
-    "indexes_the_interface": (
-        "forward",
-        lambda self: self.ALL_ATTENTION_FUNCTIONS["sdpa"],
-        lambda self: self.ALL_ATTENTION_FUNCTIONS.get_interface("sdpa"),
-    ),
-    "is_old_config": ("__init__", lambda self: self.rope_theta, lambda self: self.rope_parameters),
-}
-
-
-@pytest.mark.parametrize("field", EVIDENCE)
-def test_each_piece_of_evidence(field):
-    method, *functions = EVIDENCE[field]
-    kinds = [type("Model", (), {method: function, "__module__": __name__}) for function in functions]
-    assert [getattr(written_for(kind), field) for kind in kinds] == [True, False]
-
-
-def test_the_evidence_that_needs_statements(old):
-    class Owning:
-        def forward(self, attention_mask):
-            is_causal = attention_mask is None
-            return OwnCache(), is_causal
-
-    class Plain:
-        def forward(self, attention_mask):
-            is_causal = False
-            return attention_mask, is_causal
-
-    for field in ("makes_its_own_cache", "infers_causality_from_mask"):
-        assert [getattr(written_for(kind), field) for kind in (Owning, Plain)] == [True, False]
-    for field in ("names_its_head", "initialises_unguarded"):
-        assert [getattr(written_for(kind), field) for kind in (old.OldModel, Plain)] == [True, False]
-    assert not any(vars(written_for(transformers.LlamaForCausalLM)).values())

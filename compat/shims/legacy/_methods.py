@@ -32,7 +32,7 @@ def get_max_length(cache: Any, layer_idx: int | None = None) -> int | None:
     """Return None where there is no limit. A sliding window is none."""
     cache = (halves(cache) or (cache,))[0]
     if not HAS_LAYERS:
-        limit: int | None = cache.get_max_cache_shape()
+        limit: int | None = (getattr(cache, "get_max_cache_shape", None) or cache.get_max_length)()
         return limit
     layers = [layer for layer in vars(cache).get("layers", ()) if layer_kind(layer.__class__) in ("static", "custom")]
     asks = (getattr(layer, "get_max_length", None) or getattr(layer, "get_max_cache_shape", None) for layer in layers)

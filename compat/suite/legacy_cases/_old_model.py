@@ -16,6 +16,7 @@ class OldOnnxConfig(OnnxConfig):
 
 class OldConfig(PretrainedConfig):
     model_type = "old"
+    vocab_size = 61
 
     def __init__(self, width=16, depth=2, rope_scaling=None, **kwargs):
         self.width, self.depth, self.rope_theta, self.rope_scaling = width, depth, 100.0, rope_scaling

@@ -40,13 +40,15 @@ def _warpers(model: Any, generation_config: Any, device: Any = None) -> Any:
 def _processors(stock: Any, model: Any, generation_config: Any, *args: Any, **kwargs: Any) -> Any:
     """Code that asks for both would otherwise apply the temperature twice."""
     frame = caller()
+    if not is_old(frame):
+        return stock(model, generation_config, *args, **kwargs)
+    settings = _with_eos_tensor(generation_config, model.device)
     tests_for_it = _NAME in frame.f_code.co_consts or "AttributeError" in frame.f_code.co_names
-    if is_old(frame) and _NAME in frame.f_code.co_names and not tests_for_it:
-        generation_config = _with_eos_tensor(generation_config, model.device)
-        generation_config.do_sample = False
-    elif is_old(frame) and generation_config.do_sample:
+    if _NAME in frame.f_code.co_names and not tests_for_it:
+        settings.do_sample = False
+    elif settings.do_sample:
         _already_sampling[:] = [generation_config]
-    return stock(model, generation_config, *args, **kwargs)
+    return stock(model, settings, *args, **kwargs)
 
 
 def install() -> None:
