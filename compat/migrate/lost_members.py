@@ -14,15 +14,15 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
 
 def lost_members(history: History) -> dict[str, dict[tuple[int, int], list[str]]]:
     releases = history.timeline.releases
-    newest = history.timeline.only(releases[-1])
     lost: dict[str, dict[tuple[int, int], list[str]]] = defaultdict(lambda: defaultdict(list))
     for module, names in history.modules.items():
         for name in names:
             owner, _, member = name.partition(".")
-            if not member.isidentifier() or member.startswith("__") or not history.exists(module, owner) & newest:
+            if not member.isidentifier() or member.startswith("__"):
                 continue
-            if not (present := union(history.member(module, owner, member))) & newest and present:
-                gone_in = releases[present.bit_length()]
+            after_last = union(history.member(module, owner, member)).bit_length()
+            if after_last and history.exists(module, owner) >> after_last:
+                gone_in = releases[after_last]
                 lost[f"{module}.{owner}"][gone_in.major, gone_in.minor].append(member)
     return lost
 

@@ -170,3 +170,10 @@ def test_old_code_reads_the_rope_settings_of_a_stock_configuration():
     assert (scaled.rope_scaling["type"], scaled.rope_scaling["factor"]) == ("linear", 2.0)
     plain.rope_scaling = {"type": "linear", "factor": 4.0}
     assert (plain.rope_theta, plain.rope_scaling["factor"]) == (123.0, 4.0)
+
+
+def test_an_assigned_rope_theta_reaches_the_model():
+    config = tiny_model().config
+    config.rope_theta = 16.0
+    rotary = next(part for part in transformers.LlamaModel(config).modules() if hasattr(part, "inv_freq"))
+    assert rotary.inv_freq.tolist() == [1, 0.5, 0.25, 0.125]

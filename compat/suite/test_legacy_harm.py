@@ -142,7 +142,50 @@ def putting_back_what_was_read(ids):
     return vars(modeling_llama)["apply_rotary_pos_emb"] is before
 
 
+def editing_the_rope_settings(ids):
+    config = transformers.LlamaConfig(rope_scaling={"type": "linear", "factor": 2.0})
+    # In a file of its own, since this one names the newer attribute.
+    exec('config.rope_scaling["factor"] = 8.0', {"config": config, "__name__": "old"})
+    return config.rope_scaling["factor"]
+
+
+def declaring_a_configuration(ids):
+    class Declared(transformers.PretrainedConfig):
+        width: int = 4
+
+    return getattr(Declared(), "tie_word_embeddings", None)
+
+
+def masking_with_where(ids):
+    def forward(hidden_states, attention_mask=None, **kwargs):
+        seen.append(None if attention_mask is None else torch.where(attention_mask.bool(), 0.0, -1e9).softmax(-1))
+        return stock(hidden_states=hidden_states, attention_mask=attention_mask, **kwargs)
+
+    model, seen = tiny_model("llama", "sdpa", device=ids.device), []
+    need_class("DynamicSlidingWindowLayer")
+    stock, model.model.layers[0].self_attn.forward = model.model.layers[0].self_attn.forward, forward
+    model(ids, use_cache=False)
+    return seen
+
+
+def attending_inside_a_sliding_model(ids):
+    stock = tiny_model("mistral", window=4, device=ids.device)
+
+    class Mine(type(stock)):
+        def forward(self, input_ids, **inputs):
+            return super().forward(input_ids, **inputs)
+
+        def store(self, cache, keys, values):
+            return cache.update(keys, values, 0)
+
+    model = Mine(stock.config).to(ids.device)
+    model.load_state_dict(stock.state_dict())
+    cache = model(ids[:, :11], use_cache=True).past_key_values
+    return model(ids[:, 11:], past_key_values=cache).logits.tolist()
+
+
 PROGRAMS = [
+    *(editing_the_rope_settings, declaring_a_configuration, masking_with_where, attending_inside_a_sliding_model),
     *(probing_for_names, counting_from_a_tuple, adding_a_soft_prompt, subclassing_a_sliding_model),
     *(wrapping_a_stock_model, filling_a_buffer_as_5_0_asks, registering_a_kind_of_rope, reading_rope_parameters),
     *(passing_an_additive_mask, putting_back_what_was_read),

@@ -71,6 +71,34 @@ def test_a_constructor_need_not_call_post_init(old, tmp_path):
     assert torch.equal(reloaded(model, tmp_path).second.weight, model.first.weight)
 
 
+def test_what_the_checkpoint_lacks_keeps_its_first_values(old, tmp_path):
+    class Adapter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up, self.gate = torch.nn.Linear(3, 3, bias=False), torch.nn.Parameter(torch.full((99,), 0.25))
+
+    class Grown(transformers.PreTrainedModel):
+        config_class = old.OldConfig
+
+        def __init__(self, config, *, is_grown=False):
+            super().__init__(config)
+            self.linear = torch.nn.Linear(3, 3)
+            self.linear.bias.data = torch.ones(3)
+            self.register_buffer("twos", torch.ones_like(self.linear.bias) * 2, persistent=False)
+            self.adapter = Adapter() if is_grown else None
+            self.post_init()
+
+        def _init_weights(self, module):
+            if isinstance(module, Adapter):
+                module.up.weight.data.fill_(7)
+
+    absent_unless(hasattr(transformers.PreTrainedModel, "get_expanded_tied_weights_keys"), "loading on the meta device")
+    reloaded(built(Grown, old.OldConfig()), tmp_path)
+    model = Grown.from_pretrained(tmp_path, is_grown=True)
+    found = model.twos, model.adapter.gate, model.adapter.up.weight
+    assert [tensor.unique().tolist() for tensor in found] == [[2], [0.25], [7]]
+
+
 def test_a_foreign_part_in_a_stock_model_keeps_its_buffers(tmp_path, monkeypatch):
     file = sys.modules[type(tiny_model()).__module__]
 

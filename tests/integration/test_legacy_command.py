@@ -29,3 +29,18 @@ def test_a_module_and_a_missing_script(sandbox):
     assert sandbox(*command, "-m", "old", "x").stdout.strip() == "__main__ ['x'] 3"
     missing = sandbox(*command, "missing.py")
     assert (missing.returncode, "there is no script 'missing.py'" in missing.stderr) == (2, True)
+
+
+COMPILING = """
+import torch
+from kvcompat.testing import tiny_model, token_ids
+model, ids = tiny_model("llama", "sdpa"), token_ids(2, 6)
+logits = torch.compile(model, backend="eager", fullgraph=True)(ids, use_cache=True).logits
+print(torch.allclose(logits, model(ids).logits, atol=1e-5))
+"""
+
+
+def test_a_stock_model_still_compiles_to_one_graph(sandbox):
+    sandbox.write("compiling.py", COMPILING)
+    done = sandbox("exec", "5.27", "--", "python", "-m", "kvcompat.legacy", "compiling.py")
+    assert (done.returncode, done.stdout.strip()) == (0, "True"), done.stderr

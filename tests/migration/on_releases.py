@@ -98,7 +98,10 @@ def lost_names(release):
     for module, names in HISTORY.modules.items():
         for name in names:
             owner, _, member = name.partition(".")
-            present = union(HISTORY.member(module, owner, member)) if member else HISTORY.exists(module, name)
+            forms = HISTORY.member(module, owner, member) if member else HISTORY.forms(module, name)
+            # An attribute is looked up on the class here, which shows nothing where instances still inherit it.
+            is_checkable = module.startswith("models.") or all(form.kind != "attribute" for form in forms)
+            present = union(forms) if is_checkable else 0
             is_public = (member or owner).isidentifier() and not member.startswith("__")
             if is_public and present and not present & later and (not member or HISTORY.exists(module, owner) & here):
                 yield module, name

@@ -37,7 +37,7 @@ def compared(kept: Path, scratch: Path, device: str, *, trust: bool, legacy: boo
             shimmed = outcomes(Stock)
     else:
         shimmed = outcomes(Shimmed)
-    return {check: _cell(stock[check], shimmed[check]) for check in CHECKS}
+    return {check: _cell(stock[check], shimmed[check], legacy=legacy) for check in CHECKS}
 
 
 @contextmanager
@@ -80,10 +80,11 @@ def _beside(outcome: Outcome, before: str, release: str) -> Outcome:
     return outcome
 
 
-def _cell(stock: Outcome, shimmed: Outcome) -> Cell:
-    state = STATES[shimmed.kind]
+def _cell(stock: Outcome, shimmed: Outcome, *, legacy: bool) -> Cell:
+    """Legacy mode is there to mend what stock gets wrong, and must not refuse what stock gets right."""
+    state, is_needless_refusal = STATES[shimmed.kind], stock.kind == "right" and shimmed.reason.startswith("refused")
     if shimmed.kind == "right" and stock.is_bad:
         state = "mended"
-    elif shimmed.is_bad and stock.kind == "right":
+    elif (shimmed.is_bad and (legacy or stock.kind == "right")) or (legacy and is_needless_refusal):
         state = "fail"
     return STATES[stock.kind], state, stock.reason, shimmed.reason

@@ -90,6 +90,16 @@ def is_set_from(code: CodeType, name: str, word: str) -> bool:
     return any(getattr(step.targets[0], "id", "") == name and word in ast.unparse(step.value) for step in steps)
 
 
+def adds(code: CodeType, word: str) -> bool:
+    """Tell whether a function has a sum in which a name with `word` in it is a term, whole or sliced."""
+    for node in () if (function := _definition(code)) is None else ast.walk(function):
+        if isinstance(node, (ast.BinOp, ast.AugAssign)) and isinstance(node.op, ast.Add):
+            terms = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.value,)
+            if any(word in ast.unparse(term) for term in terms):
+                return True
+    return False
+
+
 def tests_for_none(code: CodeType, name: str) -> bool:
     function = _definition(code)
     tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))

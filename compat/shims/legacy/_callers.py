@@ -44,7 +44,10 @@ def _is_plumbing(name: str | None) -> bool:
 
 
 def is_old(frame: FrameType) -> bool:
-    return is_old_module(frame.f_globals.get("__name__"))
+    name = frame.f_globals.get("__name__")
+    if name is None and frame.f_back is not None:  # Code under eval, such as a guard of torch.compile.
+        return is_old(frame.f_back)
+    return is_old_module(name)
 
 
 def caller() -> FrameType:

@@ -25,6 +25,17 @@ def spells_out(frame: FrameType, name: str) -> bool:
     return step.argval == name and step.opname.startswith(("LOAD_", "IMPORT_FROM"))
 
 
+def looks_into_it(frame: FrameType) -> bool:
+    """Tell `owner.name.get(...)` and `owner.name["key"]` from any other use of `owner.name`."""
+    return _is_looked_into(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_looked_into(code: CodeType, offset: int) -> bool:
+    after = [step.opname for step in dis.get_instructions(code) if step.offset > offset][:2]
+    return after[0] in ("LOAD_ATTR", "LOAD_METHOD") or after == ["LOAD_CONST", "BINARY_SUBSCR"]
+
+
 def is_importing(frame: FrameType) -> bool:
     return _instruction(frame.f_code, frame.f_lasti).opname.startswith("IMPORT_")
 

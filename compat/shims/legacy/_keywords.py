@@ -27,7 +27,9 @@ class Expectation(NamedTuple):
     names: frozenset[str]
     takes_any: bool
     wants_position: bool
-    computes_scores: bool = False  # It has a softmax of its own, and calls no kernel that knows about causality.
+    computes_scores: bool = (
+        False  # It adds a mask to scores of its own, and calls no kernel that knows about causality.
+    )
     allows_no_mask: bool = False
 
     def fit(self, kwargs: dict[str, Any]) -> str | None:
@@ -101,7 +103,8 @@ def expectation(function: Any) -> Expectation:
 def _computes_scores(function: Any) -> bool:
     used = old_words(function)
     has_kernel = any(re.search("scaled_dot_product|flash|ATTENTION_FUNCTIONS|is_causal", word) for word in used)
-    return not has_kernel and not used.isdisjoint({"softmax", "eager_attention_forward"})
+    adds_mask = "softmax" in used and any(_call_sites.adds(part.__code__, "mask") for part in old_parts(function))
+    return not has_kernel and (adds_mask or "eager_attention_forward" in used)
 
 
 class AnyKeyword(dict[str, Any]):

@@ -27,7 +27,7 @@ class _Serving(ModuleType):
 
 def _old_name(module: ModuleType, name: str, frame: FrameType) -> Any:
     # The import system asks a package first, and looks for a module of that name only after a no.
-    if name.startswith("__") or not is_old(frame) or _is_import_system(frame):
+    if name.endswith("__") or not is_old(frame) or _is_import_system(frame):
         if name in cache_classes.ALIASES and module.__name__ == cache_classes.HOME:
             return cache_classes.ALIASES[name]
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

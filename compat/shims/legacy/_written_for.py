@@ -41,6 +41,7 @@ class WrittenFor:
     indexes_the_interface: bool = False
     infers_causality_from_mask: bool = False
     names_its_head: bool = False
+    initialises_guarded: bool = False
     initialises_unguarded: bool = False
     initialised_names: frozenset[str] = frozenset()
     is_old_config: bool = False
@@ -77,9 +78,10 @@ def _decide(code: "_Code") -> WrittenFor:
         indexes_the_interface=uses_the_interface_as_a_dictionary(code),
         infers_causality_from_mask=sets_is_causal_by_its_mask(code),
         names_its_head=overrides_its_head_or_lists_tied_keys(code),
-        initialises_unguarded=initialises_without_the_guarded_functions(code),
+        initialises_guarded=initialises_with_the_guarded_functions(code),
+        initialises_unguarded=bool(code.words_of("_init_weights")) and not initialises_with_the_guarded_functions(code),
         initialised_names=frozenset(code.words_of("_init_weights")),
-        is_old_config=bool(code.words_of("__init__")) and "rope_parameters" not in code.own_words,
+        is_old_config=has_a_written_constructor_and_no_rope_parameters(code),
     )
 
 
@@ -126,11 +128,18 @@ def overrides_its_head_or_lists_tied_keys(code: "_Code") -> bool:
     return bool(code.words_of("get_output_embeddings")) or (isinstance(listed, (list, tuple)) and bool(listed))
 
 
-def initialises_without_the_guarded_functions(code: "_Code") -> bool:
+def initialises_with_the_guarded_functions(code: "_Code") -> bool:
     """From 5.0 those in transformers.initialization leave a loaded weight alone."""
     if (function := old_function(getattr(code.cls, "_init_weights", None))) is None:
         return False
-    return all(getattr(value, "__name__", "") != "transformers.initialization" for value in _named_by(function))
+    return any(getattr(value, "__name__", "") == "transformers.initialization" for value in _named_by(function))
+
+
+def has_a_written_constructor_and_no_rope_parameters(code: "_Code") -> bool:
+    """A configuration in the style of 5.4 only declares its fields, and gets its constructor from `dataclass`."""
+    parts = old_parts(getattr(code.cls, "__init__", None))
+    is_written = any("__init__" in part.__code__.co_names or "<" not in part.__code__.co_filename for part in parts)
+    return is_written and "rope_parameters" not in code.own_words
 
 
 def knows_rope_parameters(frame: FrameType) -> bool:

@@ -19,6 +19,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (5, 0): "from_legacy_cache to_legacy_cache",
         (5, 20): "get_max_cache_shape",
     },
+    "cache_utils.DynamicIndexedLayer": {
+        (5, 14): "layer_type",
+    },
     "cache_utils.DynamicLayer": {
         (4, 56): "from_tensors",
         (5, 20): "get_max_cache_shape",
@@ -33,13 +36,60 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (5, 2): "batch_split",
         (5, 20): "get_max_cache_shape",
     },
+    "cache_utils.HQQQuantizedCache": {
+        (4, 54): "_dequantize _quantize quantizer",
+    },
+    "cache_utils.HybridCache": {
+        (4, 49): "get_max_length",
+        (4, 50): "device",
+        (4, 51): "batch_size dtype",
+        (4, 52): "_sliding_update _static_update",
+        (4, 53): "is_sliding_list",
+        (4, 54): "_dtype head_dim num_key_value_heads sliding_window sliding_window_len",
+        (4, 56): "key_cache value_cache",
+    },
+    "cache_utils.HybridChunkedCache": {
+        (4, 53): "_sliding_window_max_len",
+        (4, 54): "_dtype _sliding_update _static_update cumulative_length head_dim initialise_cache_layer "
+            "sliding_window",
+        (4, 56): "key_cache value_cache",
+    },
     "cache_utils.LinearAttentionLayer": {
         (5, 13): "max_batch_size",
         (5, 14): "batch_size",
     },
+    "cache_utils.MambaCache": {
+        (4, 50): "device",
+        (4, 51): "batch_size dtype",
+    },
+    "cache_utils.OffloadedCache": {
+        (4, 54): "beam_idx evict_previous_layer original_device prefetch_layer",
+    },
+    "cache_utils.OffloadedHybridCache": {
+        (4, 54): "_prefetch_layer_in_context _prefetch_next_layer _prefetch_stream _static_update "
+            "active_device_layer device_key_cache device_value_cache initialise_cache_layer offload_device",
+    },
+    "cache_utils.OffloadedStaticCache": {
+        (4, 49): "get_max_length",
+        (4, 51): "dtype",
+        (4, 54): "_create_key_value_cache_tensors _device_key_cache _device_value_cache _dtype _prefetch_layer "
+            "_prefetch_layer_in_context _prefetch_stream _seen_tokens device offload_device seen_tokens",
+        (4, 56): "key_cache value_cache",
+    },
     "cache_utils.QuantizedCache": {
         (4, 54): "_dequantize _quantize _quantized_key_cache _quantized_value_cache axis_key axis_value "
             "compute_dtype device nbits q_group_size residual_length",
+    },
+    "cache_utils.QuantoQuantizedCache": {
+        (4, 54): "_dequantize _quantize optimizer qtype",
+    },
+    "cache_utils.SinkCache": {
+        (4, 41): "cos_sin_cache",
+        (4, 49): "get_max_length",
+        (4, 53): "_apply_key_rotary_pos_emb _cos_cache _get_rerotation_cos_sin _rotate_half _seen_tokens "
+            "_sin_cache cos_sin_rerotation_cache num_sink_tokens window_length",
+        (4, 54): "seen_tokens",
+        (4, 56): "key_cache value_cache",
     },
     "cache_utils.SlidingWindowCache": {
         (4, 54): "sliding_window",
@@ -52,6 +102,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 54): "_dtype get_usable_length head_dim num_key_value_heads seen_tokens",
         (4, 56): "key_cache value_cache",
         (5, 20): "get_max_cache_shape max_batch_size max_cache_len",
+    },
+    "cache_utils.StaticCacheConfig": {
+        (4, 54): "validate",
     },
     "cache_utils.StaticLayer": {
         (5, 0): "head_dim",
@@ -115,6 +168,10 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 41): "embed_scale",
         (4, 53): "_use_flash_attention_2 _use_sdpa",
     },
+    "models.bart.modeling_bart.BartFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+        (4, 52): "_reshape",
+    },
     "models.bart.modeling_bart.BartForCausalLM": {
         (4, 54): "_reorder_cache",
     },
@@ -146,6 +203,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.cohere.modeling_cohere.CohereAttention": {
         (4, 45): "_init_rope",
         (4, 48): "hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta rotary_emb",
+    },
+    "models.cohere.modeling_cohere.CohereFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.cohere.modeling_cohere.CohereForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -200,8 +260,17 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (5, 0): "rope_theta",
         (5, 25): "_merge_heads _split_heads",
     },
+    "models.falcon.modeling_falcon.FalconDynamicNTKScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
+    },
+    "models.falcon.modeling_falcon.FalconFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.falcon.modeling_falcon.FalconForCausalLM": {
         (4, 54): "_reorder_cache",
+    },
+    "models.falcon.modeling_falcon.FalconLinearScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
     },
     "models.falcon.modeling_falcon.FalconModel": {
         (4, 57): "_use_flash_attention_2 _use_sdpa",
@@ -218,6 +287,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     },
     "models.gemma.modeling_gemma.GemmaAttention": {
         (4, 48): "hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta rotary_emb",
+    },
+    "models.gemma.modeling_gemma.GemmaFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.gemma.modeling_gemma.GemmaForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -243,6 +315,10 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.gemma2.modeling_gemma2.Gemma2DecoderLayer": {
         (4, 53): "is_sliding sliding_window",
         (5, 4): "attention_type",
+    },
+    "models.gemma2.modeling_gemma2.Gemma2FlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+        (4, 47): "_flash_attn_uses_top_left_mask",
     },
     "models.gemma2.modeling_gemma2.Gemma2ForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -322,6 +398,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 54): "_reorder_cache",
         (5, 0): "deparallelize device_map model_parallel parallelize",
     },
+    "models.gpt2.modeling_gpt2.GPT2FlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.gpt2.modeling_gpt2.GPT2LMHeadModel": {
         (4, 54): "_reorder_cache",
         (5, 0): "deparallelize device_map model_parallel parallelize",
@@ -337,6 +416,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     },
     "models.gpt_bigcode.modeling_gpt_bigcode.GPTBigCodeAttention": {
         (4, 54): "_attn _get_mask_value",
+    },
+    "models.gpt_bigcode.modeling_gpt_bigcode.GPTBigCodeFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.gpt_bigcode.modeling_gpt_bigcode.GPTBigCodeForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -354,9 +436,19 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 49): "_attn_projections_and_rope _fa_peft_dtype_check _init_bias _merge_heads _split_heads bias "
             "hidden_size masked_bias norm_factor num_attention_heads rope_theta rotary_emb",
     },
+    "models.gpt_neox.modeling_gpt_neox.GPTNeoXDynamicNTKScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
+    },
+    "models.gpt_neox.modeling_gpt_neox.GPTNeoXFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+        (4, 47): "_flash_attn_uses_top_left_mask",
+    },
     "models.gpt_neox.modeling_gpt_neox.GPTNeoXForCausalLM": {
         (4, 54): "_reorder_cache",
         (5, 14): "embed_out",
+    },
+    "models.gpt_neox.modeling_gpt_neox.GPTNeoXLinearScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
     },
     "models.gpt_neox.modeling_gpt_neox.GPTNeoXModel": {
         (4, 42): "_use_flash_attention_2",
@@ -373,6 +465,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 51): "_dynamic_frequency_update",
         (5, 0): "rope_init_fn",
     },
+    "models.gpt_neox.modeling_gpt_neox.GPTNeoXSdpaAttention": {
+        (4, 47): "require_contiguous_qkv",
+    },
     "models.gpt_oss.modeling_gpt_oss.GptOssDecoderLayer": {
         (5, 4): "attention_type",
     },
@@ -386,6 +481,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 45): "bias masked_bias",
         (5, 24): "_attn _get_embed_positions _merge_heads _split_heads attn_dropout embed_positions max_positions "
             "pos_embd_dim scale_attn",
+    },
+    "models.gptj.modeling_gptj.GPTJFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.gptj.modeling_gptj.GPTJForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -424,8 +522,21 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 43): "_init_rope",
         (4, 48): "hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta rotary_emb",
     },
+    "models.llama.modeling_llama.LlamaDynamicNTKScalingRotaryEmbedding": {
+        (4, 38): "_set_cos_sin_cache",
+        (4, 41): "cos_cached sin_cached",
+        (4, 43): "scaling_factor",
+    },
+    "models.llama.modeling_llama.LlamaFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.llama.modeling_llama.LlamaForCausalLM": {
         (4, 54): "_reorder_cache",
+    },
+    "models.llama.modeling_llama.LlamaLinearScalingRotaryEmbedding": {
+        (4, 38): "_set_cos_sin_cache",
+        (4, 41): "cos_cached sin_cached",
+        (4, 43): "scaling_factor",
     },
     "models.llama.modeling_llama.LlamaModel": {
         (4, 38): "_use_flash_attention_2 _use_sdpa",
@@ -482,6 +593,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 42): "_shape",
         (4, 48): "hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta rotary_emb",
     },
+    "models.mistral.modeling_mistral.MistralFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.mistral.modeling_mistral.MistralForCausalLM": {
         (4, 54): "_reorder_cache",
     },
@@ -504,6 +618,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     },
     "models.mixtral.modeling_mixtral.MixtralDecoderLayer": {
         (5, 0): "block_sparse_moe",
+    },
+    "models.mixtral.modeling_mixtral.MixtralFlashAttention2": {
+        (4, 43): "_flash_attention_forward _flash_attn_uses_top_left_mask _upad_input",
     },
     "models.mixtral.modeling_mixtral.MixtralForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -533,6 +650,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.olmo.modeling_olmo.OlmoAttention": {
         (4, 48): "_init_rope hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta "
             "rotary_emb",
+    },
+    "models.olmo.modeling_olmo.OlmoFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.olmo.modeling_olmo.OlmoForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -580,12 +700,24 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.opt.modeling_opt.OPTPreTrainedModel": {
         (4, 54): "_supports_cache_class _supports_flash_attn_2 _supports_quantized_cache _supports_static_cache",
     },
+    "models.opt.modeling_opt.OptFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.phi.modeling_phi.PhiAttention": {
         (4, 45): "_init_rope max_position_embeddings partial_rotary_factor",
         (4, 48): "hidden_size num_heads num_key_value_heads rope_theta rotary_emb",
     },
+    "models.phi.modeling_phi.PhiDynamicNTKScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
+    },
+    "models.phi.modeling_phi.PhiFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.phi.modeling_phi.PhiForCausalLM": {
         (4, 54): "_reorder_cache",
+    },
+    "models.phi.modeling_phi.PhiLinearScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
     },
     "models.phi.modeling_phi.PhiModel": {
         (4, 48): "_use_flash_attention_2 _use_sdpa",
@@ -604,6 +736,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.phi3.modeling_phi3.Phi3Attention": {
         (4, 48): "_init_rope hidden_size max_position_embeddings num_heads original_max_position_embeddings "
             "rope_scaling rope_theta rotary_emb",
+    },
+    "models.phi3.modeling_phi3.Phi3FlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.phi3.modeling_phi3.Phi3ForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -626,6 +761,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     },
     "models.qwen2.modeling_qwen2.Qwen2DecoderLayer": {
         (5, 4): "attention_type",
+    },
+    "models.qwen2.modeling_qwen2.Qwen2FlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.qwen2.modeling_qwen2.Qwen2ForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -674,6 +812,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     },
     "models.qwen2_moe.modeling_qwen2_moe.Qwen2MoeAttention": {
         (5, 0): "hidden_size max_position_embeddings num_heads num_key_value_heads rope_theta rotary_emb",
+    },
+    "models.qwen2_moe.modeling_qwen2_moe.Qwen2MoeFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.qwen2_moe.modeling_qwen2_moe.Qwen2MoeForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -754,8 +895,17 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 45): "_init_rope max_position_embeddings partial_rotary_factor",
         (5, 0): "rope_theta rotary_emb",
     },
+    "models.stablelm.modeling_stablelm.StableLmDynamicNTKScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
+    },
+    "models.stablelm.modeling_stablelm.StableLmFlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
+    },
     "models.stablelm.modeling_stablelm.StableLmForCausalLM": {
         (4, 54): "_reorder_cache",
+    },
+    "models.stablelm.modeling_stablelm.StableLmLinearScalingRotaryEmbedding": {
+        (4, 45): "_set_cos_sin_cache cos_cached scaling_factor sin_cached",
     },
     "models.stablelm.modeling_stablelm.StableLmModel": {
         (5, 2): "_prepare_4d_causal_attention_mask_with_cache_position _update_causal_mask",
@@ -772,6 +922,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.starcoder2.modeling_starcoder2.Starcoder2Attention": {
         (4, 45): "max_position_embeddings",
         (4, 48): "hidden_size num_heads num_key_value_heads rope_theta rotary_emb use_bias",
+    },
+    "models.starcoder2.modeling_starcoder2.Starcoder2FlashAttention2": {
+        (4, 43): "_flash_attention_forward _upad_input",
     },
     "models.starcoder2.modeling_starcoder2.Starcoder2ForCausalLM": {
         (4, 54): "_reorder_cache",
@@ -814,6 +967,9 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
     "models.whisper.modeling_whisper.WhisperDecoder": {
         (4, 53): "_prepare_4d_causal_attention_mask_with_cache_position _update_causal_mask",
         (4, 57): "_use_flash_attention_2 _use_sdpa",
+    },
+    "models.whisper.modeling_whisper.WhisperFlashAttention2": {
+        (4, 43): "_flash_attention_forward _reshape _upad_input",
     },
     "models.whisper.modeling_whisper.WhisperForCausalLM": {
         (4, 54): "_reorder_cache",

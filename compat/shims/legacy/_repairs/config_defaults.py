@@ -6,6 +6,7 @@ import sys
 from types import FrameType
 from typing import Any
 
+import torch
 from transformers import GenerationConfig, PretrainedConfig
 
 from .._callers import is_old, reader
@@ -44,12 +45,18 @@ def _is_needed(config: Any, name: str, frame: FrameType) -> bool:
 
 
 def _missing_for_generate(settings: Any, name: str) -> Any:
-    if name in _GONE_FROM_GENERATE and would_crash_without(sys._getframe(1), name):
+    if (
+        name in _GONE_FROM_GENERATE
+        and not torch.compiler.is_compiling()
+        and would_crash_without(sys._getframe(1), name)
+    ):
         return None
     raise AttributeError(f"{type(settings).__name__!r} object has no attribute {name!r}")
 
 
 def _missing(config: Any, name: str) -> Any:
+    if torch.compiler.is_compiling():
+        raise AttributeError(name)
     frame = reader()
     if (setting := old_rope_setting(config, name, frame)) is not None:
         return setting

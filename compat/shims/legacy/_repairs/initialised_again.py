@@ -31,10 +31,11 @@ def _initialize(stock: Any, model: Any, module: Any, *args: Any, **kwargs: Any) 
         stock(model, module, *args, **kwargs)
         return
     note_repair("initialised-again", type(model))
-    if fills_a_buffer or not all(map(_is_loaded, module.parameters(recurse=False))):
+    is_named = type(module).__name__ in record.initialised_names  # It may initialise its parts.
+    if fills_a_buffer or not all(map(_is_loaded, module.parameters(recurse=is_named))):
         weights = module.parameters(recurse=not isinstance(module, PreTrainedModel))  # Never a whole model twice.
         loaded = {weight: weight.detach().clone() for weight in weights if _is_loaded(weight)}
-        stock(model, module, *args, **kwargs)
+        stock(model, module)  # With its other argument, it skips a module that has no missing weight of its own.
         with torch.no_grad():
             for weight, values in loaded.items():
                 weight.copy_(values)

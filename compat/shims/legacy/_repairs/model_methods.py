@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers.modeling_utils import ModuleUtilsMixin
 
 from .._restoring import restore_if_needed
 
@@ -42,7 +42,7 @@ def get_extended_attention_mask(
 
 def install() -> None:
     restore_if_needed(
-        PreTrainedModel,
+        ModuleUtilsMixin,
         "head-mask",
         get_head_mask=get_head_mask,
         invert_attention_mask=invert_attention_mask,

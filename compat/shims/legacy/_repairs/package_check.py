@@ -9,6 +9,18 @@ from .._callers import adapter_of, is_old, note_caller
 from .._mode import MODE
 
 
+class _Answer(tuple[Any, ...]):
+    """A pair for code that expects one, and otherwise its first item."""
+
+    def __bool__(self) -> bool:
+        return bool(self[0])
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self) == other if isinstance(other, bool) else tuple(self) == other
+
+    __hash__ = tuple.__hash__
+
+
 def install() -> None:
     is_available = import_utils._is_package_available
 
@@ -18,7 +30,7 @@ def install() -> None:
         if MODE.is_on and isinstance(found, tuple) and not return_version and is_old(frame):
             note_caller("_is_package_available")
             MODE.note_repair("package-available", frame)
-            return found[0]
+            return _Answer(found)
         return found
 
     if isinstance(is_available("torch"), tuple):

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from transformers import GenerationMixin, cache_utils
+from transformers.modeling_utils import ModuleUtilsMixin
 
 from ..._release import MINOR
 from .._imports.lost_members import LOST
@@ -30,6 +31,10 @@ def _visit(cls: Any) -> None:
 
 def install() -> None:
     """This comes after every other repair."""
-    for cls in (GenerationMixin, *(found for found in vars(cache_utils).values() if isinstance(found, type))):
+    for cls in (
+        GenerationMixin,
+        ModuleUtilsMixin,
+        *(found for found in vars(cache_utils).values() if isinstance(found, type)),
+    ):
         _visit(cls)
     on_each_subclass(torch.nn.Module, _visit)

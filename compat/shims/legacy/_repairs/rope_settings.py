@@ -4,9 +4,11 @@ import copy
 from types import FrameType
 from typing import Any
 
+import torch
 from transformers import PretrainedConfig, PreTrainedModel
 
 from .._callers import reader
+from .._instructions import looks_into_it
 from .._mode import MODE
 from .._wrapping import wrap
 from .._written_for import knows_rope_parameters, written_for
@@ -33,17 +35,22 @@ def bring_up_to_date(config: Any) -> None:
 def _as_it_was(parameters: dict[str, Any] | None) -> dict[str, Any] | None:
     if not parameters or "rope_type" not in parameters:  # Or it has an entry for each kind of layer.
         return parameters or None
-    scaling = {name: value for name, value in parameters.items() if name not in _SWALLOWED}
-    is_plain = scaling["rope_type"] == "default" and scaling.keys() <= {"rope_type", "type"}
-    return None if is_plain else {"type": scaling["rope_type"], **scaling}
+    if parameters["rope_type"] == "default" and parameters.keys() <= {"rope_type", "type", *_SWALLOWED}:
+        return None
+    parameters["type"] = parameters["rope_type"]
+    return parameters  # Itself, so that an edit reaches the model.
 
 
 def _scaling(stock: Any) -> property:
     def get(config: Any) -> Any:
+        own = config.__dict__
+        if torch.compiler.is_compiling():
+            return own["rope_scaling"] if "rope_scaling" in own else stock.fget(config)
         if knows_rope_parameters(frame := reader()):
             return stock.fget(config)
-        own = vars(config)
         scaling = own["rope_scaling"] if "rope_scaling" in own else _as_it_was(stock.fget(config))
+        if scaling is None and looks_into_it(frame):  # Only newer code does that without a test for None.
+            return stock.fget(config)
         MODE.note_repair("rope-scaling", frame)
         return scaling
 
@@ -60,6 +67,20 @@ def _scaling(stock: Any) -> property:
     return property(get, put)
 
 
+def _get_theta(config: Any) -> Any:
+    if "rope_theta" not in config.__dict__:
+        raise AttributeError("rope_theta")
+    return config.__dict__["rope_theta"]
+
+
+def _set_theta(config: Any, theta: Any) -> None:
+    vars(config)["rope_theta"] = theta
+    if "rope_theta" in (parameters := vars(config).get("rope_parameters") or {}) and not knows_rope_parameters(
+        reader()
+    ):
+        parameters["rope_theta"] = theta
+
+
 def _has_own(config: Any) -> bool:
     return "rope_scaling" in vars(config)
 
@@ -73,4 +94,6 @@ def _construct_model(stock: Any, model: Any, config: Any, *args: Any, **kwargs: 
 def install() -> None:
     if hasattr(PretrainedConfig, "standardize_rope_params"):
         MODE.patch(PretrainedConfig, "rope_scaling", _scaling(PretrainedConfig.rope_scaling))
+        theta = property(_get_theta, _set_theta, lambda config: vars(config).__delitem__("rope_theta"))
+        MODE.patch(PretrainedConfig, "rope_theta", theta)
         wrap(PreTrainedModel, "__init__", _construct_model)

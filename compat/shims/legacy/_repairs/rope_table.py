@@ -36,7 +36,13 @@ def _compute(stock: Any, config: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Table(ChainMap[str, Any]):
-    """What is written to it reaches the real table."""
+    """What is written to it reaches the real table. Code that has a default of its own keeps that."""
+
+    def __contains__(self, rope_type: object) -> bool:
+        return rope_type in self.maps[0]
+
+    def get(self, rope_type: str, default: Any = None) -> Any:
+        return self[rope_type] if rope_type in self or (rope_type == "default" and default is None) else default
 
     def __getitem__(self, rope_type: str) -> Any:
         found = super().__getitem__(rope_type)

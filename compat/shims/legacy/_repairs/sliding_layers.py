@@ -7,14 +7,16 @@ import math
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from transformers import cache_utils
+from transformers import PreTrainedModel, cache_utils
 
 from ..._storage.lineage import layer_kind
+from .._callers import words
 from .._mode import refusal
 from .._static import ROOM
-from .._written_for import note_repair, written_for
+from .._written_for import MASK_BUILDERS, note_repair, written_for
 
 _windows: WeakKeyDictionary[Any, dict[int, int]] = WeakKeyDictionary()
+_stock_masks: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 def expects_a_hybrid_cache(model: Any) -> bool:
@@ -41,10 +43,20 @@ def _expected_windows(model: Any) -> dict[int, int]:
     return _windows[model]
 
 
+def _has_stock_masks(model: Any) -> bool:
+    """Its attention may be its own, inside a stock model."""
+    if model not in _stock_masks:
+        forwards = (type(part).forward for part in model.modules() if isinstance(part, PreTrainedModel))
+        _stock_masks[model] = any(not words(forward).isdisjoint(MASK_BUILDERS) for forward in forwards)
+    return _stock_masks[model]
+
+
 def fit_layers(model: Any, cache: Any, tokens: Any) -> None:
     if not written_for(type(model)).makes_its_own_masks or not hasattr(cache_utils, "DynamicSlidingWindowLayer"):
         return
     if not isinstance(cache, cache_utils.Cache) or (layers := vars(cache).get("layers")) is None:
+        return
+    if _has_stock_masks(model):
         return
     windows = _expected_windows(model)
     # Such a model makes a cache for just its prompt. Its sliding layers would go on, with too short a window.

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import suppress
 from typing import Any
 
 from transformers import PreTrainedModel
@@ -25,13 +26,20 @@ def _tie_or_clone(model: Any, target: Any, source: Any) -> None:
     target.weight = source.weight
 
 
+def _tie_head(model: Any) -> None:
+    if not hasattr(head := model.get_output_embeddings(), "weight"):
+        return
+    with suppress(NotImplementedError):  # It has no input embeddings.
+        if head.weight.shape == model.get_input_embeddings().weight.shape:
+            head.weight = model.get_input_embeddings().weight
+
+
 def _tie_as_before(model: Any) -> None:
     own = old_function(type(model).tie_weights)
     is_wanted = getattr(model.config.get_text_config(decoder=True), "tie_word_embeddings", False)
     is_wanted = is_wanted and (written_for(type(model)).names_its_head or type(model._tied_weights_keys) is list)
-    head: Any = model.get_output_embeddings() if is_wanted and (not own or "tie_weights" in old_words(own)) else None
-    if hasattr(head, "weight") and head.weight.shape == model.get_input_embeddings().weight.shape:
-        head.weight = model.get_input_embeddings().weight
+    if is_wanted and (not own or "tie_weights" in old_words(own)):
+        _tie_head(model)
     for part in model.modules():
         if old_function(getattr(type(part), "_tie_weights", None)):
             part._tie_weights()

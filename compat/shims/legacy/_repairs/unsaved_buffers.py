@@ -1,12 +1,14 @@
-"""From 5.0 loading builds a model on the meta device, and leaves it to `_init_weights` to fill unsaved buffers.
+"""From 5.0 loading builds a model on the meta device, and leaves it to `_init_weights` to fill what is not saved.
 
-Older code computes RoPE tables and masks in its constructor, and would get uninitialised memory.
+Older code computes RoPE tables and masks in its constructor, and would get uninitialised memory. So it is built on the
+CPU, where weights that nothing writes to take no memory, and what the checkpoint lacks keeps the constructor's values.
 """
 
 import copy
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,28 +19,62 @@ from .._wrapping import wrap
 from .._written_for import note_repair, written_for
 
 
+@dataclass
+class _Loading:
+    is_built_on_cpu: bool = False
+    parameters: dict[str, Any] = field(default_factory=dict)  # As the constructor left them.
+
+
+_loading: ContextVar[_Loading | None] = ContextVar("legacy_loading", default=None)
+
+
+def _on_meta(parameter: Any) -> Any:
+    return torch.nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)
+
+
 @contextmanager
-def _only_parameters_on_meta() -> Iterator[None]:
+def _on_the_cpu(loading: _Loading) -> Iterator[None]:
     from transformers.initialization import no_init_weights
 
-    thread = threading.get_ident()
+    def of_stock_parts(module: Any, name: str, parameter: Any) -> Any:
+        """These were written for the meta device, and may fill a huge weight with zeros."""
+        is_stock = type(module).__module__.startswith("transformers.models.")
+        is_wanted = is_stock and _loading.get() is loading and parameter is not None and not parameter.is_meta
+        return _on_meta(parameter) if is_wanted and not hasattr(parameter, "_is_hf_initialized") else None
 
-    def to_meta(module: Any, name: str, parameter: Any) -> Any:
-        if parameter is None or parameter.is_meta or threading.get_ident() != thread:
-            return None
-        moved = torch.nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)
-        vars(moved).update(vars(parameter))
-        return moved
-
-    with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta), no_init_weights():
+    with torch.nn.modules.module.register_module_parameter_registration_hook(of_stock_parts), no_init_weights():
         yield
+
+
+def _from_pretrained(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _loading.set(_Loading())  # A constructor may load another model.
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        _loading.reset(token)
 
 
 def _init_context(stock: Any, cls: type, *args: Any, **kwargs: Any) -> list[Any]:
     contexts: list[Any] = stock(cls, *args, **kwargs)
-    if not written_for(cls).is_foreign:
+    loading, record = _loading.get(), written_for(cls)
+    if loading is None or not record.is_foreign or record.initialises_guarded:
         return contexts
-    return [_only_parameters_on_meta() if isinstance(context, torch.device) else context for context in contexts]
+    loading.is_built_on_cpu = any(isinstance(context, torch.device) for context in contexts)
+    return [_on_the_cpu(loading) if isinstance(context, torch.device) else context for context in contexts]
+
+
+def _load(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    """Show the loader the empty parameters that it expects."""
+    if (loading := _loading.get()) is not None and loading.is_built_on_cpu:
+        model = next(given for given in args if isinstance(given, PreTrainedModel))
+        empty: dict[int, Any] = {}  # Shared parameters stay shared.
+        loading.is_built_on_cpu = False
+        for name, parameter in list(model.named_parameters(remove_duplicate=False)):
+            if type(parameter) is torch.nn.Parameter and not parameter.is_meta:
+                loading.parameters[name] = parameter
+                path, _, last = name.rpartition(".")
+                model.get_submodule(path)._parameters[last] = empty.setdefault(id(parameter), _on_meta(parameter))
+    return stock(*args, **kwargs)
 
 
 def _unfilled(model: Any) -> list[tuple[str, str]]:
@@ -52,30 +88,36 @@ def _unfilled(model: Any) -> list[tuple[str, str]]:
     ]
 
 
-def _fill_from_a_twin(model: Any) -> None:
+def _fill_from_a_twin(model: Any, loading: _Loading) -> None:
     """A stock model may have been given foreign parts, which nothing showed before it was built."""
     if unfilled := _unfilled(model):
         from transformers.modeling_utils import local_torch_dtype
 
-        with local_torch_dtype(model.dtype), _only_parameters_on_meta():
+        with local_torch_dtype(model.dtype), _on_the_cpu(loading):
             twin = dict(type(model)(copy.deepcopy(model.config)).named_modules())
         for path, name in unfilled:
             if isinstance(computed := getattr(twin.get(path), name, None), torch.Tensor):
                 setattr(model.get_submodule(path), name, computed)
 
 
-def _move_missing(stock: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+def _move_missing(stock: Any, model: Any, missing_keys: Any, *args: Any, **kwargs: Any) -> None:
+    loading = _loading.get() or _Loading()
     if not written_for(type(model)).is_foreign:
-        _fill_from_a_twin(model)
-    computed = {name: buffer for name, buffer in model.named_buffers(remove_duplicate=False) if not buffer.is_meta}
-    stock(model, *args, **kwargs)
-    for name, buffer in computed.items():
-        if (moved := model.get_buffer(name)) is not buffer:
-            moved.copy_(buffer.detach())
+        _fill_from_a_twin(model, loading)
+    built = {name: buffer for name, buffer in model.named_buffers(remove_duplicate=False) if not buffer.is_meta}
+    built |= {name: loading.parameters[name] for name in missing_keys if name in loading.parameters}
+    loading.parameters.clear()
+    stock(model, missing_keys, *args, **kwargs)
+    for name, tensor in built.items():
+        moved = model.get_parameter_or_buffer(name)
+        if moved is not tensor and not moved.is_meta and moved.shape == tensor.shape:
+            moved.detach().copy_(tensor.detach())
             note_repair("unsaved-buffers", type(model.get_submodule(name.rpartition(".")[0])))
 
 
 def install() -> None:
     if hasattr(PreTrainedModel, "_move_missing_keys_from_meta_to_device"):
+        wrap(PreTrainedModel, "from_pretrained", _from_pretrained)
         wrap(PreTrainedModel, "get_init_context", _init_context)
+        wrap(PreTrainedModel, "_load_pretrained_model", _load)
         wrap(PreTrainedModel, "_move_missing_keys_from_meta_to_device", _move_missing)
