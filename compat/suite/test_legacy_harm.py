@@ -9,7 +9,7 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicCache
 
-from ..testing.models import generate, tiny_model
+from ..testing.models import cache_keyword, generate, tiny_model
 from ..testing.oracle import beam_options
 from .needs import absent_unless, need_class
 
@@ -181,7 +181,7 @@ def attending_inside_a_sliding_model(ids):
     model = Mine(stock.config).to(ids.device)
     model.load_state_dict(stock.state_dict())
     cache = model(ids[:, :11], use_cache=True).past_key_values
-    return model(ids[:, 11:], past_key_values=cache).logits.tolist()
+    return model(ids[:, 11:], **{cache_keyword(stock): cache}).logits.tolist()
 
 
 PROGRAMS = [

@@ -99,6 +99,19 @@ def test_what_the_checkpoint_lacks_keeps_its_first_values(old, tmp_path):
     assert [tensor.unique().tolist() for tensor in found] == [[2], [0.25], [7]]
 
 
+def test_a_part_with_two_names_keeps_its_loaded_weights(old, tmp_path):
+    class Sharing(transformers.PreTrainedModel):
+        config_class = old.OldConfig
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.first = self.second = torch.nn.Embedding(3, 3)
+            self.post_init()
+
+    model = built(Sharing, old.OldConfig())
+    assert torch.equal(reloaded(model, tmp_path).second.weight, model.first.weight)
+
+
 def test_a_foreign_part_in_a_stock_model_keeps_its_buffers(tmp_path, monkeypatch):
     file = sys.modules[type(tiny_model()).__module__]
 

@@ -18,8 +18,7 @@ def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
         if orders["is_recording"]:
             cells = record(name, folder and Path(folder), kept, device, trust=orders["trust"])
         else:
-            scratch = Path(orders["journal"]).parent
-            cells = compared(kept, scratch, device, trust=orders["trust"], legacy=orders["legacy"])
+            cells = compared(kept, device, trust=orders["trust"], legacy=orders["legacy"])
         return {"outcome": "passed", "cells": cells}
     except NotInReleaseError as absence:
         return {"outcome": "absent", "detail": str(absence)}

@@ -1,7 +1,5 @@
 """Loads a recorded checkpoint on this release, and judges it by the recorded logits."""
 
-import shutil
-import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,15 +19,13 @@ from .recording import CHECKPOINT, RESULTS, loaded
 _UNCACHED = ("generate uses no cache", "the model returns no cache", "the model has no generate")
 
 
-def compared(kept: Path, scratch: Path, device: str, *, trust: bool, legacy: bool) -> dict[str, Cell]:
+def compared(kept: Path, device: str, *, trust: bool, legacy: bool) -> dict[str, Cell]:
     if not (kept / RESULTS).exists():
         raise NoEvidenceError("the release to compare with gave no result")
     results = torch.load(kept / RESULTS)
 
     def outcomes(way: type[Stock]) -> dict[str, Outcome]:
-        # Under another name, the model's code is imported afresh.
-        copy = shutil.copytree(kept / CHECKPOINT, tempfile.mkdtemp(prefix="m", dir=scratch), dirs_exist_ok=True)
-        return _outcomes(Path(copy), results, way, device, trust=trust)
+        return _outcomes(kept / CHECKPOINT, results, way, device, trust=trust)
 
     stock = outcomes(Stock)
     if legacy:

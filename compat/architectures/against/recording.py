@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,14 @@ def _save(model: Any, code: Path | None, checkpoint: Path) -> None:
     (checkpoint / "config.json").write_text(json.dumps(settings))
 
 
+def _under_a_new_name(folder: Path) -> Path:
+    """transformers imports a folder's code once, under the folder's name."""
+    return Path(shutil.copytree(folder, tempfile.mkdtemp(prefix="m", dir=folder.parent), dirs_exist_ok=True))
+
+
 def loaded(checkpoint: Path, prompt: Prompt, device: str, *, trust: bool) -> Subject:
     """Load it as a user would, since much of what breaks old code happens there."""
+    checkpoint = _under_a_new_name(checkpoint)
     with torch.inference_mode(False), torch.no_grad():
         architecture = of_folder(checkpoint, trust_remote_code=trust)
         config = architecture.config_class.from_pretrained(checkpoint)

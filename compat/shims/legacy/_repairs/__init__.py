@@ -9,7 +9,7 @@ _PATCHING = (
     *("unsaved_buffers", "initialised_again", "tied_weights", "post_init", "fp32_names", "flash_flag"),
     *("renamed_weights", "model_methods", "shared_attention", "attention_attributes", "rotary_tables"),
     *("generation_mixin", "generate_cache", "kept_mask", "reordering", "logits_warper", "initial_positions"),
-    *("own_outputs", "removed_members"),
+    *("mask_device", "own_outputs", "removed_members"),
 )
 
 

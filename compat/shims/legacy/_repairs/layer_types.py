@@ -34,6 +34,8 @@ def _validate(stock: Any, config: Any) -> None:
 
 
 def install() -> None:
-    if "config" in words(vars(configuration_utils).get("remap_legacy_layer_types")):
+    if (remap := vars(configuration_utils).get("remap_legacy_layer_types")) is None:
+        return
+    if "config" in words(remap):  # Before that, `validate` did the renaming.
         wrap(configuration_utils, "remap_legacy_layer_types", _remap)
-        wrap(configuration_utils.PretrainedConfig, "validate", _validate)
+    wrap(configuration_utils.PretrainedConfig, "validate", _validate)

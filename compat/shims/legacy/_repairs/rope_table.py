@@ -1,6 +1,7 @@
 """From 5.0 `ROPE_INIT_FUNCTIONS` has no "default". In the real table one would override each stock model's own."""
 
 import functools
+import inspect
 from collections import ChainMap
 from typing import Any
 
@@ -9,6 +10,8 @@ from transformers import PretrainedConfig
 
 from .._names import serve_changed
 from .rope_settings import bring_up_to_date
+
+_HAS_PARAMETERS = hasattr(PretrainedConfig, "standardize_rope_params")
 
 
 def _plain(config: Any, device: Any = None, seq_len: Any = None, **unused: Any) -> tuple[torch.Tensor, float]:
@@ -21,17 +24,16 @@ def _plain(config: Any, device: Any = None, seq_len: Any = None, **unused: Any) 
 def _config_of(rope_type: str, dim: int, base: float, **others: Any) -> Any:
     """From 4.43 to 4.47 a rotary module could be given sizes in place of a configuration."""
     config, longest = PretrainedConfig(), others.get("max_position_embeddings")
-    parameters = {"rope_type": rope_type, "rope_theta": base, "factor": others.get("factor")}
     vars(config).update(head_dim=dim, hidden_size=dim, num_attention_heads=1, max_position_embeddings=longest)
-    config.rope_parameters = parameters
+    vars(config).update(rope_theta=base, rope_scaling={"rope_type": rope_type, "factor": others.get("factor")})
     return config
 
 
 def _compute(stock: Any, config: Any = None, *args: Any, **kwargs: Any) -> Any:
     if config is None:
-        seq_len = kwargs.pop("seq_len", None)
-        return stock(_config_of(**kwargs), *args, seq_len=seq_len)
-    bring_up_to_date(config)
+        config, kwargs = _config_of(**kwargs), {"seq_len": kwargs.get("seq_len")}
+    if _HAS_PARAMETERS:
+        bring_up_to_date(config)
     return stock(config, *args, **kwargs)
 
 
@@ -50,6 +52,10 @@ class _Table(ChainMap[str, Any]):
         return functools.partial(_compute, found) if is_stock else found
 
 
+def _old_table(stock: Any) -> Any:
+    takes_sizes = "rope_kwargs" in inspect.signature(stock["linear"]).parameters
+    return stock if takes_sizes else _Table(stock, {"default": _plain})
+
+
 def install() -> None:
-    if hasattr(PretrainedConfig, "standardize_rope_params"):
-        serve_changed("ROPE_INIT_FUNCTIONS", "rope-default", lambda stock: _Table(stock, {"default": _plain}))
+    serve_changed("ROPE_INIT_FUNCTIONS", "rope-default", _old_table)

@@ -110,7 +110,8 @@ def _move_missing(stock: Any, model: Any, missing_keys: Any, *args: Any, **kwarg
     stock(model, missing_keys, *args, **kwargs)
     for name, tensor in built.items():
         moved = model.get_parameter_or_buffer(name)
-        if moved is not tensor and not moved.is_meta and moved.shape == tensor.shape:
+        is_loaded = getattr(moved, "_is_hf_initialized", False)  # Under another name.
+        if moved is not tensor and not is_loaded and not moved.is_meta and moved.shape == tensor.shape:
             moved.detach().copy_(tensor.detach())
             note_repair("unsaved-buffers", type(model.get_submodule(name.rpartition(".")[0])))
 
