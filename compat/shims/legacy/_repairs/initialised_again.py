@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from .._callers import is_old_module
+from .._callers import is_old_module, words
 from .._wrapping import wrap
 from .._written_for import note_repair, written_for
 
@@ -42,5 +42,6 @@ def _initialize(stock: Any, model: Any, module: Any, *args: Any, **kwargs: Any) 
 
 
 def install() -> None:
-    if hasattr(PreTrainedModel, "_move_missing_keys_from_meta_to_device"):
+    # From 4.52 each inner model initialises its own parts, with a configuration that may not suit that.
+    if "smart_apply" in words(getattr(PreTrainedModel, "initialize_weights", None)):
         wrap(PreTrainedModel, "_initialize_weights", _initialize)
