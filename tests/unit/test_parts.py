@@ -30,7 +30,7 @@ def staled(changes):
         ("shims/_a_new_module.py", EVERY_PART),
         ("suite/test_something_new.py", EVERY_PART),
         ("suite/conftest.py", EVERY_PART),
-        ("shims/legacy/_methods.py", {"legacy"}),
+        ("shims/legacy/_methods.py", {"legacy", "files"}),
         ("shims/_attention/hooks.py", {"hooks", "legacy"}),
         ("shims/fa2/contract.py", {"flash", "hooks", "models"}),
         ("shims/_models/passes.py", {"models"}),

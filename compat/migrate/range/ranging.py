@@ -55,7 +55,7 @@ def plan_search(question: Question, catalog: Catalog) -> Search:
     stretches = [range(start, stop) for start, stop in itertools.pairwise([*starts, len(releases)])]
     timeline = load_history().timeline
     bits = [timeline.only(release) for release in releases]
-    spans = [mask for change in load_changes().values() for mask in (change.works, change.silent)]
+    spans = [change.works for change in load_changes().values()]
     changes = {
         index
         for index in range(1, len(releases))
