@@ -55,6 +55,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "    - Why flash is so.",
             "Attention hooks: 6 of 6 pass",
             "Legacy mode: 4 of 4 pass",
+            "Old model files in legacy mode: 1 of 1 pass",
             "",
             "OK: everything is as expected on 5.0.0. Extras that admit it: transformers (not flash).",
         ],

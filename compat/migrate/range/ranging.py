@@ -56,6 +56,8 @@ def plan_search(question: Question, catalog: Catalog) -> Search:
     timeline = load_history().timeline
     bits = [timeline.only(release) for release in releases]
     spans = [change.works for change in load_changes().values()]
+    # The start of a long span needs no run of its own: other runs fall inside the span, and bisection finds its edge.
+    spans = [span | (span - 1) if span.bit_count() > len(timeline.releases) // 3 else span for span in spans]
     changes = {
         index
         for index in range(1, len(releases))
