@@ -47,6 +47,11 @@ def test_a_member_that_is_gone_says_so():
         model.greedy_search()
 
 
+def need_masks_for_each_pass(model):
+    """On 4.38 Llama has one mask for every position, and ignores any of four axes that it is given."""
+    absent_unless(not hasattr(model.model, "causal_mask"), "mask that is made for each pass")
+
+
 def attention_of_4_37(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
     rotate, (rows, new, _) = sys.modules[type(self).__module__].apply_rotary_pos_emb, hidden_states.shape
     queries = self.q_proj(hidden_states).view(rows, new, self.num_heads, -1).transpose(1, 2)
@@ -67,6 +72,7 @@ def attention_of_4_37(self, hidden_states, attention_mask=None, position_ids=Non
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 def test_a_copied_forward_gets_its_mask_rotary_module_and_head_counts(attention, ids, padded, device):
     model = tiny_model("llama", attention, device=device)
+    need_masks_for_each_pass(model)
     for layer in model.model.layers:
         layer.self_attn.forward = MethodType(attention_of_4_37, layer.self_attn)
     for prompts in (ids, padded):
@@ -76,6 +82,7 @@ def test_a_copied_forward_gets_its_mask_rotary_module_and_head_counts(attention,
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 def test_a_mask_of_ones(attention, ids, device):
     model, allowed = tiny_model("llama", attention, device=device), torch.ones(12, 12, device=device).tril()
+    need_masks_for_each_pass(model)
     allowed[6:, 2:5] = 0
     hidden = [(allowed == 0).expand(2, 2, 12, 12)] * 3
     logits = model(ids, attention_mask=allowed.expand(2, 1, 12, 12), use_cache=False).logits
