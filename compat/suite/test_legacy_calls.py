@@ -1,6 +1,7 @@
 """Old imports, and old ways to call a stock model and its parts."""
 
 import importlib
+import inspect
 import sys
 from types import MethodType
 
@@ -94,15 +95,10 @@ def test_the_old_arguments_of_a_mask_builder(device):
     from transformers.masking_utils import create_causal_mask
 
     config, hidden, positions = tiny_model().config, torch.zeros(1, 3, 32), torch.arange(3)
-    by_name = create_causal_mask(
-        config=config,
-        input_embeds=hidden,
-        attention_mask=None,
-        cache_position=positions,
-        past_key_values=None,
-        position_ids=None,
-    )
-    for mask in (by_name, create_causal_mask(config, hidden, None, positions, None, None)):
+    inputs = {"input_embeds": hidden, "attention_mask": None, "cache_position": positions, "past_key_values": None}
+    if "position_ids" in inspect.signature(create_causal_mask).parameters:
+        inputs["position_ids"] = None
+    for mask in (create_causal_mask(config=config, **inputs), create_causal_mask(config, *inputs.values())):
         assert torch.equal(mask[0, 0] == 0, torch.ones(3, 3, dtype=torch.bool).tril())
 
 
@@ -172,7 +168,8 @@ def test_the_cache_class_of_a_hybrid_model(ids, device):
 
 def test_old_code_reads_the_rope_settings_of_a_stock_configuration():
     plain = transformers.LlamaConfig(rope_theta=123.0)
-    scaled = transformers.LlamaConfig(rope_theta=123.0, rope_scaling={"type": "linear", "factor": 2.0})
+    both = {"rope_type": "linear"} if importlib.util.find_spec("transformers.modeling_rope_utils") else {}
+    scaled = transformers.LlamaConfig(rope_theta=123.0, rope_scaling={"type": "linear", "factor": 2.0, **both})
     assert (getattr(plain, "rope_theta", 1e4), plain.rope_scaling) == (123.0, None)
     assert (scaled.rope_scaling["type"], scaled.rope_scaling["factor"]) == ("linear", 2.0)
     plain.rope_scaling = {"type": "linear", "factor": 4.0}

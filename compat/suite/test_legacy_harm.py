@@ -143,7 +143,8 @@ def putting_back_what_was_read(ids):
 
 
 def editing_the_rope_settings(ids):
-    config = transformers.LlamaConfig(rope_scaling={"type": "linear", "factor": 2.0})
+    key = "rope_type" if importlib.util.find_spec("transformers.modeling_rope_utils") else "type"
+    config = transformers.LlamaConfig(rope_scaling={key: "linear", "factor": 2.0})
     # In a file of its own, since this one names the newer attribute.
     exec('config.rope_scaling["factor"] = 8.0', {"config": config, "__name__": "old"})
     return config.rope_scaling["factor"]
@@ -165,7 +166,7 @@ def masking_with_where(ids):
     need_class("DynamicSlidingWindowLayer")
     stock, model.model.layers[0].self_attn.forward = model.model.layers[0].self_attn.forward, forward
     model(ids, use_cache=False)
-    return seen
+    return [weights if weights is None else weights.tolist() for weights in seen]
 
 
 def attending_inside_a_sliding_model(ids):
