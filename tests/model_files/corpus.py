@@ -102,7 +102,7 @@ def main():
                 found = judge(old, entries, options.releases, Path(folder)) if entries else {}
             for (release, entry), (state, reasons) in found.items():
                 counts[name, release, state] += 1
-                is_well &= state == "right" or (state == "refused" and f"{old} {entry}" in CORPUS["refused"])
+                is_well &= state == "right" or f"{old} {entry}" in CORPUS["known"].get(state, ())
                 by_reason = {reason[:200]: check for check, reason in reversed(reasons.items())}
                 if by_reason:
                     print(f"{old} {entry} on {release}: {state}: {by_reason}", flush=True)
