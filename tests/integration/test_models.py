@@ -129,7 +129,7 @@ def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
     [
         (["--legacy", "--model=llama"], "needs --against"),
         (["--against=4.41"], "needs --model"),
-        (["--against=4.41..4.43", "--model=llama"], "takes one release"),
+        (["--against=4.54..4.56", "--model=llama"], "takes one release"),
         (["--against=4.41", "--model=llama", "--shard=1/2"], "are not recorded"),
     ],
 )
