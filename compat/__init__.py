@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         forward,
         on_attention,
         quantized_cache,
+        replace_attention,
         static_cache,
         view,
     )
@@ -42,6 +43,7 @@ __all__ = [
     "legacy",
     "on_attention",
     "quantized_cache",
+    "replace_attention",
     "require",
     "static_cache",
     "testing",

@@ -14,7 +14,7 @@ from ._find import find_cache
 from ._view.view import CacheView, view
 
 if TYPE_CHECKING:
-    from ._attention.hooks import compress, on_attention
+    from ._attention.hooks import compress, on_attention, replace_attention
     from ._attention.step import AttentionStep
     from ._models.making import cache_for
     from ._models.passes import forward
@@ -33,6 +33,7 @@ __all__ = [
     "forward",
     "on_attention",
     "quantized_cache",
+    "replace_attention",
     "static_cache",
     "view",
 ]
@@ -45,6 +46,7 @@ _LAZY = {
     "compress": "._attention.hooks",
     "forward": "._models.passes",
     "on_attention": "._attention.hooks",
+    "replace_attention": "._attention.hooks",
 }
 
 

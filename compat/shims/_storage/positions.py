@@ -6,8 +6,8 @@ from .._errors import describe
 from .base import NO_EVICTION, Eviction, Storage
 from .states import POSITION_SHIFTS
 
-# The hooks' record of an eviction from a padded batch. For each layer: the position of the eviction, which slots
-# are padding, and samples of the keys. Built-in types and tensors only.
+# What the hooks know of each layer's slots: which are padding, which tokens they hold, and a policy's state.
+# Built-in types and tensors only.
 PADDING_RECORDS = "_kvcompat_padding"
 
 

@@ -179,7 +179,8 @@ class CacheView:
                 storage.clear()
             storage.set_counter(0)
             check_own_length(storage, 0, "reset")
-        vars(storage.cache).pop(POSITION_SHIFTS, None)
+        for record in (POSITION_SHIFTS, positions.PADDING_RECORDS):
+            vars(storage.cache).pop(record, None)
         if storage.filled_flags is not None:
             storage.filled_flags.update(dict.fromkeys(storage.filled_flags, False))
 
