@@ -25,6 +25,7 @@ class _Step(NamedTuple):
     def weights(self, last: int | None = None) -> Tensor:
         new, group = self.queries.shape[2], torch.arange(HEADS, device=self.keys.device) // (HEADS // KV_HEADS)
         hidden = self.is_padding[:, :, None] | (self.positions[:, :, None] > self.positions[:, :, -new:, None])
+        hidden = hidden | self.is_padding[:, :, -new:, None]
         scores = (self.queries @ self.keys[:, group].mT * self.scale).masked_fill(hidden[:, group], -torch.inf)
         return scores.softmax(-1).nan_to_num()[:, :, -(last or new) :]
 
