@@ -20,15 +20,12 @@ def snapkv(budget: int, window: int = 32, pooling: int = 5) -> Callable[[Attenti
         raise ValueError(f"pooling must be odd and positive, not {pooling}")
 
     def policy(step: AttentionStep) -> Tensor | None:
-        batch, kv_heads, tokens, head_dim = step.keys.shape
+        batch, kv_heads, tokens, _ = step.keys.shape
         if not step.is_prefill or tokens <= budget:
             return None
         slots = torch.arange(tokens, device=step.keys.device)
-        # Query heads that share keys vote together: [batch, kv_heads, group, window, tokens].
-        queries = step.queries[:, :, -window:].unflatten(1, (kv_heads, -1)).float()
-        scores = queries @ step.keys[:, :, None].float().mT / head_dim**0.5
-        hidden = (slots > slots[-window:, None]) | step.is_padding[:, :, None, None]
-        votes = scores.masked_fill(hidden, torch.finfo(scores.dtype).min).softmax(-1).sum((2, 3))[..., :-window]
+        # Query heads that share keys vote together.
+        votes = step.weights(last=window).sum(2).unflatten(1, (kv_heads, -1)).sum(2)[..., :-window]
         # Pooling keeps the neighbours of an important token too.
         pooled = torch.nn.functional.avg_pool1d(votes, pooling, stride=1, padding=pooling // 2)
         best = pooled.masked_fill(step.is_padding[..., :-window], -1).topk(budget - window).indices

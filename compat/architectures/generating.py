@@ -15,7 +15,7 @@ from .shrinking import PAD, TEXT_TOKENS, WINDOW
 from .subject import NoEvidenceError, Subject
 from .ways import AbsentError, Stock
 
-_PADDING = 3
+PADDING = 3
 
 
 class _Steering:
@@ -67,7 +67,7 @@ def _check_cache_was_used(subject: Subject, last: dict[str, Any], tokens: int, i
         raise AbsentError(f"generate ignores the request for a {implementation} cache")
 
 
-def _follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[float, Any]:
+def follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[float, Any]:
     """Have `generate` go on along the prompt's own text, for which the right logits are known."""
     prompt, end = subject.prompt, subject.prompt.lead + tokens
     steering = _Steering(prompt.ids[:, end:])
@@ -76,7 +76,7 @@ def _follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[fl
 
 
 def greedy(way: Stock, **options: Any) -> float:
-    return _follow(way.subject, SHORT, WINDOW + 2 - SHORT, **(options or way.given(way.new_cache())))[0]
+    return follow(way.subject, SHORT, WINDOW + 2 - SHORT, **(options or way.given(way.new_cache())))[0]
 
 
 def padding(way: Stock, **options: Any) -> float:
@@ -84,8 +84,8 @@ def padding(way: Stock, **options: Any) -> float:
     if subject.prompt.source:
         return _padded_source(subject, options)
     ids, end, new = subject.prompt.ids, subject.prompt.lead + LONG, 3
-    padded = torch.stack([torch.nn.functional.pad(ids[0], (_PADDING, -_PADDING), value=PAD), ids[1]])
-    right = torch.stack([subject.right[0].roll(_PADDING, 0), subject.right[1]])[:, end - 1 : end + new - 1]
+    padded = torch.stack([torch.nn.functional.pad(ids[0], (PADDING, -PADDING), value=PAD), ids[1]])
+    right = torch.stack([subject.right[0].roll(PADDING, 0), subject.right[1]])[:, end - 1 : end + new - 1]
     steering = _Steering(padded[:, end:])
     _generate(subject, replace(subject.prompt, ids=padded[:, :end]), new, steering, **options)
     return subject.error(torch.stack(steering.scores, 1), right)
@@ -95,9 +95,9 @@ def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
     if "input_ids" not in subject.prompt.source:
         raise AbsentError("its source is not text")
     source = {
-        name: torch.nn.functional.pad(value, (0, _PADDING), value=PAD) for name, value in subject.prompt.source.items()
+        name: torch.nn.functional.pad(value, (0, PADDING), value=PAD) for name, value in subject.prompt.source.items()
     }
-    return _follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
+    return follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
 
 
 def beam(way: Stock, **options: Any) -> float:
@@ -118,8 +118,8 @@ def second_generate(way: Stock, **options: Any) -> float:
     """As in a chat: the cache of one call, and the whole sequence with a few more tokens."""
     subject = way.subject
     if options:
-        return max(_follow(subject, SHORT, 3, **options)[0], _follow(subject, LONG + 1, 2, **options)[0])
-    error, output = _follow(subject, SHORT, 3, **way.given(way.new_cache()))
+        return max(follow(subject, SHORT, 3, **options)[0], follow(subject, LONG + 1, 2, **options)[0])
+    error, output = follow(subject, SHORT, 3, **way.given(way.new_cache()))
     cache = next((dict.get(output, name) for name in ("cache", "past_key_values") if name in dict(output)), None)
     if cache is None:
         raise AbsentError("generate returns no cache")
@@ -128,7 +128,7 @@ def second_generate(way: Stock, **options: Any) -> float:
     options = way.given(cache)
     if "decoder_attention_mask" in subject.parameters:  # It says that these tokens are the whole sequence.
         options["decoder_attention_mask"] = torch.ones_like(subject.prompt.ids[:, : LONG + 1])
-    return max(error, _follow(going_on, LONG + 1, 2, **options)[0])
+    return max(error, follow(going_on, LONG + 1, 2, **options)[0])
 
 
 def assisted(way: Stock, **options: Any) -> float:
@@ -175,4 +175,4 @@ def quantized(way: Stock, **options: Any) -> float:
         raise AbsentError("this release has no quantized cache")
     if not find_spec("hqq"):
         raise NoEvidenceError("hqq is not installed")
-    return _follow(way.subject, SHORT, 6, **(options or way.quantized()))[0]
+    return follow(way.subject, SHORT, 6, **(options or way.quantized()))[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..shims import UnsupportedCacheError
 from . import generating, loops
+from .compressing import compress
 from .flash import flash
 from .subject import LOOSE_TOLERANCE, TOLERANCE, NoEvidenceError, Subject, describe_error
 from .ways import AbsentError, Shimmed, Stock
@@ -33,6 +34,7 @@ CHECKS = {
     "copy": Check(loops.copy),
     "truncate": Check(loops.truncate),
     "eviction": Check(loops.eviction),
+    "compress": Check(compress),
 }
 
 # How transformers says that it does not offer something, as opposed to failing at it.

@@ -15,7 +15,7 @@ SHORT, LONG = WINDOW - 2, WINDOW + 3  # Prompts that end inside the window, and 
 _BOTH = [0, 1]
 
 
-def _feed(way: Stock, cache: Any, start: int, ends: list[int], rows: list[int] = _BOTH) -> tuple[float, Any]:
+def feed(way: Stock, cache: Any, start: int, ends: list[int], rows: list[int] = _BOTH) -> tuple[float, Any]:
     """Feed the text from `start`, in chunks that stop at `ends`. 0 takes in an image before the text."""
     subject, errors = way.subject, []
     prompt, lead = subject.prompt.rows(rows), subject.prompt.lead
@@ -25,37 +25,37 @@ def _feed(way: Stock, cache: Any, start: int, ends: list[int], rows: list[int] =
     return max(errors), cache
 
 
-def _filled(way: Stock, tokens: int = SHORT, prompt: Prompt | None = None) -> Any:
+def filled(way: Stock, tokens: int = SHORT, prompt: Prompt | None = None) -> Any:
     prompt = prompt or way.subject.prompt
     return way.run(way.new_cache(), prompt, 0, prompt.lead + tokens)[1]
 
 
 def decode(way: Stock) -> float:
-    return _feed(way, way.new_cache(), 0, [*range(SHORT, WINDOW + 2)])[0]
+    return feed(way, way.new_cache(), 0, [*range(SHORT, WINDOW + 2)])[0]
 
 
 def continuation(way: Stock) -> float:
-    return _feed(way, way.new_cache(), 0, [SHORT, LONG, LONG + 3, LONG + 4])[0]
+    return feed(way, way.new_cache(), 0, [SHORT, LONG, LONG + 3, LONG + 4])[0]
 
 
 def reorder(way: Stock) -> float:
     rows = [1, 0, 1] if isinstance(way, Shimmed) else [1, 0]  # Only the shims promise another size of batch.
-    return _feed(way, way.reorder(_filled(way), rows), SHORT, [SHORT + 1, SHORT + 2], rows)[0]
+    return feed(way, way.reorder(filled(way), rows), SHORT, [SHORT + 1, SHORT + 2], rows)[0]
 
 
 def reset(way: Stock) -> float:
-    way.reset(cache := _filled(way, SHORT + 1, way.subject.prompt.rows([1, 0])))
-    return _feed(way, cache, 0, [SHORT, SHORT + 1])[0]
+    way.reset(cache := filled(way, SHORT + 1, way.subject.prompt.rows([1, 0])))
+    return feed(way, cache, 0, [SHORT, SHORT + 1])[0]
 
 
 def copy(way: Stock) -> float:
-    twin = way.copy(cache := _filled(way))
-    return max(_feed(way, each, SHORT, [SHORT + 1])[0] for each in (cache, twin))
+    twin = way.copy(cache := filled(way))
+    return max(feed(way, each, SHORT, [SHORT + 1])[0] for each in (cache, twin))
 
 
 def truncate(way: Stock) -> float:
-    way.remove_last(cache := _filled(way), 2)
-    return _feed(way, cache, SHORT - 2, [SHORT - 1, SHORT])[0]
+    way.remove_last(cache := filled(way), 2)
+    return feed(way, cache, SHORT - 2, [SHORT - 1, SHORT])[0]
 
 
 def eviction(way: Stock) -> float:
@@ -65,7 +65,7 @@ def eviction(way: Stock) -> float:
     subject, tokens = way.subject, SHORT - 1
     prompt, end = subject.prompt, subject.prompt.lead + tokens
     kept = [0, end - 1]
-    way.keep(cache := _filled(way, tokens), kept)
+    way.keep(cache := filled(way, tokens), kept)
     logits = torch.cat(
         [way.run(cache, prompt, first, stop)[0] for first, stop in ((end, end + 1), (end + 1, end + 3))], 1
     )
@@ -74,7 +74,7 @@ def eviction(way: Stock) -> float:
 
 def _with_masked_past(way: Stock, end: int, kept: list[int]) -> Any:
     subject, logits = way.subject, []
-    cache, ids = _filled(way, end - subject.prompt.lead), subject.prompt.ids
+    cache, ids = filled(way, end - subject.prompt.lead), subject.prompt.ids
     mask = torch.zeros_like(ids)
     mask[:, kept] = mask[:, end:] = 1
     # OPT counts positions along the mask unless it is told them.

@@ -34,7 +34,8 @@ def evicted(model, ids):
         ([3, 1, 3], ValueError, "repeat a token"),
         ([], ValueError, "at least one"),
         ([0.0, 1.0], TypeError, "must be integers"),
-        ([True] * 12, TypeError, "must be integers"),
+        ([True] * 11, ValueError, r"mask must have shape \[12\] or \[2, 2, 12\], not \[11\]"),
+        ([False] * 12, ValueError, "mask must keep at least one"),
         ([[0, 1], [2, 3]], ValueError, r"\[kept\] or \[2, 2, kept\], not \[2, 2\]"),
         ([[[0]] * 4] * 2, ValueError, r"not \[2, 4, 1\]"),
         (slice(0, 4), TypeError, "not this slice"),
@@ -52,7 +53,7 @@ def test_bad_arguments(mistral):
         compress(mistral, [0, 1])
     with pytest.raises(TypeError, match="expected a transformers model"):
         compress(mistral.config, shared)
-    with pytest.raises(UnsupportedCacheError, match=r"WhisperModel.*llama, mistral"):
+    with pytest.raises(UnsupportedCacheError, match=r"WhisperModel.*(without an encoder|takes a cache)"):
         compress(tiny_whisper(), shared)
 
 

@@ -28,6 +28,7 @@ CHECKS = {
     "copy": "Decoding on a copy, and on its original.",
     "truncate": "Decoding after a rollback.",
     "eviction": "Decoding after tokens were dropped from the middle.",
+    "compress": "Decoding and `generate` under `compress`, with other tokens kept in each head.",
 }
 # A model's pin needs these of stock transformers, as the extra `transformers` does.
 BASIC_CHECKS = ("decode", "continuation", "greedy", "padding", "beam")

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from .._errors import unsupported
+
 FLASH = "flash_attention_2"
 IMPLEMENTATIONS = ("eager", "sdpa", FLASH)
 
@@ -27,3 +29,13 @@ def masks_like(implementation: str | None) -> str | None:
 def attends_like(implementation: str | None) -> str | None:
     """Name the one of IMPLEMENTATIONS whose function this back end goes through."""
     return _alike(implementation, _registered("modeling_utils", "ALL_ATTENTION_FUNCTIONS"))
+
+
+def check_takes_masks_by_head(implementation: str | None, cache: object) -> None:
+    """Eager attention and sdpa do, and torch's sdpa can stand in for FlashAttention."""
+    if attends_like(implementation) is None:
+        raise unsupported(
+            cache,
+            f"the heads kept different padding or numbers of tokens, and {implementation} takes one mask for all; "
+            "keep the same tokens in every head, or use an unpadded batch",
+        )

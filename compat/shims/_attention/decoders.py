@@ -1,6 +1,7 @@
-"""Finds a model's attention layers, and what RoPE returns inside them."""
+"""Finds a model's decoders, and what RoPE returns inside the layers that do not use the attention interface."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,11 +10,14 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from .._errors import unsupported
+from .._find import MODEL_KEYWORDS
 from .._patching import overridden
 
-# Others rotate part of each head, cap their scores or add sinks, which would go unnoticed.
+# The suite tests these on every release, so they need no probe. Without the attention interface they are the only
+# ones: others rotate part of each head, cap their scores or add sinks, which would go unnoticed.
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3")
 _MODULES = {f"transformers.models.{family}.modeling_{family}" for family in FAMILIES}
 
@@ -26,16 +30,25 @@ def home_module(part: object) -> ModuleType | None:
 
 
 def find_decoders(model: object) -> list[Any]:
+    """List the parts that run a stack of layers on a cache."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected a transformers model, not {type(model).__name__}")
-    decoders = [part for part in model.modules() if home_module(part) and {"layers", "norm"} <= part._modules.keys()]
-    if not decoders:
-        raise unsupported(model, f"attention hooks know these kinds of model: {', '.join(FAMILIES)}")
-    for decoder in decoders:
-        for layer in decoder.layers:
-            if home_module(attention := getattr(layer, "self_attn", layer)) is None:
-                raise unsupported(model, f"its attention has been replaced by {type(attention).__name__}")
-    return decoders
+    takers = [part for part in model.modules() if is_of_known_family(part) or _takes_a_cache(part)]
+    takers = [part for part in takers if getattr(part, "is_decoder", True) is not False]  # T5's encoder.
+    inner = {id(part): {id(child) for child in part.modules() if child is not part} for part in takers}
+    return [part for part in takers if inner[id(part)].isdisjoint(inner)]
+
+
+def is_of_known_family(decoder: Any) -> bool:
+    if not home_module(decoder) or not {"layers", "norm"} <= decoder._modules.keys():
+        return False
+    return all(home_module(getattr(layer, "self_attn", None)) for layer in decoder.layers)
+
+
+def _takes_a_cache(part: Any) -> bool:
+    return isinstance(part, PreTrainedModel) and any(
+        name in MODEL_KEYWORDS for name in inspect.signature(type(part).forward).parameters
+    )
 
 
 def sliding_window(config: Any) -> int | None:
@@ -75,3 +88,24 @@ def call_with_rotation(attention: Any, forward: Callable[..., Any], inputs: dict
     if len(found) != 1:
         raise unsupported(attention, "its forward does not call its module's apply_rotary_pos_emb exactly once")
     return output, found[0][0], found[0][1]
+
+
+class _RotatedError(Exception):
+    """Ends a layer's forward as soon as it has its queries and keys."""
+
+
+class _Stopping(list[Any]):
+    def append(self, pair: Any) -> None:
+        raise _RotatedError(*pair)
+
+
+def rotation_only(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> tuple[Any, ...]:
+    """Return the layer's new queries and keys after RoPE, without running its attention or changing its cache."""
+    token = _rotated.set(_Stopping())
+    try:
+        forward(**inputs)
+    except _RotatedError as rotated:
+        return rotated.args
+    finally:
+        _rotated.reset(token)
+    raise unsupported(attention, "its forward does not call its module's apply_rotary_pos_emb")

@@ -14,10 +14,13 @@ def correct_positions(inputs: dict[str, Any], is_prefill: bool) -> None:
     """4.54.0-4.55.0 take a layer's `position_ids` for the lengths of its queries and keys."""
     if inputs.get("position_embeddings") is None or inputs.get("position_ids") is None:
         return  # RoPE still needs them.
-    if is_prefill:  # They may mark packed sequences.
-        inputs["position_ids"] = inputs["position_ids"].expand(len(inputs["hidden_states"]), -1).contiguous()
-    else:
-        del inputs["position_ids"]
+    correct_kernel_positions(inputs, len(inputs["hidden_states"]), is_prefill)
+
+
+def correct_kernel_positions(options: dict[str, Any], rows: int, is_prefill: bool) -> None:
+    positions = options.pop("position_ids", None)
+    if positions is not None and is_prefill and positions.ndim == 2:  # They may mark packed sequences.
+        options["position_ids"] = positions.expand(rows, -1).contiguous()
 
 
 def unpadding_modules(attention: Any) -> Iterator[ModuleType]:

@@ -1,28 +1,33 @@
-"""One call of a decoder under the hooks.
+"""One call of a decoder under the hooks: its cache, its blocks, and the evictions that they ask for.
 
-Callers go on describing the whole sequence. After an eviction, each layer gets a mask for the slots that it has.
+Callers go on describing the whole sequence. A subclass reaches into the layers, and gives each a mask for its slots.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import Cache
 
 from .._errors import unsupported
-from .._find import KEYWORDS, LENGTHS, OLDEST_KEYWORD, find_cache
+from .._models.evictions import has_fillers
 from .._storage import positions
+from .._storage.base import Eviction, Storage, other_tensors
+from .._storage.layers import LayerStorage
 from .._storage.offloaded import OffloadedStorage
+from .._storage.own import OwnStorage
+from .._storage.quantized import QuantizedStorage
 from .._storage.static import StaticStorage
 from .._view.overrides import check_only_keys_and_values
 from .._view.view import CacheView, view
-from . import generation, masks
-from .backends import FLASH, attends_like, masks_like
-from .decoders import call_with_rotation, sliding_window
-from .flash_faults import correct_positions
+from . import choices, generation, scoring, slots
+from .backends import masks_like
+from .blocks import Block
+from .lengths import truthfully
 from .padding import UNKNOWN, Padding
-from .step import AttentionStep, kept_indices
+from .slots import UNTOUCHED, Slots
+from .step import AttentionStep
 
 Policy = Callable[[AttentionStep], Any]
 
@@ -30,196 +35,232 @@ _FAILED = "_kvcompat_failed_at"
 
 
 class ForwardPass:
-    def __init__(self, decoder: Any, inputs: dict[str, Any] | None) -> None:
-        """`inputs` are the decoder's, and are corrected in place. None stands for a layer that is called by itself."""
+    def __init__(self, decoder: Any, inputs: dict[str, Any] | None, blocks: Sequence[Block] = ()) -> None:
+        """`inputs` are the decoder's. None stands for a layer that is called by itself."""
         self.decoder = decoder
         self.cache: Any = None  # What the model should hand back, where it would otherwise make a tuple.
         self.tokens = 0  # The length of the whole sequence, if the pass began with an evicted cache.
+        self._policies = [block for block in blocks if block.role != "replace"]
+        self._replacements = [block.function for block in reversed(blocks) if block.role == "replace"]
         self._kv: CacheView | None = None
+        self._whole: Any = None  # The view shows only the decoder's half of an encoder-decoder's cache.
         self._failure: TypeError | None = None
         self._implementation = decoder.config._attn_implementation
         self._masks_like = masks_like(self._implementation)
-        self._is_prefill, self._is_checked, self._window = True, False, sliding_window(decoder.config)
+        self._is_checked = self._has_begun = False
         self._padding = Padding(UNKNOWN if inputs is None else inputs.get("attention_mask"))
         self._generation = None if inputs is None else generation.claim_step(decoder)
-        if inputs is not None and isinstance(cache := find_cache((), inputs), Cache):
-            self.cache = cache
-            if self._open(cache, 0):
-                self._continue_sequence(view(cache), inputs)
-        self._has_begun = False
+        self._slots: dict[int, Slots] = {}
+        self._changed: dict[int, tuple[Slots, Eviction]] = {}
+        self._is_record_old = False
+
+    def attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # After a TypeError, 4.57 to 5.1 run the layers again, on a cache that already has the new tokens.
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return self._attend(attention, forward, args, kwargs)
+        except TypeError as error:
+            self._failure = error
+            raise
+
+    def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _window(self, layer: int) -> int | None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        if self._kv is not None and self._changed:
+            slots.remember(self._kv._storage, self._padding, self._changed)
+        if self._generation is not None and self._generation.evicted is not None:
+            self._generation.whole = self._whole
 
     def mark_failed(self) -> None:
         """Some layers may have the new tokens. The mark holds until the cache is reset or truncated."""
         if self._kv is not None and self._has_begun and not isinstance(self._kv._storage, StaticStorage):
-            setattr(self._kv._storage.cache, _FAILED, _counts(self._kv))
+            setattr(self._kv._storage.cache, _FAILED, _counts(self._kv._storage))
 
-    def _open(self, cache: Any, layer: int) -> bool:
+    def _open(self, cache: Any) -> bool:
         """Tell whether the cache has had an eviction."""
-        self._kv = view(cache)
-        if _FAILED in vars(cache):
-            if any(counts := vars(cache)[_FAILED]) and counts == _counts(self._kv):
+        self._kv, self._whole = view(cache), cache
+        storage = self._kv._storage
+        state = vars(storage.cache)
+        if _FAILED in state:
+            if any(counts := state[_FAILED]) and counts == _counts(storage):
                 raise unsupported(cache, "a pass failed half way through it; empty it with view(cache).reset()")
-            del vars(cache)[_FAILED]
-        is_evicted = positions.has_evictions(self._kv._storage)
-        self._is_prefill = not is_evicted and not self._kv.stored_tokens(layer)
-        return is_evicted
+            del state[_FAILED]
+        if positions.PADDING_RECORDS in state and not storage.written("keys"):
+            slots.forget(storage)
+        if self._generation is not None:
+            self._generation.check_count(storage)
+            self._generation.counted = None
+        return positions.has_evictions(storage) or has_fillers(storage.cache)
 
-    def _check_evictable(self, kv: CacheView, tokens: int) -> None:
-        storage, implementation = kv._storage, self._implementation
+    def _recall(self, storage: Storage) -> None:
+        if self.tokens or positions.PADDING_RECORDS in vars(storage.cache):
+            self._slots, holds = slots.recall(storage, self._padding)
+            # A quantized layer may be rounded again in any pass.
+            self._is_record_old = not holds or isinstance(storage, QuantizedStorage)
+
+    def _continue_sequence(self, kv: CacheView, layers: Sequence[int], new: int) -> None:
+        storage, seen = kv._storage, kv.seen_tokens
+        self.tokens = seen + new
+        self._check_evictable(storage)
+        for layer in layers:
+            evicted, at_position = storage.eviction(layer)
+            if not at_position <= storage.counted(layer) + evicted == seen:
+                raise unsupported(
+                    storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()"
+                )
+        if (mask := self._padding.mask) is not None and mask.shape[1] != self.tokens:
+            raise ValueError(
+                f"the attention mask has {mask.shape[1]} columns, and must cover the whole sequence: "
+                f"{seen} tokens seen, evicted ones too, and {new} new"
+            )
+        self._recall(storage)
+        for layer, found in self._slots.items():
+            if found.evicted_at:
+                self._check_within_window(storage, layer, self.tokens)
+
+    def _check_evictable(self, storage: Storage) -> None:
         if isinstance(storage, (StaticStorage, OffloadedStorage)):
             raise unsupported(storage.cache, "tokens can be evicted from dynamic and quantized caches only")
         if self._masks_like is None:
             raise unsupported(
                 storage.cache,
-                f"eviction needs a back end that takes the mask of eager, sdpa or FlashAttention, not {implementation}",
-            )
-        if self._window is not None and tokens >= self._window:
-            raise unsupported(
-                storage.cache,
-                f"after an eviction the sequence must stay below the sliding window of {self._window} tokens",
+                "eviction needs a back end that takes the mask of eager, sdpa or FlashAttention, "
+                f"not {self._implementation}",
             )
         if getattr(self.decoder.config, "is_causal", True) is False:
             raise unsupported(storage.cache, "eviction needs causal attention")
         if not self._padding.is_known:
             raise unsupported(storage.cache, f"an eviction cannot be followed, since {UNKNOWN}")
-        check_only_keys_and_values(storage, "an eviction")
+        _check_nothing_stays_behind(storage)
         if self._generation is None:
             generation.check_generate_is_hooked(self.decoder, storage.cache)
         else:
             self._generation.note_eviction(storage)
         self._is_checked = True
 
-    def _continue_sequence(self, kv: CacheView, inputs: dict[str, Any]) -> None:
-        given = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
-        if given is None:
-            return  # The model has its own error for this.
-        storage, seen, stored, new = kv._storage, kv.seen_tokens, kv.stored_tokens(0), given.shape[1]
-        self.tokens = seen + new
-        self._check_evictable(kv, self.tokens)
-        for layer in range(self.decoder.config.num_hidden_layers):
-            if not storage.eviction(layer).at_position <= positions.seen_by_layer(storage, layer) == seen:
-                raise unsupported(
-                    storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()"
-                )
-        if (mask := inputs.get("attention_mask")) is not None and mask.shape[1] != self.tokens:
-            raise ValueError(
-                f"the attention mask has {mask.shape[1]} columns, and must cover the whole sequence: "
-                f"{seen} tokens seen, evicted ones too, and {new} new"
+    def _check_within_window(self, storage: Storage, layer: int, tokens: int) -> None:
+        if (window := self._window(layer)) is not None and tokens >= window:
+            raise unsupported(
+                storage.cache, f"after an eviction the sequence must stay below the sliding window of {window} tokens"
             )
-        inputs["attention_mask"] = None
-        if inputs.get("position_ids") is None:
-            inputs["position_ids"] = torch.arange(seen, self.tokens, device=given.device)[None]
-        if "cache_position" in inputs:
-            inputs["cache_position"] = torch.arange(stored, stored + new, device=given.device)
 
-    def attend(self, attention: Any, forward: Any, inputs: dict[str, Any], policies: Sequence[Policy]) -> Any:
-        # After a TypeError, 4.57 to 5.1 run the layers again, on a cache that already has the new tokens.
-        if self._failure is not None:
-            raise self._failure
-        self._has_begun = True
-        try:
-            return self._attend(attention, forward, inputs, policies)
-        except TypeError as error:
-            self._failure = error
-            raise
+    def _hidden(self, found: Slots, tokens: int, seen: int, device: torch.device) -> Tensor | str | None:
+        return self._padding.of_slots(tokens, found.hidden, device) if self._padding.covers(seen) else UNKNOWN
 
-    def _attend(self, attention: Any, forward: Any, inputs: dict[str, Any], policies: Sequence[Policy]) -> Any:
-        kv = self._cache_for(attention, inputs)
-        if self._masks_like == FLASH:
-            correct_positions(inputs, self._is_prefill)
-        if self.tokens and kv is not None:
-            output, step = self._attend_to_slots(kv, attention, forward, inputs)
-        else:
-            output, step = self._attend_as_stock(kv, attention, forward, inputs)
-        for policy in policies:
-            if (chosen := policy(step)) is not None:
-                step = self._evict(step, kept_indices(chosen, step))
-        return output
-
-    def _cache_for(self, attention: Any, inputs: dict[str, Any]) -> CacheView | None:
-        if vars(attention).get(OLDEST_KEYWORD) is not None:
-            raise unsupported(attention, "it holds a static cache of its own, which the hooks cannot follow")
-        name = next((name for name in KEYWORDS if inputs.get(name) is not None), None)
-        if name is None:
-            return None
-        if self._kv is not None:
-            inputs[name] = self._kv._storage.cache  # Llama on 4.38-4.40 hands its layers a copy.
-        elif self._open(inputs[name], attention.layer_idx):
-            raise unsupported(inputs[name], "after an eviction, call the whole model and not a single layer")
-        return self._kv
-
-    def _attend_as_stock(
-        self, kv: CacheView | None, attention: Any, forward: Any, inputs: dict[str, Any]
-    ) -> tuple[Any, AttentionStep]:
-        layer, hidden = attention.layer_idx, inputs["hidden_states"]
-        past = kv.stored_tokens(layer) if kv is not None and self._window else 0
-        may_slide = self._window is not None and past + hidden.shape[1] >= self._window
-        before = _snapshot(kv, layer) if kv is not None and may_slide and past else None
-        output, queries, keys = call_with_rotation(attention, forward, inputs)
-        if kv is None or (may_slide and kv.stored_tokens(layer) != past + hidden.shape[1]):
-            # No cache has these values, or some have already slid out of it.
-            values = attention.v_proj(hidden).unflatten(2, (keys.shape[1], -1)).transpose(1, 2)
-            if before is not None:
-                keys, values = torch.cat([before[0], keys], 2), torch.cat([before[1], values], 2)
-        else:
-            keys, values = kv[layer]
-        is_known, masked = self._padding.is_known, self._padding.masked
-        if masked is not None:
-            seen = keys.shape[2] if kv is None else positions.seen_by_layer(kv._storage, layer)
-            is_known = masked.shape[1] == seen
-        padding = self._padding.of_slots(keys.shape[2], None, keys.device) if is_known else UNKNOWN
-        return output, AttentionStep(layer, queries, keys, values, self._is_prefill, padding)
-
-    def _attend_to_slots(
-        self, kv: CacheView, attention: Any, forward: Any, inputs: dict[str, Any]
-    ) -> tuple[Any, AttentionStep]:
-        layer, hidden = attention.layer_idx, inputs["hidden_states"]
-        past, new, kept = kv.stored_tokens(layer), hidden.shape[1], self._padding.recall(kv, layer)
-        padding = self._padding.of_slots(past + new, kept, hidden.device)
-        shared = None if padding is None else padding.all(1, keepdim=True)
-        inputs["attention_mask"] = masks.layer_mask(self._implementation, shared, past, hidden)
-        for name in LENGTHS:
-            inputs.pop(name, None)
-        if inputs.get("cache_position") is not None:
-            # Llama on 4.38 keeps one large mask, and picks its rows with these.
-            # https://github.com/huggingface/transformers/pull/29753
-            first = 0 if "causal_mask" in self.decoder._buffers else past
-            inputs["cache_position"] = torch.arange(first, first + new, device=hidden.device)
-        output, queries, _ = call_with_rotation(attention, forward, inputs)
-        keys, values = kv[layer]
-        if keys.shape[2] != past + new:
-            raise unsupported(kv._storage.cache, "it drops tokens by itself, so no mask can be made for it")
-        if kept is not None:
-            self._padding.remember(kv, layer, kept)  # A quantized layer may have been rounded again.
-        if masks.differs_by_head(padding):
-            if attends_like(self._implementation) is None:
+    def _replaced(self, step: AttentionStep) -> Tensor | None:
+        """Return what the innermost replacement computes. One that returns None leaves it to the next."""
+        rules = step._rules
+        for attend in self._replacements:
+            rules.unread.update(name for name in ("softcap", "sinks") if getattr(rules, name) is not None)
+            if (output := truthfully(attend, step)) is None:
+                continue
+            if rules.unread:
                 raise unsupported(
-                    kv._storage.cache,
-                    f"the heads kept different padding, and {self._implementation} takes one mask for all; "
-                    "keep the same tokens in every head, or use an unpadded batch",
+                    self.decoder,
+                    f"layer {step.layer} has step.{min(rules.unread)}, which attend would leave out; "
+                    "apply it, or use step.weights()",
                 )
-            output = masks.attend_by_head(attention, output, queries, keys, values, padding)
-        return output, AttentionStep(layer, queries, keys, values, False, padding)
+            return choices.checked_output(output, step)
+        return None
 
-    def _evict(self, step: AttentionStep, indices: Tensor) -> AttentionStep:
-        kv, layer = self._kv, step.layer
-        if indices.shape[2] == step.keys.shape[2]:
-            return step
+    def _run_policies(self, step: AttentionStep, *, may_evict: bool = True, is_stored: bool = True) -> None:
+        """`is_stored` is false where the keys are another layer's."""
+        kv, layer = self._kv if is_stored else None, step.layer
+        found = before = self._slots.get(layer, UNTOUCHED)
+        eviction = None if kv is None else kv._storage.eviction(layer)
+        choices.check_state(step)
+        for block in self._policies:
+            if block.role == "evict" and not may_evict:
+                continue
+            if block.role == "evict" and kv is not None and self._generation and not self._generation.counted:
+                self._note_count(kv._storage, layer, step._seen or 0)
+            chosen = truthfully(block.function, step)
+            choices.check_state(step)
+            if block.role == "evict" and chosen is not None and (kept := choices.kept_slots(chosen, step)):
+                step, found = self._evict(step, found, *kept)
+                eviction = None if kv is None else kv._storage.eviction(layer)
+        if step.state and not is_stored:
+            raise unsupported(self.decoder, f"layer {layer} uses another layer's keys, so it can have no step.state")
+        if kv is None or eviction is None:
+            return
+        if step.state or found.state or found is not before or self._is_record_old:
+            self._changed[layer] = found._replace(state=self._state_to_keep(kv._storage, step)), eviction
+
+    def _note_count(self, storage: Storage, layer: int, seen: int) -> None:
+        if self._generation is not None and not isinstance(storage, StaticStorage):
+            self._generation.counted = storage.cache, layer, seen
+
+    def _state_to_keep(self, storage: Storage, step: AttentionStep) -> dict[str, Tensor]:
+        if not step.state:
+            return {}
+        self.cache = self._whole
+        if self._generation is not None:
+            self._generation.evicted = storage.cache
+        stored = storage.stored(step.layer)  # A sliding layer has dropped its oldest tokens.
+        return {name: tensor[:, :, -stored:] for name, tensor in step.state.items()}
+
+    def _evict(
+        self, step: AttentionStep, found: Slots, indices: Tensor, fillers: Tensor | None
+    ) -> tuple[AttentionStep, Slots]:
+        kv, layer, seen = self._kv, step.layer, step._seen or 0
         if kv is None:
             raise ValueError("there is no cache to evict from: call the model with use_cache=True")
         if not self._is_checked:
-            self._check_evictable(kv, positions.seen_by_layer(kv._storage, layer))
-        padding = None if step._padding is None else step.is_padding.gather(2, indices)
-        keys, values = (tensor.take_along_dim(indices[..., None], 2) for tensor in (step.keys, step.values))
-        kv[layer], self.cache = (keys, values), kv._storage.cache
-        self._padding.remember(kv, layer, padding)
-        return AttentionStep(layer, step.queries, keys, values, step.is_prefill, padding)
+            self._check_evictable(kv._storage)
+        self._check_within_window(kv._storage, layer, seen)
+        stored = kv[layer]  # Not the step's tensors, since the policy may have written others.
+        if stored[0].shape[2] != step.keys.shape[2]:
+            raise unsupported(
+                kv._storage.cache,
+                f"layer {layer} stores {stored[0].shape[2]} tokens, and the policy chose among {step.keys.shape[2]}",
+            )
+        hidden = None if step._padding is None else step.is_padding.gather(2, indices)
+        if fillers is not None:
+            hidden = fillers
+        places = step._places if isinstance(step._places, str) else step.positions.gather(2, indices)
+        kv[layer] = keys, values = _gathered(stored[0], indices), _gathered(stored[1], indices)
+        self.cache = self._whole
+        rules = replace(step._rules, visible=scoring.of_kept(step._rules.visible, indices, hidden), stock=None)
+        state = {name: _gathered(tensor, indices) for name, tensor in step.state.items()}
+        step = replace(step, keys=keys, values=values, _padding=hidden, state=state, _scoring=rules, _places=places)
+        if hidden is not None and not hidden.any() and self._padding.masked is None:
+            hidden = None
+        has_any = hidden is not None and (found.has_fillers or fillers is not None)
+        return step, Slots(hidden, places, seen, has_any)
 
 
-def _counts(kv: CacheView) -> list[int]:
-    return [kv.stored_tokens(layer) for layer in range(len(kv))]
+def state_for(found: Slots, past: int, new: int, tokens: int) -> dict[str, Tensor]:
+    """Fit a policy's state to the last `tokens` of a layer that held `past` before it got `new` more."""
+
+    def fitted(tensor: Tensor) -> Tensor:
+        tensor = tensor[:, :, :past]
+        zeros = tensor.new_zeros(*tensor.shape[:2], past + new - tensor.shape[2], *tensor.shape[3:])
+        return torch.cat([tensor, zeros], 2)[:, :, -tokens:]
+
+    return {name: fitted(tensor) for name, tensor in found.state.items()}
 
 
-def _snapshot(kv: CacheView, layer: int) -> list[Tensor]:
-    # A static cache slides within its buffer.
-    return [tensor.clone() if isinstance(kv._storage, StaticStorage) else tensor for tensor in kv[layer]]
+def _gathered(tensor: Tensor, indices: Tensor) -> Tensor:
+    indices = indices.to(tensor.device)[(..., *[None] * (tensor.ndim - 3))]
+    return tensor.gather(2, indices.expand(*indices.shape[:3], *tensor.shape[3:]))
+
+
+def _check_nothing_stays_behind(storage: Storage) -> None:
+    """The state of a stock layer of linear attention has no entry for each token, and goes on as it is."""
+    if isinstance(storage, OwnStorage):
+        return
+    if not isinstance(storage, LayerStorage) or not storage.has_other_state():
+        check_only_keys_and_values(storage, "an eviction")
+        return
+    storage.check_other_state("an eviction")
+    if names := other_tensors(storage.cache, storage.known_state):
+        raise unsupported(storage.cache, f"an eviction would leave `{names[0]}` behind")
+
+
+def _counts(storage: Storage) -> list[int]:
+    return [storage.stored(layer) for layer in positions.attention_layers(storage)]

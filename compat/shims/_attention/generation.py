@@ -1,21 +1,23 @@
 """Keeps `generate` in step with a cache that stores fewer tokens than it has seen."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 from transformers import GenerationMixin
-from transformers.cache_utils import Cache
 
 from .._errors import unsupported
-from .._find import LENGTHS, USUAL_KEYWORD, find_cache
+from .._find import LENGTHS, MODEL_KEYWORDS, USUAL_KEYWORD
+from .._patching import held_by_anyone
 from .._probes import running_self
 from .._storage import positions
 from .._storage.base import Storage
-from .._storage.detect import storage_for
 from .._storage.quantized import QuantizedStorage
+from .._view.view import view
+from .lengths import cache_among, whole_length
 
 _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
 
@@ -27,10 +29,29 @@ class Generation:
     steps: int = 0
     is_step_waiting: bool = False  # Its inputs are prepared, so the model's next pass is generate's own.
     evicted: Any = None
+    whole: Any = None  # The same cache, or the pair of which it is the decoder's half.
+    counted: tuple[Any, int, int] | None = None  # After its last pass: the cache, a layer, and the tokens seen there.
+    start: ExitStack = field(default_factory=ExitStack)  # What lasts until its first inputs are prepared.
+
+    @property
+    def guesses(self) -> bool:
+        return any(self.option(name) is not None and self.option(name) is not False for name in _GUESSING_OPTIONS)
+
+    def check_count(self, storage: Storage) -> None:
+        """`generate` keeps its own positions and mask, whatever the cache is told."""
+        if self.counted is None or self.guesses or self.option("penalty_alpha"):
+            return
+        cache, layer, seen = self.counted
+        if cache is storage.cache and (found := positions.seen_by_layer(storage, layer)) != seen:
+            raise unsupported(
+                cache,
+                f"its count of seen tokens was changed from {seen} to {found} during generate, which keeps its own; "
+                "set seen_tokens only in a hand-written loop",
+            )
 
     def note_eviction(self, storage: Storage) -> None:
         """Raise if `generate` could not go on rightly with this cache."""
-        if any(self.option(name) is not None and self.option(name) is not False for name in _GUESSING_OPTIONS):
+        if self.guesses:
             raise unsupported(storage.cache, "assisted generation rolls the cache back, which an eviction rules out")
         has_beams = (self.option("num_beams") or 1) > 1
         if has_beams and isinstance(storage, QuantizedStorage) and not storage.follows_beams():
@@ -43,6 +64,15 @@ _current: ContextVar[Generation | None] = ContextVar("generation", default=None)
 
 def _owns(model: Any, decoder: Any) -> bool:
     return any(part is decoder for part in model.modules())
+
+
+def counts_whole_sequence(model: Any) -> bool:
+    return held_by_anyone([("outer", id(model))])
+
+
+def prefix_of(model: Any) -> str:
+    """An encoder-decoder's inputs without it are the encoder's."""
+    return "decoder_" if getattr(model.config, "is_encoder_decoder", False) else ""
 
 
 def claim_step(decoder: Any) -> Generation | None:
@@ -73,10 +103,19 @@ def around_generate(model: Any, generate: Callable[..., Any], /, *args: Any, **k
     generation = Generation(model, option)
     token = _current.set(generation)
     try:
-        output = generate(*args, **kwargs)
+        with generation.start:
+            if counts_whole_sequence(model) and (cache := cache_among((), kwargs)) is not None:
+                generation.start.enter_context(whole_length(view(cache)._storage))
+            output = generate(*args, **kwargs)
     finally:
         _current.reset(token)
-    return output if generation.evicted is None else with_cache(output, generation.evicted)
+    if generation.whole is None:
+        return output
+    # Whisper hands back a copy, which knows nothing of the eviction.
+    for name in MODEL_KEYWORDS if isinstance(output, dict) else ():
+        if dict.get(output, name) is not None:
+            output[name] = generation.whole
+    return output
 
 
 def with_cache(output: Any, cache: Any) -> Any:
@@ -90,31 +129,46 @@ def with_cache(output: Any, cache: Any) -> Any:
 
 
 def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    inputs, generation = prepare(*args, **kwargs), _current.get()
+    generation = _current.get()
+    with ExitStack() as stack:
+        if counts_whole_sequence(model) and (cache := cache_among(args, kwargs)) is not None:
+            stack.enter_context(whole_length(view(cache)._storage))
+        inputs = prepare(*args, **kwargs)
     for name in LENGTHS:
         if name not in kwargs:
             inputs.pop(name, None)
     if generation is None or generation.model is not model:
         return inputs
+    generation.start.close()
     generation.steps, generation.is_step_waiting = generation.steps + 1, True
-    cache = find_cache((), inputs)
-    if generation.evicted is not None and cache is not generation.evicted:
+    storage = None if (cache := cache_among((), inputs)) is None else view(cache)._storage
+    if generation.evicted is not None and (storage is None or storage.cache is not generation.evicted):
         raise unsupported(generation.evicted, "this way of generating rebuilds the cache, and so loses the eviction")
-    if isinstance(cache, Cache) and positions.has_evictions(storage := storage_for(cache)):
-        _feed_only_new_tokens(inputs, storage, generation)
+    if storage is not None and positions.has_evictions(storage):
+        _feed_only_new_tokens(inputs, args[0] if args else kwargs.get("input_ids"), storage, generation)
     return inputs
 
 
-def _feed_only_new_tokens(inputs: dict[str, Any], storage: Storage, generation: Generation) -> None:
-    """`generate` takes the stored tokens for the processed ones, and would feed the rest again."""
-    mask, seen = inputs.get("attention_mask"), positions.seen_tokens(storage)
+def _feed_only_new_tokens(inputs: dict[str, Any], given: Any, storage: Storage, generation: Generation) -> None:
+    """`generate` takes the cache's length for the processed tokens, and would feed the rest again."""
+    prefix, seen = prefix_of(generation.model), positions.seen_tokens(storage)
+    mask = inputs.get(f"{prefix}attention_mask")
     if mask is None and generation.option("position_ids") is not None:
         raise unsupported(storage.cache, "after an eviction, generate cannot be given position_ids")
     if mask is not None and not (isinstance(mask, Tensor) and mask.ndim == 2):
         return  # The forward pass refuses it.
-    # 5.x drops a mask that is all ones.
-    total = int(inputs["position_ids"].max()) + 1 if mask is None else mask.shape[1]
-    name = "input_ids" if inputs.get("input_ids") is not None else "inputs_embeds"
+    places = inputs.get(f"{prefix}position_ids")
+    if mask is not None:
+        total = mask.shape[1]
+    elif places is not None and places.ndim == 2:  # 5.x drops a mask that is all ones.
+        total = int(places.max()) + 1
+    elif (
+        given is not None and generation.option("inputs_embeds") is None and not generation.option("prefill_chunk_size")
+    ):
+        total = given.shape[1]
+    else:
+        return
+    name = f"{prefix}input_ids" if inputs.get(f"{prefix}input_ids") is not None else f"{prefix}inputs_embeds"
     fed, new = inputs[name].shape[1], total - seen
     if not 0 < new <= fed or (new < fed and generation.steps > 1):
         raise ValueError(
@@ -122,6 +176,6 @@ def _feed_only_new_tokens(inputs: dict[str, Any], storage: Storage, generation: 
             "Pass the whole sequence so far, with at least one new token. An assistant model cannot evict."
         )
     inputs[name] = inputs[name][:, -new:]
-    for name in ("position_ids", "cache_position"):
+    for name in (f"{prefix}position_ids", "cache_position"):
         if inputs.get(name) is not None:
             inputs[name] = inputs[name][..., -new:]

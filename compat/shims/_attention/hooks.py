@@ -1,41 +1,44 @@
-"""`on_attention` and `compress`: one hook into the attention layers of every release."""
+"""`on_attention`, `compress` and `replace_attention`: one way into the attention layers of every release."""
 
-import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from transformers import GenerationMixin
+from torch import Tensor
 
-from .._patching import listed, shared, surrounded
-from .decoders import find_decoders, home_module, rotation_watched
-from .flash_faults import four_unpadded_values, unpadding_modules
-from .forward_pass import ForwardPass, Policy
-from .generation import around_generate, around_prepare_inputs, with_cache
+from .._errors import UnsupportedCacheError, unsupported
+from .blocks import Block, Role, opened
+from .decoders import find_decoders
+from .patches import patched
+from .plan import Plan
+from .probe import plan_for
 from .step import AttentionStep
-
-_current: ContextVar[ForwardPass | None] = ContextVar("forward_pass", default=None)
 
 
 def on_attention(model: Any, callback: Callable[[AttentionStep], object]) -> AbstractContextManager[None]:
     """Within the block, call `callback(step)` after each layer's attention."""
-
-    def keep_all(step: AttentionStep) -> None:
-        callback(step)
-
     _check_callable("callback", callback)
-    return _hooked(model, find_decoders(model), keep_all)
+    return _hooked(model, _plans(model, "watch"), "watch", callback)
 
 
 def compress(model: Any, policy: Callable[[AttentionStep], Any]) -> AbstractContextManager[None]:
     """Within the block, each layer keeps the tokens that `policy(step)` returns after its attention.
 
-    The indices are into `step.keys`, as [kept] or [batch, kv_heads, kept]. None keeps all.
+    It returns indices into `step.keys`, as [kept] or [batch, kv_heads, kept], or a mask of booleans, as [tokens] or
+    [batch, kv_heads, tokens]. None keeps all.
     """
     _check_callable("policy", policy)
-    return _hooked(model, find_decoders(model), partial(policy))
+    return _hooked(model, _plans(model, "evict"), "evict", policy)
+
+
+def replace_attention(model: Any, attend: Callable[[AttentionStep], Tensor | None]) -> AbstractContextManager[None]:
+    """Within the block, `attend(step)` computes each layer's attention, as [batch, heads, new_tokens, head_dim].
+
+    None leaves that step to the model.
+    """
+    _check_callable("attend", attend)
+    return _hooked(model, _plans(model, "replace"), "replace", attend)
 
 
 def _check_callable(name: str, value: object) -> None:
@@ -43,80 +46,29 @@ def _check_callable(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a function of one step, not {type(value).__name__}")
 
 
+def _plans(model: Any, role: Role) -> dict[Any, Plan]:
+    decoders = find_decoders(model)
+    if not decoders:
+        raise unsupported(model, "no part of it takes a cache")
+    plans, refusals = {}, []
+    for decoder in decoders:  # A model that speaks as well as writes has more than one.
+        try:
+            plan = plan_for(decoder)
+            if role == "evict" and plan.why_no_eviction:
+                raise unsupported(decoder, plan.why_no_eviction)
+            plans[decoder] = plan
+        except UnsupportedCacheError as refusal:
+            refusals.append(refusal)
+    if refusals and _largest(decoders) not in plans:
+        raise refusals[0]
+    return plans
+
+
+def _largest(decoders: list[Any]) -> Any:
+    return max(decoders, key=lambda decoder: sum(weight.numel() for weight in decoder.parameters()))
+
+
 @contextmanager
-def _hooked(model: Any, decoders: list[Any], policy: Policy) -> Iterator[None]:
-    with ExitStack() as stack:
-        for decoder in decoders:
-            policies = stack.enter_context(shared(("decoder", id(decoder)), partial(_decoder_patched, decoder)))
-            stack.enter_context(listed(policies, policy))
-        for part in model.modules():
-            if isinstance(part, GenerationMixin) and part.can_generate():
-                stack.enter_context(shared(("generate", id(part)), partial(_generation_patched, part)))
+def _hooked(model: Any, plans: dict[Any, Plan], role: Role, function: Callable[..., Any]) -> Iterator[None]:
+    with opened(Block(role, function, frozenset(map(id, model.modules())), partial(patched, model, plans))):
         yield
-
-
-@contextmanager
-def _generation_patched(model: Any) -> Iterator[None]:
-    with (
-        surrounded(model, "generate", partial(around_generate, model)),
-        surrounded(model, "prepare_inputs_for_generation", partial(around_prepare_inputs, model)),
-    ):
-        yield
-
-
-@contextmanager
-def _decoder_patched(decoder: Any) -> Iterator[list[Policy]]:
-    policies: list[Policy] = []
-    attentions = [layer.self_attn for layer in decoder.layers]
-    with ExitStack() as stack:
-        stack.enter_context(surrounded(decoder, "forward", partial(_around_decoder, decoder)))
-        for module in set(filter(None, map(home_module, attentions))):
-            stack.enter_context(shared(module, partial(rotation_watched, module)))
-        for module in unpadding_modules(attentions[0]):
-            stack.enter_context(shared((module, "unpad"), partial(four_unpadded_values, module)))
-        for attention in attentions:
-            stack.enter_context(
-                surrounded(attention, "forward", partial(_around_attention, decoder, attention, policies))
-            )
-            if hasattr(attention, "rotary_emb"):
-                rotary = attention.rotary_emb
-                stack.enter_context(shared(id(rotary), partial(surrounded, rotary, "forward", _around_rotary_table)))
-        yield policies
-
-
-def _by_name(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    if not args:
-        return kwargs
-    signature = inspect.signature(type(module).forward)
-    signature.bind_partial(module, *args, **kwargs)  # Raises as the call itself would.
-    return {**dict(zip(list(signature.parameters)[1:], args, strict=False)), **kwargs}
-
-
-def _around_decoder(decoder: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    inputs = _by_name(decoder, args, kwargs)
-    current = ForwardPass(decoder, inputs)
-    token = _current.set(current)
-    try:
-        output = forward(**inputs)
-    except BaseException:
-        current.mark_failed()
-        raise
-    finally:
-        _current.reset(token)
-    return output if current.cache is None else with_cache(output, current.cache)
-
-
-def _around_attention(
-    decoder: Any, attention: Any, policies: list[Policy], forward: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    current = _current.get()
-    if current is None or current.decoder is not decoder:
-        current = ForwardPass(decoder, None)
-    return current.attend(attention, forward, _by_name(attention, args, kwargs), tuple(policies))
-
-
-def _around_rotary_table(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    # Up to 4.47 some families cut the table to the stored length, and then look up true positions in it.
-    if kwargs.get("seq_len") is not None and (current := _current.get()) is not None:
-        kwargs["seq_len"] = max(kwargs["seq_len"], current.tokens)
-    return forward(*args, **kwargs)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from .backends import FLASH, masks_like
 from .backends import IMPLEMENTATIONS as IMPLEMENTATIONS
+from .padding import Padding
+from .scoring import is_allowed
 
 
 def differs_by_head(padding: Tensor | None) -> bool:
@@ -14,7 +16,7 @@ def differs_by_head(padding: Tensor | None) -> bool:
 
 
 def layer_mask(implementation: str, padding: Tensor | None, past: int, hidden: Tensor) -> Tensor | None:
-    """Return what this kind of attention takes. `padding` is [batch, 1, past + new], and `hidden` its input."""
+    """Return what this back end takes. `padding` is [batch, 1 or heads, past + new], and `hidden` its input."""
     batch, new = hidden.shape[:2]
     kind, is_known = masks_like(implementation), implementation in IMPLEMENTATIONS
     if kind == FLASH:
@@ -23,15 +25,47 @@ def layer_mask(implementation: str, padding: Tensor | None, past: int, hidden: T
     # Another back end may rely on what transformers gives: never None for eager's kind, and booleans for sdpa's.
     if padding is None and new == 1 and (is_known or kind == "sdpa"):
         return None
-    bias = _bias(padding, past, new, hidden).expand(batch, 1, new, past + new)
+    bias = _bias(padding, past, new, hidden).expand(batch, -1, new, past + new)
     return bias == 0 if kind == "sdpa" and not is_known else bias
 
 
 def _bias(padding: Tensor | None, past: int, new: int, like: Tensor) -> Tensor:
-    ahead = torch.arange(past + new, device=like.device) - torch.arange(past, past + new, device=like.device)[:, None]
+    lowest = torch.finfo(like.dtype).min
+    bias = like.new_full((1, 1, new, past + new), lowest).triu_(past + 1)
+    if padding is None:
+        return bias
+    bias = bias.masked_fill(padding[:, :, None], lowest)
     # A padding token sees itself, since some kernels give NaN for a row that is all masked.
-    hidden = ahead > 0 if padding is None else (ahead > 0) | (padding[:, :, None] & (ahead != 0))
-    return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)
+    bias.diagonal(past, 2, 3).zero_()
+    return bias
+
+
+def hides_only_padding(mask: Any, padding: Padding, past: int, new: int) -> bool:
+    """Tell whether the model's mask shows the last query every earlier token, as it does in a full-attention layer."""
+    if mask is None:
+        return True
+    if not isinstance(mask, Tensor) or mask.ndim not in (2, 4) or mask.shape[-1] < past + new:
+        return False
+    allowed = mask[:, None, :past] != 0 if mask.ndim == 2 else is_allowed(mask[:, :, -1, :past])
+    if padding.masked is not None:
+        allowed = allowed | padding.masked[:, None, :past].to(mask.device)
+    return bool(allowed.all())
+
+
+def for_slots(mask: Tensor, hidden: Tensor | None, seen: int, stored: int, new: int) -> Tensor:
+    """Fit the model's four-dimensional mask for the whole sequence to a layer's slots.
+
+    How the new tokens see each other stays as the model has it: those of an image may look ahead.
+    """
+    if hidden is None:
+        cut = mask[..., seen - stored : seen + new]
+        # CUDA kernels need aligned rows. Booleans are copied on their way there.
+        return cut if cut.is_cpu or cut.dtype == torch.bool else cut.contiguous()
+    past = ~hidden[:, :, None, :stored]
+    if mask.dtype != torch.bool:
+        past = mask.new_zeros(past.shape).masked_fill_(~past, torch.finfo(mask.dtype).min)
+    shape = len(past), max(past.shape[1], mask.shape[1]), new, -1
+    return torch.cat([past.expand(shape), mask[..., seen : seen + new].expand(shape)], 3)
 
 
 def attend_by_head(attention: Any, output: Any, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor) -> Any:

@@ -20,6 +20,12 @@ def is_under_hooks(model: Any) -> bool:
     return held_by_anyone(("decoder", id(part)) for part in model.modules())
 
 
+def has_fillers(cache: Any) -> bool:
+    """Tell whether a policy's mask has left some heads shorter than others. The hooks' record has that fourth."""
+    records = getattr(cache, "__dict__", {}).get(positions.PADDING_RECORDS, {})
+    return any(len(record) > 3 and record[3] for record in records.values())
+
+
 def check_can_go_on(model: Any, traits: Traits, kv: CacheView, new: int) -> None:
     storage = kv._storage
     if traits.is_encoder_decoder or "position_ids" not in traits.parameters:

@@ -8,6 +8,7 @@ from transformers.cache_utils import Cache
 from .._caches.dynamic import empty_cache
 from .._caches.held import HeldCache
 from .._errors import describe, unsupported
+from .._storage import positions
 from .._storage.layers import LayerStorage
 from .._storage.lineage import cache_kind, is_group, overrides
 from .._storage.lists import ListStorage
@@ -85,6 +86,9 @@ def take_back(model: Any, cache: Any, kv: CacheView, returned: Any, rows: int, s
             half._storage.put(layer, "keys", tensors[2 * index])
             half._storage.put(layer, "values", tensors[2 * index + 1])
     kv._storage.set_counter(seen)
+    if isinstance(returned, Cache) and positions.PADDING_RECORDS in vars(returned):  # A policy has evicted from it.
+        positions.copy_counts(view(returned)._storage, kv._storage)
+        positions.copy_records(returned, cache)
 
 
 def _shape_of_keys(returned: Any) -> tuple[int, ...]:

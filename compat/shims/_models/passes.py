@@ -38,6 +38,10 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
     is_static = isinstance(kv._storage, StaticStorage)
     if is_static and not traits.offers_static and not probes.takes_static(model, traits, one_pass):
         raise unsupported(model, "it is not right on a static cache; make one with kvcompat.cache_for(model)")
+    if past and _needs_hooks(kv) and not evictions.is_under_hooks(model):
+        raise unsupported(
+            cache, "only the hooks can follow what a policy has kept of it; go on inside kvcompat.compress"
+        )
     if positions.has_evictions(kv._storage) and not evictions.is_under_hooks(model):
         evictions.check_can_go_on(model, traits, kv, new)
         if not probes.follows_positions(model, traits, one_pass, new):
@@ -105,6 +109,19 @@ def _past(cache: Any, kv: CacheView) -> int:
         return int(storage.other_batch_size() is not None)  # Without attention, it only matters whether there are any.
 
 
+def _has_seen(cache: Any, kv: CacheView) -> int:
+    """A policy may have evicted tokens in this very pass."""
+    return kv.seen_tokens if positions.has_evictions(kv._storage) else _past(cache, kv)
+
+
+def _needs_hooks(kv: CacheView) -> bool:
+    storage = kv._storage
+    # A cache from cache_for may hold the model's own, and that is the one from which the hooks evict.
+    if isinstance(storage, HeldStorage) and positions.PADDING_RECORDS in getattr(storage.state, "__dict__", ()):
+        return True
+    return evictions.has_fillers(storage.cache)
+
+
 def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict[str, Any]) -> Any:
     tokens, past, inputs = _new_tokens(traits, inputs), _past(cache, kv), dict(inputs)
     rows, new = tokens.shape[:2]
@@ -114,14 +131,16 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         raise unsupported(model, f"beyond its window of {traits.window} tokens it needs generate, with its own cache")
     if traits.form == "windowed" and inputs.get("attention_mask") is None:  # It sizes its own from this one.
         inputs["attention_mask"] = torch.ones(rows, past + new, dtype=torch.long, device=tokens.device)
+    is_needed = traits.has_other_state or traits.probed.get(probes.COUNTS_FROM_0, False)
     with ExitStack() as stack:
         if not is_evicted:
-            is_needed = traits.has_other_state or traits.probed.get(probes.COUNTS_FROM_0, False)
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=is_needed)
         elif not evictions.is_under_hooks(model):
             evictions.describe_slots(cache, inputs, past, seen, new)
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=True)
             stack.enter_context(evictions.rotary_tables_reaching(model, seen + new))
+        else:
+            _add_positions(traits, cache, inputs, seen, seen, tokens, is_needed=is_needed)
         if traits.position_keepers and (not seen or has_image(inputs)):
             stack.enter_context(shifts_noted(model, traits, cache, seen + new))
         given = lent(model, traits, cache, kv, rows)
@@ -129,10 +148,10 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
     # Older code takes the cache under one name, and the release's output class may give it another.
     name = next((name for name in (traits.keyword, *MODEL_KEYWORDS) if dict.__contains__(output, name)), traits.keyword)
     returned = dict.get(output, name)
-    if returned is not cache and not (given is cache and _past(cache, kv) > past):
+    if returned is not cache and not (given is cache and _has_seen(cache, kv) > seen):
         returned = given if returned is None and traits.form == "own" else returned
         take_back(model, cache, kv, returned, rows, seen + new, past + new)
-    if not past and _past(cache, kv) < (1 if traits.has_other_state else new):
+    if not past and _has_seen(cache, kv) < (1 if traits.has_other_state else new):
         raise unsupported(model, "it did not put these tokens into the cache; a model that is not a decoder keeps none")
     if (
         past

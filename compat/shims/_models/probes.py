@@ -138,7 +138,7 @@ def _once(name: str, ask: Callable[[_Probe], bool], model: Any, traits: Traits, 
     """If the model raises, the answer is no."""
     if name not in traits.probed:
         try:
-            with torch.no_grad(), _without_dropout(model):
+            with torch.no_grad(), without_dropout(model):
                 traits.probed[name] = ask(_Probe(model, traits, one_pass))
         except torch.cuda.OutOfMemoryError:
             raise
@@ -148,7 +148,7 @@ def _once(name: str, ask: Callable[[_Probe], bool], model: Any, traits: Traits, 
 
 
 @contextmanager
-def _without_dropout(model: Any) -> Iterator[None]:
+def without_dropout(model: Any) -> Iterator[None]:
     training = [part for part in model.modules() if part.training]
     model.eval()
     try:

@@ -57,13 +57,16 @@ class Traits:
     @property
     def window(self) -> int | None:
         """The shortest reach of any layer."""
-        config = self.text_config
-        kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ["sliding"]
-        is_limited = any(word in str(kinds) for word in ("sliding", "chunked", "local", "compressed"))
-        if not is_limited or getattr(config, "use_sliding_window", True) is False:
-            return None
-        sizes = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size", "window_size"))
-        return min((size for size in sizes if isinstance(size, int) and size > 0), default=None)
+        return shortest_window(self.text_config)
+
+
+def shortest_window(config: Any) -> int | None:
+    kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ["sliding"]
+    is_limited = any(word in str(kinds) for word in ("sliding", "chunked", "local", "compressed"))
+    if not is_limited or getattr(config, "use_sliding_window", True) is False:
+        return None
+    sizes = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size", "window_size"))
+    return min((size for size in sizes if isinstance(size, int) and size > 0), default=None)
 
 
 _known: WeakKeyDictionary[Any, Traits] = WeakKeyDictionary()

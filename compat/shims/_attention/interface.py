@@ -1,0 +1,108 @@
+"""Catches an attention layer's call of the function that it looks up in transformers' attention interface."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .._patching import overridden
+
+# From 4.48. Eager attention is each modeling file's own function, and is not in the table.
+# https://github.com/huggingface/transformers/pull/35235
+_TABLE, _EAGER = "ALL_ATTENTION_FUNCTIONS", "eager_attention_forward"
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    attention: Any
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    mask: Any
+    others: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def run(self) -> Any:
+        function, attention, queries, keys, values, mask, others, options = self
+        return function(attention, queries, keys, values, mask, *others, **options)
+
+
+_receiver: ContextVar[tuple[Any, Callable[[Call], Any]] | None] = ContextVar("receiver", default=None)
+
+
+def file_that_looks_up(forward: Any) -> ModuleType | None:
+    """Return the module of this function, if it names the interface."""
+    function = inspect.unwrap(forward)
+    if _TABLE not in getattr(getattr(function, "__code__", None), "co_names", ()):
+        return None
+    return sys.modules.get(function.__globals__["__name__"])
+
+
+def files_of(attention: Any) -> set[ModuleType]:
+    """Any of its forwards may be the one that computes attention, since one can call another."""
+    forwards = [attention.forward, *(vars(kind).get("forward") for kind in type(attention).__mro__)]
+    return {file for forward in forwards if (file := file_that_looks_up(forward)) and hasattr(file, _TABLE)}
+
+
+def call_receiving(
+    attention: Any, receive: Callable[[Call], Any], forward: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Run the layer. `receive` is called in place of its attention function."""
+    token = _receiver.set((attention, receive))
+    try:
+        return forward(*args, **kwargs)
+    finally:
+        _receiver.reset(token)
+
+
+@contextmanager
+def interface_watched(file: ModuleType) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(overridden(file, _TABLE, _Table(getattr(file, _TABLE))))
+        if hasattr(file, _EAGER):
+            eager = getattr(file, _EAGER)
+            stack.enter_context(overridden(file, _EAGER, functools.wraps(eager)(_watched(eager))))
+        yield
+
+
+class _Table:
+    """Stands for the table in one modeling file. Any use but a lookup goes to the table itself."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return _watched(self._table[name])
+
+    def __setitem__(self, name: str, function: Callable[..., Any]) -> None:
+        self._table[name] = function
+
+    def __iter__(self) -> Any:
+        return iter(self._table)
+
+    def get_interface(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        return _watched(self._table.get_interface(*args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._table, name)
+
+
+def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        receiver = _receiver.get()
+        if receiver is None or len(args) < 4 or args[0] is not receiver[0]:
+            return function(*args, **kwargs)
+        mask = args[4] if len(args) > 4 else kwargs.pop("attention_mask", None)
+        token = _receiver.set(None)  # The function may be the eager one, which is watched too.
+        try:
+            return receiver[1](Call(function, args[0], args[1], args[2], args[3], mask, args[5:], kwargs))
+        finally:
+            _receiver.reset(token)
+
+    return attend

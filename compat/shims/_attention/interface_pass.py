@@ -1,0 +1,223 @@
+"""A pass through layers that use the attention interface, which shows what any of them attends to.
+
+The model sees the length of the whole sequence, and makes its positions and masks as usual. In a layer that has had an
+eviction, the mask is then fitted to the slots.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .._errors import unsupported
+from .._find import LENGTHS
+from .._patching import surrounded
+from .._storage.base import Storage
+from .._storage.own import OwnStorage
+from .._view.view import view
+from . import masks, scoring
+from .backends import FLASH, attends_like, check_takes_masks_by_head
+from .blocks import Block
+from .flash_faults import correct_kernel_positions
+from .forward_pass import ForwardPass, state_for
+from .interface import Call, call_receiving
+from .lengths import cache_among, truthfully, whole_length
+from .plan import Plan
+from .slots import UNTOUCHED, Slots
+from .step import AttentionStep, attended
+
+
+class _Update(NamedTuple):
+    """One layer of the cache, as it was before it got the new tokens."""
+
+    layer: int
+    attention: Any = None
+    stored: int = 0
+    seen: int = 0
+    slots: Slots = UNTOUCHED
+
+
+class InterfacePass(ForwardPass):
+    def __init__(
+        self, decoder: Any, inputs: dict[str, Any] | None, blocks: Sequence[Block], plan: Plan, patches: ExitStack
+    ) -> None:
+        """`patches` is closed when the pass ends."""
+        super().__init__(decoder, inputs, blocks)
+        self._plan, self._patches = plan, patches
+        self._attends_like = attends_like(self._implementation)
+        self._given: Any = None
+        self._attention: Any = None
+        self._updates = WeakIdKeyDictionary()  # By the keys that came back, which must not outlive an eviction.
+        self._windows: dict[int, int] = {}  # As the layers tell their back end.
+        self._plain_mask: Any = None
+        if inputs is None or (cache := cache_among((), inputs)) is None:
+            return
+        self.cache, is_evicted = cache, self._watch(cache)
+        assert self._kv is not None
+        given = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
+        if is_evicted and given is not None:
+            self._continue_sequence(self._kv, plan.stored_layers, given.shape[1])
+        else:
+            self._recall(self._kv._storage)
+
+    def true_positions(self, made: Tensor) -> Tensor:
+        """A model around the decoder may count from the size of the first layer's keys, as Fuyu does up to 4.53."""
+        if not self.tokens or self._kv is None or made.ndim != 2:
+            return made
+        new, stored, masked = made.shape[1], self._kv.stored_tokens(self._plan.stored_layers[0]), self._padding.masked
+        if not (made == torch.arange(stored, stored + new, device=made.device)).all():
+            return made
+        if masked is not None and (made == (~masked).cumsum(1)[:, -new:] - 1).all():
+            return made
+        return made + (self.tokens - new - stored)
+
+    def _watch(self, cache: Any) -> bool:
+        self._given, is_evicted, storage = cache, self._open(cache), view(cache)._storage
+        self._patches.enter_context(whole_length(storage))
+        self._patches.enter_context(surrounded(storage.cache, "update", partial(self._update, storage)))
+        return is_evicted
+
+    def _update(self, storage: Storage, update: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._attention is None:
+            return truthfully(update, *args, **kwargs)
+        layer = args[2] if len(args) > 2 else kwargs["layer_idx"]
+        stored, seen = _counts(storage, layer)
+        pair = truthfully(update, *args, **kwargs)
+        self._updates[pair[0]] = _Update(layer, self._attention, stored, seen, self._slots.get(layer, UNTOUCHED))
+        return pair
+
+    def _window(self, layer: int) -> int | None:
+        storage = None if self._kv is None else self._kv._storage
+        of_cache = storage.window(layer) if storage is not None and layer < storage.slots() else None
+        return self._plan.window(layer) or self._windows.get(layer) or of_cache
+
+    def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._has_begun = True
+        cache = cache_among(args, kwargs)
+        if cache is not None and cache is not self._given:
+            if self._kv is not None and view(cache)._storage.cache is self._kv._storage.cache:
+                self._given = cache
+            elif self.tokens:
+                raise unsupported(self.decoder, "it hands its layers a copy of the cache, which loses the eviction")
+            elif self._watch(cache):
+                raise unsupported(cache, "after an eviction, call the whole model and not a single layer")
+            else:
+                self._recall(view(cache)._storage)
+        steps: list[tuple[AttentionStep, bool]] = []
+        self._attention = attention
+        try:
+            output = call_receiving(attention, partial(self._receive, steps), forward, args, kwargs)
+        finally:
+            self._attention = None
+        if len(steps) != 1:
+            raise unsupported(attention, f"it calls the attention interface {len(steps)} times in a pass, not once")
+        step, is_stored = steps.pop()
+        self._run_policies(step, may_evict=is_stored and self._may_evict(step), is_stored=is_stored)
+        return output
+
+    def _may_evict(self, step: AttentionStep) -> bool:
+        """In a model that has full-attention layers, the others go on as they are."""
+        window = self._window(step.layer)
+        if window is None or not self._plan.has_full_layers:
+            return True
+        return self._plan.is_known and (step._seen or 0) < window
+
+    def _receive(self, steps: list[tuple[AttentionStep, bool]], call: Call) -> Any:
+        attention, new = call.attention, call.queries.shape[2]
+        update = self._updates.get(call.keys)
+        if update is None and self._kv is not None:
+            raise unsupported(
+                attention, "the keys that it attends to are not those in its cache, as in latent attention"
+            )
+        update = update or _Update(self._plan.attentions[attention], attention)
+        is_stored = update.attention is attention  # Gemma 3n's last layers use the keys of earlier ones.
+        layer = update.layer if is_stored else self._plan.attentions[attention]
+        if isinstance(window := call.options.get("sliding_window"), int) and window > 0:
+            self._windows[layer] = window
+        if self._masks_like == FLASH:
+            correct_kernel_positions(call.options, len(call.queries), not update.seen)
+        tokens = min(call.keys.shape[2], update.stored + new)  # A static cache returns its empty part too.
+        hidden = self._hidden(update.slots, tokens, update.seen + new, call.keys.device)
+        is_by_head = False
+        if update.slots.evicted_at:
+            assert not isinstance(hidden, str)
+            is_by_head = masks.differs_by_head(hidden)
+            call = self._with_mask_for_slots(call, update, hidden, is_by_head=is_by_head)
+        step = self._step(call, update, layer, tokens, hidden, is_stored=is_stored)
+        steps.append((step, is_stored))
+        mixed = self._replaced(step)
+        if mixed is None and is_by_head:
+            check_takes_masks_by_head(self._implementation, self.cache)
+            if self._masks_like == FLASH:
+                mixed = attended(step, call.options.get("dropout", 0.0))
+        return call.run() if mixed is None else (mixed.transpose(1, 2).contiguous(), None)
+
+    def _with_mask_for_slots(self, call: Call, update: _Update, hidden: Tensor | None, *, is_by_head: bool) -> Call:
+        mask, (heads, new) = call.mask, call.queries.shape[1:3]
+        if call.keys.shape[2] != update.stored + new:
+            raise unsupported(self.cache, "it drops tokens by itself, so no mask can be made for it")
+        if self._kv is not None and self._windows:
+            self._check_within_window(self._kv._storage, update.layer, update.seen + new)
+        if mask is not self._plain_mask and not masks.hides_only_padding(mask, self._padding, update.seen, new):
+            raise unsupported(
+                call.attention,
+                "its mask does more to earlier tokens than hide padding, which an eviction cannot follow",
+            )
+        self._plain_mask = mask
+        if hidden is not None:
+            takes_heads = is_by_head and self._masks_like != FLASH
+            hidden = scoring.for_heads(hidden, heads) if takes_heads else hidden.all(1, keepdim=True)
+        if mask is not None and mask.ndim == 4:
+            mask = masks.for_slots(mask, hidden, update.seen, update.stored, new)
+        else:
+            mask = masks.layer_mask(self._implementation, hidden, update.stored, call.queries[:, 0])
+        options = {name: value for name, value in call.options.items() if name not in LENGTHS}
+        return call._replace(mask=mask, options=options)
+
+    def _step(
+        self, call: Call, update: _Update, layer: int, tokens: int, hidden: Tensor | str | None, *, is_stored: bool
+    ) -> AttentionStep:
+        queries, keys, values, options, new = *call[2:5], call.options, call.queries.shape[2]
+        if tokens < keys.shape[2]:
+            keys, values = keys[:, :, :tokens], values[:, :, :tokens]
+        is_flash = self._attends_like == FLASH
+        window = self._windows.get(layer) if is_flash else None
+        visible = scoring.visibility(call.mask, keys, None if isinstance(hidden, str) else hidden, window)
+        if getattr(self._plan.config, "is_causal", True) is False and getattr(call.mask, "ndim", 0) != 4:
+            visible = scoring.unknown("the model's attention is not causal")
+        elif call.mask is None and self._masks_like is None:
+            visible = scoring.unknown(f"transformers makes no mask for {self._implementation}")
+        elif call.mask is None and is_flash:
+            visible = scoring.unless_packed(visible, options.get("position_ids"))
+        # sdpa has no way to apply these, and some releases pass them to it all the same.
+        extras = {} if self._attends_like == "sdpa" else options
+        stock = None
+        if self._plan.is_on_trial:
+            stock = scoring.Stock(call.attention, is_stored, partial(_on_other_tensors, call))
+        rules = scoring.Scoring(visible, extras.get("softcap") or None, extras.get("s_aux"), stock)
+        state = state_for(update.slots, update.stored, new, tokens) if is_stored else {}
+        facts = hidden, state, options.get("scaling"), rules, update.slots.places, update.seen + new
+        return AttentionStep(layer, queries, keys, values, not update.seen, *facts)
+
+
+def _counts(storage: Storage, layer: int) -> tuple[int, int]:
+    """Count the tokens that a layer stores and has seen."""
+    if not storage.holds_keys(layer):
+        if isinstance(storage, OwnStorage):
+            return 0, 0  # It is still empty.
+        raise unsupported(
+            storage.cache, f"layer {layer} keeps other state beside its keys, which the hooks cannot follow"
+        )
+    if not storage.has(layer, "keys"):
+        return 0, 0
+    return storage.stored(layer), storage.counted(layer) + storage.eviction(layer).tokens
+
+
+def _on_other_tensors(call: Call, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    mask = call.mask.to(queries.dtype) if call.mask is not None and call.mask.is_floating_point() else call.mask
+    output: Tensor = call._replace(queries=queries, keys=keys, values=values, mask=mask).run()[0]
+    return output

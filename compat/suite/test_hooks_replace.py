@@ -1,0 +1,72 @@
+"""`replace_attention`: one form of step and mask on every release."""
+
+import pytest
+import torch
+
+from .. import compress, dynamic_cache, replace_attention, static_cache
+from ..testing.models import decode, stock_forward
+from ..testing.oracle import assert_close, uncached_logits
+from ..testing.reference import reference_forward
+from ..testing.weights import HEADS, KV_HEADS, LAYERS, PAD
+from .needs import need_static
+from .policies import scattered
+from .subjects import keep_all, on_subjects
+
+pytestmark = pytest.mark.feature("replace-attention")
+
+
+def by_mask(step, hidden=False):
+    keys, values = (tensor.float().repeat_interleave(HEADS // KV_HEADS, 1) for tensor in (step.keys, step.values))
+    scores = step.queries.float() @ keys.mT * step.scale
+    return scores.masked_fill(~step.mask | hidden, -torch.inf).softmax(-1) @ values
+
+
+def without_the_second_token(step):
+    return by_mask(step, (step.positions[:, :1] == 1)[:, :, None])
+
+
+def right_without_the_second_token(family, ids):
+    hidden = (torch.arange(12, device=ids.device) == 1).expand(1, HEADS, 12, 12)
+    return reference_forward(family, ids, hidden_keys=[hidden] * LAYERS).logits
+
+
+@on_subjects()
+def test_the_replacement_decides_the_logits(subject, ids):
+    with replace_attention(subject.model, without_the_second_token):
+        logits = decode(subject.model, ids, dynamic_cache(), [8, 9, 12])
+    assert_close(logits.float(), right_without_the_second_token(subject.family, ids), "logits", subject.tolerance)
+    assert not subject.flash_calls
+
+
+@on_subjects(["llama", "mistral"])
+@pytest.mark.parametrize("policy", [keep_all, scattered])
+def test_the_mask_has_padding_and_evictions(subject, padded, policy):
+    with replace_attention(subject.model, by_mask), compress(subject.model, policy):
+        logits = decode(subject.model, padded, dynamic_cache(), [8, 9, 12])
+    right = subject.oracle(padded, [8, 9, 12], policy)
+    assert_close(logits.float()[padded != PAD], right[padded != PAD], "logits", subject.tolerance)
+
+
+def test_the_mask_has_the_window(sliding_model, ids):
+    right = uncached_logits(sliding_model, ids)
+    with replace_attention(sliding_model, by_mask):
+        assert_close(uncached_logits(sliding_model, ids), right)
+        assert_close(decode(sliding_model, ids, dynamic_cache(config=sliding_model.config), [8, 9, 12]), right)
+
+
+def test_a_static_cache(llama, ids):
+    need_static()
+    with replace_attention(llama, without_the_second_token):
+        logits = decode(llama, ids, static_cache(llama.config, batch_size=2, max_tokens=20), [8, 9, 12])
+    assert_close(logits, right_without_the_second_token("llama", ids))
+
+
+def test_none_leaves_a_step_to_the_block_around(llama, ids):
+    with replace_attention(llama, without_the_second_token), replace_attention(llama, keep_all):
+        assert_close(uncached_logits(llama, ids), right_without_the_second_token("llama", ids))
+
+
+def test_an_output_with_its_axes_swapped(llama, ids):
+    error = pytest.raises(ValueError, match=r"layer 0: attend must return \[2, 4, 12, 8\].* not \[2, 12, 4, 8\]")
+    with replace_attention(llama, lambda step: by_mask(step).transpose(1, 2)), error:
+        stock_forward(llama, ids, dynamic_cache())
