@@ -171,6 +171,15 @@ def shim_cost(session: nox.Session) -> None:
     pytest_in_releases(session, *files, *table, packages=("pytest-benchmark>=5",))
 
 
+@nox.session(name="hook-cost", python=False, default=False)
+def hook_cost(session: nox.Session) -> None:
+    """Time `compress` on long prompts, beside stock transformers and kvpress."""
+    pytest_in_releases(session, "tests/benchmarks/long_continuation.py", default=("4.44", "5.27"))
+    needs = "pip", "cachetools", "datasets", "fire", "requests"
+    arguments = "tests/downstream/beside_kvpress.py", "--library=kvpress==0.5.5", "--stock"
+    pytest_in_releases(session, *arguments, packages=needs, only=("5.2",))
+
+
 @nox.session(name="real-weights", python=False, default=False)
 def real_weights(session: nox.Session) -> None:
     """Run the shims on SmolLM2-135M-Instruct, GPT-2 and T5, which are downloaded."""

@@ -5,7 +5,7 @@ import torch
 
 from .. import ListCache, UnsupportedCacheError, compress, dynamic_cache, static_cache, view
 from ..testing.eviction import evicted_logits
-from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model, tiny_whisper
+from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model
 from ..testing.oracle import assert_close
 from .needs import need_static
 from .policies import shared
@@ -53,8 +53,8 @@ def test_bad_arguments(mistral):
         compress(mistral, [0, 1])
     with pytest.raises(TypeError, match="expected a transformers model"):
         compress(mistral.config, shared)
-    with pytest.raises(UnsupportedCacheError, match=r"WhisperModel.*(without an encoder|takes a cache)"):
-        compress(tiny_whisper(), shared)
+    with pytest.raises(UnsupportedCacheError, match=r"Linear.*no part of it takes a cache"):
+        compress(mistral.lm_head, shared)
 
 
 def test_no_cache(mistral, ids):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.feature("hooks-any-model")
 
 _USUAL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
 _GROUPED = {**_USUAL, "num_key_value_heads": 2}
-_MIXED = {**_GROUPED, "head_dim": 8, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_MIXED = {**_GROUPED, "head_dim": 8, "sliding_window": 6}  # The first layer slides.
 _SIZES = {
     "phi": {**_USUAL, "partial_rotary_factor": 0.5},
     "opt": {**_USUAL, "ffn_dim": 32, "word_embed_proj_dim": 32},  # It learns its positions.

@@ -39,11 +39,11 @@ def test_the_replacement_decides_the_logits(subject, ids):
 
 
 @on_subjects(["llama", "mistral"])
-@pytest.mark.parametrize("policy", [keep_all, scattered])
-def test_the_mask_has_padding_and_evictions(subject, padded, policy):
+@pytest.mark.parametrize(("policy", "ends"), [(keep_all, [10, 11, 12]), (scattered, [8, 9, 12])])
+def test_the_mask_has_padding_and_evictions(subject, padded, policy, ends):
     with replace_attention(subject.model, by_mask), compress(subject.model, policy):
-        logits = decode(subject.model, padded, dynamic_cache(), [8, 9, 12])
-    right = subject.oracle(padded, [8, 9, 12], policy)
+        logits = decode(subject.model, padded, dynamic_cache(), ends)
+    right = subject.oracle(padded, ends, policy)
     assert_close(logits.float()[padded != PAD], right[padded != PAD], "logits", subject.tolerance)
 
 

@@ -43,6 +43,21 @@ def test_a_decode_step(mode, capsys):
     assert steps == list(range(30)) * 320 * (mode == "compress")
 
 
+@torch.no_grad()
+def test_a_whole_generate(capsys):
+    """Entering and leaving the block count too."""
+    model, ids, seconds, outputs = LlamaForCausalLM(CONFIG).eval(), torch.arange(3, 131)[None], ([], []), []
+    for turn in range(60):
+        is_on, start = (turn + turn // 2) % 2, time.perf_counter()
+        with compress(model, lambda step: None) if is_on else nullcontext():
+            outputs.append(model.generate(ids, max_new_tokens=16, min_new_tokens=16, do_sample=False).tolist())
+        seconds[is_on].append(time.perf_counter() - start)
+    ratio = statistics.median(on / off for off, on in zip(*seconds, strict=True))
+    with capsys.disabled():
+        print(f"\ngenerate: {statistics.median(seconds[0]):.2f} s; with compress {ratio - 1:+.1%}")
+    assert outputs == outputs[:1] * 60
+
+
 @pytest.mark.parametrize("entry_point", ["dense", "varlen"])
 def test_flash_check(benchmark, entry_point):
     q, k, offsets = torch.zeros(8, 1, 9, 64).half(), torch.zeros(8, 64, 3, 64).half(), torch.arange(9).int()

@@ -21,7 +21,7 @@ from .._storage.quantized import QuantizedStorage
 from .._storage.static import StaticStorage
 from .._view.overrides import check_only_keys_and_values
 from .._view.view import CacheView, view
-from . import choices, generation, scoring, slots
+from . import choices, generation, scoring, slots, untouched
 from .backends import masks_like
 from .blocks import Block
 from .lengths import truthfully
@@ -47,6 +47,7 @@ class ForwardPass:
         self._failure: TypeError | None = None
         self._implementation = decoder.config._attn_implementation
         self._masks_like = masks_like(self._implementation)
+        self._is_causal = getattr(decoder.config, "is_causal", True) is not False
         self._is_checked = self._has_begun = False
         self._padding = Padding(UNKNOWN if inputs is None else inputs.get("attention_mask"))
         self._generation = None if inputs is None else generation.claim_step(decoder)
@@ -104,21 +105,23 @@ class ForwardPass:
             self._is_record_old = not holds or isinstance(storage, QuantizedStorage)
 
     def _continue_sequence(self, kv: CacheView, layers: Sequence[int], new: int) -> None:
-        storage, seen = kv._storage, kv.seen_tokens
+        storage = kv._storage
+        last = untouched.last_pass(storage) if self._padding.masked is None else None
+        seen = kv.seen_tokens if last is None else last.seen
         self.tokens = seen + new
         self._check_evictable(storage)
-        for layer in layers:
-            evicted, at_position = storage.eviction(layer)
-            if not at_position <= storage.counted(layer) + evicted == seen:
-                raise unsupported(
-                    storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()"
-                )
+        if last is None:
+            _check_nothing_stays_behind(storage)
+            _check_in_step(storage, layers, seen)
         if (mask := self._padding.mask) is not None and mask.shape[1] != self.tokens:
             raise ValueError(
                 f"the attention mask has {mask.shape[1]} columns, and must cover the whole sequence: "
                 f"{seen} tokens seen, evicted ones too, and {new} new"
             )
-        self._recall(storage)
+        if last is None:
+            self._recall(storage)
+        else:
+            self._slots = last.slots
         for layer, found in self._slots.items():
             if found.evicted_at:
                 self._check_within_window(storage, layer, self.tokens)
@@ -132,11 +135,10 @@ class ForwardPass:
                 "eviction needs a back end that takes the mask of eager, sdpa or FlashAttention, "
                 f"not {self._implementation}",
             )
-        if getattr(self.decoder.config, "is_causal", True) is False:
+        if not self._is_causal:
             raise unsupported(storage.cache, "eviction needs causal attention")
         if not self._padding.is_known:
             raise unsupported(storage.cache, f"an eviction cannot be followed, since {UNKNOWN}")
-        _check_nothing_stays_behind(storage)
         if self._generation is None:
             generation.check_generate_is_hooked(self.decoder, storage.cache)
         else:
@@ -154,8 +156,8 @@ class ForwardPass:
 
     def _replaced(self, step: AttentionStep) -> Tensor | None:
         """Return what the innermost replacement computes. One that returns None leaves it to the next."""
-        rules = step._rules
         for attend in self._replacements:
+            rules = step._rules
             rules.unread.update(name for name in ("softcap", "sinks") if getattr(rules, name) is not None)
             if (output := truthfully(attend, step)) is None:
                 continue
@@ -173,14 +175,16 @@ class ForwardPass:
         kv, layer = self._kv if is_stored else None, step.layer
         found = before = self._slots.get(layer, UNTOUCHED)
         eviction = None if kv is None else kv._storage.eviction(layer)
-        choices.check_state(step)
+        if step.state:
+            choices.check_state(step)
         for block in self._policies:
             if block.role == "evict" and not may_evict:
                 continue
             if block.role == "evict" and kv is not None and self._generation and not self._generation.counted:
                 self._note_count(kv._storage, layer, step._seen or 0)
             chosen = truthfully(block.function, step)
-            choices.check_state(step)
+            if step.state:
+                choices.check_state(step)
             if block.role == "evict" and chosen is not None and (kept := choices.kept_slots(chosen, step)):
                 step, found = self._evict(step, found, *kept)
                 eviction = None if kv is None else kv._storage.eviction(layer)
@@ -212,6 +216,7 @@ class ForwardPass:
             raise ValueError("there is no cache to evict from: call the model with use_cache=True")
         if not self._is_checked:
             self._check_evictable(kv._storage)
+            _check_nothing_stays_behind(kv._storage)
         self._check_within_window(kv._storage, layer, seen)
         stored = kv[layer]  # Not the step's tensors, since the policy may have written others.
         if stored[0].shape[2] != step.keys.shape[2]:
@@ -248,6 +253,13 @@ def state_for(found: Slots, past: int, new: int, tokens: int) -> dict[str, Tenso
 def _gathered(tensor: Tensor, indices: Tensor) -> Tensor:
     indices = indices.to(tensor.device)[(..., *[None] * (tensor.ndim - 3))]
     return tensor.gather(2, indices.expand(*indices.shape[:3], *tensor.shape[3:]))
+
+
+def _check_in_step(storage: Storage, layers: Sequence[int], seen: int) -> None:
+    for layer in layers:
+        evicted, at_position = storage.eviction(layer)
+        if not at_position <= storage.counted(layer) + evicted == seen:
+            raise unsupported(storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()")
 
 
 def _check_nothing_stays_behind(storage: Storage) -> None:

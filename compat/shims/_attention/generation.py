@@ -19,6 +19,7 @@ from .._storage.quantized import QuantizedStorage
 from .._view.view import view
 from .lengths import cache_among, whole_length
 
+_PASS_ALL = "Pass the whole sequence so far, with at least one new token."
 _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
 
 
@@ -133,6 +134,8 @@ def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any
     with ExitStack() as stack:
         if counts_whole_sequence(model) and (cache := cache_among(args, kwargs)) is not None:
             stack.enter_context(whole_length(view(cache)._storage))
+            if (new := kwargs.get("cache_position")) is not None and not len(new):
+                raise ValueError(f"the cache has seen all {view(cache).seen_tokens} tokens. {_PASS_ALL}")
         inputs = prepare(*args, **kwargs)
     for name in LENGTHS:
         if name not in kwargs:
@@ -173,7 +176,7 @@ def _feed_only_new_tokens(inputs: dict[str, Any], given: Any, storage: Storage, 
     if not 0 < new <= fed or (new < fed and generation.steps > 1):
         raise ValueError(
             f"the cache has seen {seen} tokens, and generate feeds it the last {fed} of {total}. "
-            "Pass the whole sequence so far, with at least one new token. An assistant model cannot evict."
+            f"{_PASS_ALL} An assistant model cannot evict."
         )
     inputs[name] = inputs[name][:, -new:]
     for name in (f"{prefix}position_ids", "cache_position"):

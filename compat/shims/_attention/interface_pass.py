@@ -4,6 +4,7 @@ The model sees the length of the whole sequence, and makes its positions and mas
 eviction, the mask is then fitted to the slots.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._errors import unsupported
 from .._find import LENGTHS
@@ -19,7 +19,7 @@ from .._patching import surrounded
 from .._storage.base import Storage
 from .._storage.own import OwnStorage
 from .._view.view import view
-from . import masks, scoring
+from . import masks, scoring, untouched
 from .backends import FLASH, attends_like, check_takes_masks_by_head
 from .blocks import Block
 from .flash_faults import correct_kernel_positions
@@ -29,6 +29,7 @@ from .lengths import cache_among, truthfully, whole_length
 from .plan import Plan
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep, attended
+from .untouched import Stamp, version_of
 
 
 class _Update(NamedTuple):
@@ -51,7 +52,9 @@ class InterfacePass(ForwardPass):
         self._attends_like = attends_like(self._implementation)
         self._given: Any = None
         self._attention: Any = None
-        self._updates = WeakIdKeyDictionary()  # By the keys that came back, which must not outlive an eviction.
+        self._keyword = ""  # Under which the layers get the cache.
+        self._updates: dict[int, tuple[_Update, Stamp]] = {}  # By the `id` of the keys that came back.
+        self._stamps: list[Stamp] = []
         self._windows: dict[int, int] = {}  # As the layers tell their back end.
         self._plain_mask: Any = None
         if inputs is None or (cache := cache_among((), inputs)) is None:
@@ -85,10 +88,17 @@ class InterfacePass(ForwardPass):
         if self._attention is None:
             return truthfully(update, *args, **kwargs)
         layer = args[2] if len(args) > 2 else kwargs["layer_idx"]
-        stored, seen = _counts(storage, layer)
+        (stored, counted), eviction = _counts(storage, layer), storage.eviction(layer)
         pair = truthfully(update, *args, **kwargs)
-        self._updates[pair[0]] = _Update(layer, self._attention, stored, seen, self._slots.get(layer, UNTOUCHED))
+        found = _Update(layer, self._attention, stored, counted + eviction.tokens, self._slots.get(layer, UNTOUCHED))
+        self._stamps.append(Stamp(layer, weakref.ref(pair[0]), version_of(pair[0]), eviction))
+        self._updates[id(pair[0])] = found, self._stamps[-1]
         return pair
+
+    def finish(self) -> None:
+        super().finish()
+        if self.tokens and self._kv is not None and not self._changed and self._padding.masked is None:
+            untouched.note(self._kv._storage, self.tokens, self._slots, self._stamps)
 
     def _window(self, layer: int) -> int | None:
         storage = None if self._kv is None else self._kv._storage
@@ -97,16 +107,8 @@ class InterfacePass(ForwardPass):
 
     def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._has_begun = True
-        cache = cache_among(args, kwargs)
-        if cache is not None and cache is not self._given:
-            if self._kv is not None and view(cache)._storage.cache is self._kv._storage.cache:
-                self._given = cache
-            elif self.tokens:
-                raise unsupported(self.decoder, "it hands its layers a copy of the cache, which loses the eviction")
-            elif self._watch(cache):
-                raise unsupported(cache, "after an eviction, call the whole model and not a single layer")
-            else:
-                self._recall(view(cache)._storage)
+        if self._given is None or kwargs.get(self._keyword) is not self._given:
+            self._meet_cache(args, kwargs)
         steps: list[tuple[AttentionStep, bool]] = []
         self._attention = attention
         try:
@@ -119,6 +121,20 @@ class InterfacePass(ForwardPass):
         self._run_policies(step, may_evict=is_stored and self._may_evict(step), is_stored=is_stored)
         return output
 
+    def _meet_cache(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The decoder may have made the cache itself, or put it into a pair."""
+        if (cache := cache_among(args, kwargs)) is None:
+            return
+        self._keyword = next((name for name, value in kwargs.items() if value is cache), "")
+        if cache is self._given or (self._kv is not None and view(cache)._storage.cache is self._kv._storage.cache):
+            self._given = cache
+        elif self.tokens:
+            raise unsupported(self.decoder, "it hands its layers a copy of the cache, which loses the eviction")
+        elif self._watch(cache):
+            raise unsupported(cache, "after an eviction, call the whole model and not a single layer")
+        else:
+            self._recall(view(cache)._storage)
+
     def _may_evict(self, step: AttentionStep) -> bool:
         """In a model that has full-attention layers, the others go on as they are."""
         window = self._window(step.layer)
@@ -128,8 +144,8 @@ class InterfacePass(ForwardPass):
 
     def _receive(self, steps: list[tuple[AttentionStep, bool]], call: Call) -> Any:
         attention, new = call.attention, call.queries.shape[2]
-        update = self._updates.get(call.keys)
-        if update is None and self._kv is not None:
+        update, stamp = self._updates.get(id(call.keys), (None, None))
+        if self._kv is not None and (stamp is None or stamp.keys() is not call.keys):
             raise unsupported(
                 attention, "the keys that it attends to are not those in its cache, as in latent attention"
             )
@@ -149,7 +165,7 @@ class InterfacePass(ForwardPass):
             call = self._with_mask_for_slots(call, update, hidden, is_by_head=is_by_head)
         step = self._step(call, update, layer, tokens, hidden, is_stored=is_stored)
         steps.append((step, is_stored))
-        mixed = self._replaced(step)
+        mixed = self._replaced(step) if self._replacements else None
         if mixed is None and is_by_head:
             check_takes_masks_by_head(self._implementation, self.cache)
             if self._masks_like == FLASH:
@@ -162,6 +178,8 @@ class InterfacePass(ForwardPass):
             raise unsupported(self.cache, "it drops tokens by itself, so no mask can be made for it")
         if self._kv is not None and self._windows:
             self._check_within_window(self._kv._storage, update.layer, update.seen + new)
+        if mask is None and hidden is None and new == 1 and self._implementation == "sdpa":
+            return call
         if mask is not self._plain_mask and not masks.hides_only_padding(mask, self._padding, update.seen, new):
             raise unsupported(
                 call.attention,
@@ -187,7 +205,7 @@ class InterfacePass(ForwardPass):
         is_flash = self._attends_like == FLASH
         window = self._windows.get(layer) if is_flash else None
         visible = scoring.visibility(call.mask, keys, None if isinstance(hidden, str) else hidden, window)
-        if getattr(self._plan.config, "is_causal", True) is False and getattr(call.mask, "ndim", 0) != 4:
+        if not self._is_causal and getattr(call.mask, "ndim", 0) != 4:
             visible = scoring.unknown("the model's attention is not causal")
         elif call.mask is None and self._masks_like is None:
             visible = scoring.unknown(f"transformers makes no mask for {self._implementation}")
@@ -199,13 +217,15 @@ class InterfacePass(ForwardPass):
         if self._plan.is_on_trial:
             stock = scoring.Stock(call.attention, is_stored, partial(_on_other_tensors, call))
         rules = scoring.Scoring(visible, extras.get("softcap") or None, extras.get("s_aux"), stock)
-        state = state_for(update.slots, update.stored, new, tokens) if is_stored else {}
+        state = state_for(update.slots, update.stored, new, tokens) if is_stored and update.slots.state else {}
         facts = hidden, state, options.get("scaling"), rules, update.slots.places, update.seen + new
         return AttentionStep(layer, queries, keys, values, not update.seen, *facts)
 
 
 def _counts(storage: Storage, layer: int) -> tuple[int, int]:
-    """Count the tokens that a layer stores and has seen."""
+    """Count the tokens that a layer stores, and those that it counts itself."""
+    if pair := storage.plain(layer):
+        return pair[0].shape[2], pair[0].shape[2] if storage.window(layer) is None else storage.counted(layer)
     if not storage.holds_keys(layer):
         if isinstance(storage, OwnStorage):
             return 0, 0  # It is still empty.
@@ -214,7 +234,7 @@ def _counts(storage: Storage, layer: int) -> tuple[int, int]:
         )
     if not storage.has(layer, "keys"):
         return 0, 0
-    return storage.stored(layer), storage.counted(layer) + storage.eviction(layer).tokens
+    return storage.stored(layer), storage.counted(layer)
 
 
 def _on_other_tensors(call: Call, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

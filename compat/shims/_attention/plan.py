@@ -22,14 +22,13 @@ class Plan:
     why_no_eviction: str | None = None
 
     def window(self, layer: int) -> int | None:
-        kinds = getattr(self.config, "layer_types", None) or ()
-        if layer < len(kinds) and not any(word in kinds[layer] for word in _LIMITED):
-            return None
-        return self._shortest_window
+        return self._windows.get(layer)
 
     @cached_property
-    def _shortest_window(self) -> int | None:
-        return shortest_window(self.config)
+    def _windows(self) -> dict[int, int | None]:
+        kinds, window = getattr(self.config, "layer_types", None) or (), shortest_window(self.config)
+        full = {layer for layer, kind in enumerate(kinds) if not any(word in kind for word in _LIMITED)}
+        return dict.fromkeys(set(self.attentions.values()) - full, window)
 
     @cached_property
     def has_full_layers(self) -> bool:

@@ -137,7 +137,10 @@ def _weighs_as_the_model_does(step: AttentionStep) -> bool:
                 for like in (step.queries, step.keys, step.values)
             )
             values = values - values.mean()
-            weights = replace(step, queries=queries, keys=keys, values=values).weights()
+            try:
+                weights = replace(step, queries=queries, keys=keys, values=values).weights()
+            except ValueError:  # Its mask is a bias too.
+                return False
             ours = weights @ values.repeat_interleave(queries.shape[1] // values.shape[1], 1)
             theirs = stock.run(queries, keys, values)
             if theirs.shape != ours.transpose(1, 2).shape or _distance(theirs, ours.transpose(1, 2)) > 0.02:

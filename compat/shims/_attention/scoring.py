@@ -19,7 +19,7 @@ class Stock(NamedTuple):
     run: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Scoring:
     visible: Visibility
     softcap: float | None = None
