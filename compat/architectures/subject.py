@@ -58,6 +58,8 @@ class Subject:
         ids = prompt.ids if ids is None else ids
         self.forget()
         inputs = {self.tokens_keyword: ids, **prompt.beside(ids)}
+        if "image_grid_thw" in inputs:  # With neither mask nor cache, 4.53 misreads positions that have three axes.
+            inputs["attention_mask"] = torch.ones_like(ids)
         if "use_cache" in self.parameters or "kwargs" in self.parameters:
             inputs["use_cache"] = False
         return self.model(**inputs).logits.float()

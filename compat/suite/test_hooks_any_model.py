@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from .. import UnsupportedCacheError, cache_for, compress, forward, on_attention, replace_attention, view
+from ..testing.models import stock_forward
 from ..testing.oracle import assert_close
 from ..testing.weights import seeded
 from .needs import need_family
@@ -96,6 +97,17 @@ def test_weights_under_soft_caps_and_sinks(kind, ids, device):
     refusal = pytest.raises(UnsupportedCacheError, match=r"step\.(softcap|sinks), which attend would leave out")
     with replace_attention(model, lambda step: step.queries), refusal:
         model(ids, use_cache=False)
+
+
+def test_an_eviction_under_a_model_that_the_block_does_not_cover(ids, device):
+    model = tiny("phi", device)
+    if is_refused(model):
+        return
+    cache, places = cache_for(model), torch.arange(12, device=ids.device)[None]
+    with compress(model.model, shared):
+        stock_forward(model, ids[:, :8], cache)
+        with pytest.raises(UnsupportedCacheError, match=r"give compress\(\) this model"):
+            stock_forward(model, ids[:, 8:], cache, position_ids=places[:, 8:])
 
 
 def test_attention_that_is_out_of_reach_is_refused_at_once(device):

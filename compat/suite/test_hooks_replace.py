@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from .. import compress, dynamic_cache, replace_attention, static_cache
-from ..testing.models import decode, stock_forward
+from ..testing.models import decode, stock_forward, tiny_model
 from ..testing.oracle import assert_close, uncached_logits
 from ..testing.reference import reference_forward
 from ..testing.weights import HEADS, KV_HEADS, LAYERS, PAD
@@ -52,6 +52,18 @@ def test_the_mask_has_the_window(sliding_model, ids):
     with replace_attention(sliding_model, by_mask):
         assert_close(uncached_logits(sliding_model, ids), right)
         assert_close(decode(sliding_model, ids, dynamic_cache(config=sliding_model.config), [8, 9, 12]), right)
+
+
+def test_a_mask_is_never_causal_where_the_model_is_not(ids, device):
+    model = tiny_model("mistral", "sdpa", device=device)
+    for layer in model.model.layers:
+        layer.self_attn.is_causal = False
+    right = uncached_logits(model, ids)
+    try:
+        with replace_attention(model, by_mask):
+            assert_close(uncached_logits(model, ids), right)
+    except ValueError as error:
+        assert "is not causal" in str(error)  # noqa: PT017
 
 
 def test_a_static_cache(llama, ids):

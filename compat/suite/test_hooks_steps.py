@@ -155,6 +155,24 @@ def test_state_that_cannot_be_followed_is_refused(llama, ids):
         stock_forward(llama, ids, dynamic_cache())
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "swap", [lambda rows: rows.copy_(rows.flip(0)), lambda rows: setattr(rows, "data", rows.flip(0))]
+)
+def test_rows_that_are_swapped_in_place_between_decode_steps(llama, ids, mode, swap):
+    def policy(step):
+        return uneven(step) if step.is_prefill else None
+
+    cache = dynamic_cache()
+    with mode(), compress(llama, policy):
+        decode(llama, ids, cache, [8, 9, 10])
+        for pair in view(cache):
+            for tensor in pair:
+                swap(tensor)
+        logits = decode(llama, ids.flip(0), cache, [12], start=10)
+    assert_close(logits.flip(0), evicted_logits("llama", ids, [8, 12], policy)[:, 10:])
+
+
 def test_positions_after_an_edit_by_hand_are_not_guessed(llama, ids):
     cache = dynamic_cache()
     with compress(llama, shared):

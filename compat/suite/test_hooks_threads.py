@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from .. import UnsupportedCacheError, compress
-from ..testing.models import generate_real_tokens
+from .. import UnsupportedCacheError, compress, dynamic_cache
+from ..testing.models import cache_keyword, generate_real_tokens, stock_forward
 from .policies import at_every_step, shared
 from .subjects import keep_all, on_subjects
 
@@ -56,3 +56,12 @@ def test_a_workers_block_serves_its_own_request(subject, ids):
             may_leave.set()
     subject.assert_generated(own, keep_all)
     subject.assert_generated(job.result(), shared)
+
+
+def test_a_generate_that_is_called_after_its_block_has_ended(llama, ids):
+    cache = dynamic_cache()
+    with compress(llama, shared):
+        stock_forward(llama, ids[:, :8], cache)
+        generate = llama.generate
+    with pytest.raises(UnsupportedCacheError, match="this generate came from has ended"):
+        generate(ids, max_new_tokens=2, **{cache_keyword(llama): cache})

@@ -21,11 +21,11 @@ class Block:
     parts: frozenset[int]  # The `id` of each part of the model that it covers.
     patch: Callable[[], AbstractContextManager[Any]]
     owner: threading.Thread = field(default_factory=threading.current_thread)
-    older_threads: list[threading.Thread] = field(default_factory=threading.enumerate)
 
 
 _open: list[Block] = []
 _held: ContextVar[tuple[Block, ...]] = ContextVar("held", default=())
+_alone: ContextVar[Block | None] = ContextVar("alone", default=None)
 
 
 @contextmanager
@@ -43,9 +43,6 @@ def alone(block: Block) -> Iterator[None]:
             yield
     finally:
         _alone.reset(token)
-
-
-_alone: ContextVar[Block | None] = ContextVar("alone", default=None)
 
 
 @contextmanager
@@ -72,15 +69,15 @@ def held_for(part: object) -> Iterator[list[Block]]:
 
 
 def _meant_for(me: threading.Thread, blocks: list[Block], part: object) -> list[Block]:
-    """A block in a worker thread belongs to one request, and must not change another's tokens."""
-    others = [block for block in blocks if block.role != "watch" and block.owner not in (me, threading.main_thread())]
-    if not others or any(block.owner is me and block.role != "watch" for block in blocks):
+    """A worker's block may be for a helper that it has started. It is never for a request with a block of its own."""
+    main = threading.main_thread()
+    others = [block for block in blocks if block.role != "watch" and block.owner not in (me, main)]
+    if any(block.owner is me and block.role != "watch" for block in blocks):
         return [block for block in blocks if block not in others]
-    parents = {block.owner for block in others if me not in block.older_threads}
-    if len(parents) != 1:
+    if len({block.owner for block in others if block.owner.is_alive()}) > (0 if me is main else 1):
         raise unsupported(
             part,
             "another thread has a block open on it, which may not be meant for this one. Enter a block in this thread "
             "too; compress(model, lambda step: None) evicts nothing",
         )
-    return [block for block in blocks if block not in others or block.owner in parents]
+    return blocks

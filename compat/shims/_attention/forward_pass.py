@@ -48,6 +48,8 @@ class ForwardPass:
         self._implementation = decoder.config._attn_implementation
         self._masks_like = masks_like(self._implementation)
         self._is_causal = getattr(decoder.config, "is_causal", True) is not False
+        if inputs is not None and inputs.get("is_causal") is False:
+            self._is_causal = False
         self._is_checked = self._has_begun = False
         self._padding = Padding(UNKNOWN if inputs is None else inputs.get("attention_mask"))
         self._generation = None if inputs is None else generation.claim_step(decoder)
@@ -96,11 +98,12 @@ class ForwardPass:
         if self._generation is not None:
             self._generation.check_count(storage)
             self._generation.counted = None
-        return positions.has_evictions(storage) or has_fillers(storage.cache)
+        return is_evicted(storage)
 
     def _recall(self, storage: Storage) -> None:
         if self.tokens or positions.PADDING_RECORDS in vars(storage.cache):
-            self._slots, holds = slots.recall(storage, self._padding)
+            keeps_its_rows = self._generation is not None and self._generation.keeps_its_rows
+            self._slots, holds = slots.recall(storage, self._padding, keeps_its_rows=keeps_its_rows)
             # A quantized layer may be rounded again in any pass.
             self._is_record_old = not holds or isinstance(storage, QuantizedStorage)
 
@@ -128,7 +131,11 @@ class ForwardPass:
 
     def _check_evictable(self, storage: Storage) -> None:
         if isinstance(storage, (StaticStorage, OffloadedStorage)):
-            raise unsupported(storage.cache, "tokens can be evicted from dynamic and quantized caches only")
+            raise unsupported(
+                storage.cache,
+                "tokens can be evicted from dynamic and quantized caches only; "
+                "give generate one from kvcompat.cache_for(model), and cache_implementation=None",
+            )
         if self._masks_like is None:
             raise unsupported(
                 storage.cache,
@@ -237,6 +244,10 @@ class ForwardPass:
             hidden = None
         has_any = hidden is not None and (found.has_fillers or fillers is not None)
         return step, Slots(hidden, places, seen, has_any)
+
+
+def is_evicted(storage: Storage) -> bool:
+    return positions.has_evictions(storage) or has_fillers(storage.cache)
 
 
 def state_for(found: Slots, past: int, new: int, tokens: int) -> dict[str, Tensor]:

@@ -11,13 +11,12 @@ from transformers import GenerationMixin
 
 from .._errors import unsupported
 from .._find import LENGTHS, MODEL_KEYWORDS, USUAL_KEYWORD
-from .._patching import held_by_anyone
 from .._probes import running_self
 from .._storage import positions
 from .._storage.base import Storage
 from .._storage.quantized import QuantizedStorage
 from .._view.view import view
-from .lengths import cache_among, whole_length
+from .lengths import cache_among, counts_whole_sequence, whole_length
 
 _PASS_ALL = "Pass the whole sequence so far, with at least one new token."
 _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
@@ -37,6 +36,11 @@ class Generation:
     @property
     def guesses(self) -> bool:
         return any(self.option(name) is not None and self.option(name) is not False for name in _GUESSING_OPTIONS)
+
+    @property
+    def keeps_its_rows(self) -> bool:
+        """Tell that no row has changed places since its last pass."""
+        return self.steps > 1 and (self.option("num_beams") or 1) == 1 and not self.option("penalty_alpha")
 
     def check_count(self, storage: Storage) -> None:
         """`generate` keeps its own positions and mask, whatever the cache is told."""
@@ -65,10 +69,6 @@ _current: ContextVar[Generation | None] = ContextVar("generation", default=None)
 
 def _owns(model: Any, decoder: Any) -> bool:
     return any(part is decoder for part in model.modules())
-
-
-def counts_whole_sequence(model: Any) -> bool:
-    return held_by_anyone([("outer", id(model))])
 
 
 def prefix_of(model: Any) -> str:
@@ -146,7 +146,9 @@ def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any
     generation.steps, generation.is_step_waiting = generation.steps + 1, True
     storage = None if (cache := cache_among((), inputs)) is None else view(cache)._storage
     if generation.evicted is not None and (storage is None or storage.cache is not generation.evicted):
-        raise unsupported(generation.evicted, "this way of generating rebuilds the cache, and so loses the eviction")
+        raise unsupported(
+            generation.evicted, "generate rebuilds the cache or starts a new one here, and so loses the eviction"
+        )
     if storage is not None and positions.has_evictions(storage):
         _feed_only_new_tokens(inputs, args[0] if args else kwargs.get("input_ids"), storage, generation)
     return inputs

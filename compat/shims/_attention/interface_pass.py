@@ -25,7 +25,7 @@ from .blocks import Block
 from .flash_faults import correct_kernel_positions
 from .forward_pass import ForwardPass, state_for
 from .interface import Call, call_receiving
-from .lengths import cache_among, truthfully, whole_length
+from .lengths import cache_among, check_owners_are_hooked, truthfully, whole_length
 from .plan import Plan
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep, attended
@@ -63,6 +63,8 @@ class InterfacePass(ForwardPass):
         assert self._kv is not None
         given = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
         if is_evicted and given is not None:
+            if not plan.is_known and (inputs.get("position_ids") is not None or not self._padding.is_known):
+                check_owners_are_hooked(decoder)
             self._continue_sequence(self._kv, plan.stored_layers, given.shape[1])
         else:
             self._recall(self._kv._storage)
@@ -91,7 +93,8 @@ class InterfacePass(ForwardPass):
         (stored, counted), eviction = _counts(storage, layer), storage.eviction(layer)
         pair = truthfully(update, *args, **kwargs)
         found = _Update(layer, self._attention, stored, counted + eviction.tokens, self._slots.get(layer, UNTOUCHED))
-        self._stamps.append(Stamp(layer, weakref.ref(pair[0]), version_of(pair[0]), eviction))
+        version = version_of(pair[0]) if self.tokens else (None, 0)
+        self._stamps.append(Stamp(layer, weakref.ref(pair[0]), version, eviction))
         self._updates[id(pair[0])] = found, self._stamps[-1]
         return pair
 
@@ -154,6 +157,10 @@ class InterfacePass(ForwardPass):
         layer = update.layer if is_stored else self._plan.attentions[attention]
         if isinstance(window := call.options.get("sliding_window"), int) and window > 0:
             self._windows[layer] = window
+        if new > 1 and getattr(call.mask, "ndim", 0) != 4 and not self._is_told_causal(call):
+            self._is_causal = self._is_checked = False
+            if self._kv is not None and self.tokens:
+                self._check_evictable(self._kv._storage)
         if self._masks_like == FLASH:
             correct_kernel_positions(call.options, len(call.queries), not update.seen)
         tokens = min(call.keys.shape[2], update.stored + new)  # A static cache returns its empty part too.
@@ -171,6 +178,11 @@ class InterfacePass(ForwardPass):
             if self._masks_like == FLASH:
                 mixed = attended(step, call.options.get("dropout", 0.0))
         return call.run() if mixed is None else (mixed.transpose(1, 2).contiguous(), None)
+
+    def _is_told_causal(self, call: Call) -> bool:
+        """GPT-2 passes a flag that is meant for sdpa alone."""
+        flag = call.options.get("is_causal") if self._attends_like == "sdpa" else None
+        return bool(getattr(call.attention, "is_causal", True) if flag is None else flag)
 
     def _with_mask_for_slots(self, call: Call, update: _Update, hidden: Tensor | None, *, is_by_head: bool) -> Call:
         mask, (heads, new) = call.mask, call.queries.shape[1:3]
@@ -218,8 +230,19 @@ class InterfacePass(ForwardPass):
             stock = scoring.Stock(call.attention, is_stored, partial(_on_other_tensors, call))
         rules = scoring.Scoring(visible, extras.get("softcap") or None, extras.get("s_aux"), stock)
         state = state_for(update.slots, update.stored, new, tokens) if is_stored and update.slots.state else {}
-        facts = hidden, state, options.get("scaling"), rules, update.slots.places, update.seen + new
-        return AttentionStep(layer, queries, keys, values, not update.seen, *facts)
+        return AttentionStep(
+            layer,
+            queries,
+            keys,
+            values,
+            is_prefill=not update.seen,
+            state=state,
+            _padding=hidden,
+            _scale=options.get("scaling"),
+            _scoring=rules,
+            _places=update.slots.places,
+            _seen=update.seen + new,
+        )
 
 
 def _counts(storage: Storage, layer: int) -> tuple[int, int]:

@@ -10,9 +10,12 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
+from transformers import PreTrainedModel
 
+from .._errors import unsupported
 from .._find import find_cache
-from .._patching import shared, surrounded
+from .._patching import held_by_anyone, shared, surrounded
+from .._probes import _stack
 from .._storage import positions
 from .._storage.base import Storage
 
@@ -27,6 +30,18 @@ def cache_among(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
 
 def whole_length(storage: Storage) -> AbstractContextManager[None]:
     return shared((id(storage.cache), "length"), partial(_patched, storage))
+
+
+def counts_whole_sequence(model: Any) -> bool:
+    return held_by_anyone([("outer", id(model))])
+
+
+def check_owners_are_hooked(decoder: Any) -> None:
+    """A model around the decoder may have made its positions or mask, from a length that nothing has corrected."""
+    for frame in _stack():
+        owner = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
+        if isinstance(owner, PreTrainedModel) and not counts_whole_sequence(owner) and decoder in owner.modules():
+            raise unsupported(owner, "it may count the stored tokens; give compress() this model, and not a part of it")
 
 
 def truthfully(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -4,17 +4,18 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from transformers import GenerationMixin, PreTrainedModel
 
-from .._patching import shared, surrounded
+from .._errors import unsupported
+from .._patching import overridden, shared, surrounded
 from .._view.view import view
 from .blocks import held_for
 from .decoders import home_module, rotation_watched
 from .flash_faults import four_unpadded_values, unpadding_modules
-from .forward_pass import ForwardPass
+from .forward_pass import ForwardPass, is_evicted
 from .generation import around_generate, around_prepare_inputs, prefix_of, with_cache
 from .interface import files_of, interface_watched
 from .interface_pass import InterfacePass
@@ -57,6 +58,7 @@ def patched(model: Any, plans: dict[Any, Plan]) -> Iterator[None]:
 @contextmanager
 def _generation_patched(model: Any) -> Iterator[None]:
     with (
+        _guarded_afterwards(model),
         surrounded(model, "generate", partial(_under_blocks, around_generate, model)),
         surrounded(model, "prepare_inputs_for_generation", partial(_under_blocks, around_prepare_inputs, model)),
     ):
@@ -64,7 +66,26 @@ def _generation_patched(model: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _guarded_afterwards(model: Any) -> Iterator[None]:
+    """A thread may be handed `generate` inside a block, and call it just after the block has ended."""
+    stock, has_ended = model.generate, False
+
+    @wraps(stock)
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        if has_ended and (cache := cache_among((), kwargs)) is not None and is_evicted(view(cache)._storage):
+            raise unsupported(cache, "it has had an eviction, and the block that this generate came from has ended")
+        return stock(*args, **kwargs)
+
+    with overridden(model, "generate", generate):
+        try:
+            yield
+        finally:
+            has_ended = True
+
+
+@contextmanager
 def _outer_patched(part: Any, *, is_decoder: bool) -> Iterator[None]:
+    """That this is held tells `generate` that the part sees the whole length. A decoder has its own wrapper."""
     with ExitStack() as stack:
         if not is_decoder:
             stack.enter_context(surrounded(part, "forward", partial(_under_blocks, _around_outer, part)))

@@ -42,7 +42,9 @@ def plan_for(decoder: Any) -> Plan:
 def _new_plan(decoder: Any) -> Plan:
     if is_of_known_family(decoder):
         attentions = {layer.self_attn: layer.self_attn.layer_idx for layer in decoder.layers}
-        uses_interface = all(file_that_looks_up(attention.forward) for attention in attentions)
+        # A forward of the user's that borrows the model's own RoPE is reached there, however it attends.
+        files = [file_that_looks_up(attention.forward) for attention in attentions]
+        uses_interface = all(hasattr(file, "apply_rotary_pos_emb") for file in files)
         return Plan(decoder.config, attentions, tuple(attentions.values()), uses_interface, is_known=True)
     candidates = [part for part in decoder.modules() if files_of(part)]
     if not candidates:

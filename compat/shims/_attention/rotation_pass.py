@@ -55,6 +55,8 @@ class RotationPass(ForwardPass):
         self._has_begun, inputs = True, by_name(attention, args, kwargs)
         kv, layer, hidden_states = self._cache_for(attention, inputs), attention.layer_idx, inputs["hidden_states"]
         past, new = 0 if kv is None else kv.stored_tokens(layer), hidden_states.shape[1]
+        if not getattr(attention, "is_causal", True) and self._implementation != "eager":
+            self._is_causal = False
         if self._masks_like == FLASH:
             correct_positions(inputs, not past)
         if self.tokens:
@@ -149,10 +151,22 @@ class RotationPass(ForwardPass):
         visible = scoring.visibility(mask, keys, None if isinstance(padding, str) else padding)
         if self._masks_like == FLASH and self._sliding_window is not None and seen > self._sliding_window:
             visible = scoring.unknown("the window of FlashAttention-2 varies by release; use sdpa")
+        elif not self._is_causal and getattr(mask, "ndim", 0) != 4:
+            visible = scoring.unknown("the model's attention is not causal")
         elif mask is None and self._masks_like == FLASH:
             visible = scoring.unless_packed(visible, inputs.get("position_ids"))
-        state, rules = state_for(found, past, new, tokens), scoring.Scoring(visible)
-        return AttentionStep(layer, queries, keys, values, not past, padding, state, None, rules, found.places, seen)
+        return AttentionStep(
+            layer,
+            queries,
+            keys,
+            values,
+            is_prefill=not past,
+            state=state_for(found, past, new, tokens),
+            _padding=padding,
+            _scoring=scoring.Scoring(visible),
+            _places=found.places,
+            _seen=seen,
+        )
 
 
 def by_name(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

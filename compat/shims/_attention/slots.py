@@ -67,7 +67,7 @@ def forget(storage: Storage) -> None:
     vars(storage.cache).pop(PADDING_RECORDS, None)
 
 
-def recall(storage: Storage, padding: Padding) -> tuple[dict[int, Slots], bool]:
+def recall(storage: Storage, padding: Padding, *, keeps_its_rows: bool) -> tuple[dict[int, Slots], bool]:
     """Return the slots of the layers that were touched, in the rows' present order, and whether the record holds."""
     records = {layer: _Record(*items) for layer, items in vars(storage.cache).get(PADDING_RECORDS, {}).items()}
     current = {layer: record for layer, record in records.items() if _is_current(storage, layer, record)}
@@ -76,7 +76,7 @@ def recall(storage: Storage, padding: Padding) -> tuple[dict[int, Slots], bool]:
         old, new = _old_and_new_samples(storage, padding, current)
         if old.shape[1] != new.shape[1]:
             found = {}
-        elif len(old) > 1 or not torch.equal(old, new):
+        elif (len(old) > 1 and not keeps_its_rows) or not torch.equal(old, new):
             rows = _old_rows(storage, old, new, found.values())
             found = {} if rows is None else {layer: _of_rows(slots, rows) for layer, slots in found.items()}
     is_unchanged = len(found) == len(records) and (rows is None or rows == list(range(len(old))))

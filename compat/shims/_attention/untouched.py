@@ -7,13 +7,14 @@ from torch import Tensor
 
 from .._storage.base import Eviction, Storage
 from .._storage.positions import PADDING_RECORDS
+from .._storage.states import is_stock
 from .slots import Slots
 
 
 class Stamp(NamedTuple):
     layer: int
     keys: "weakref.ref[Tensor]"  # Weak, since they must not outlive an eviction.
-    version: int | None
+    version: tuple[int | None, int]
     eviction: Eviction
 
 
@@ -27,25 +28,25 @@ class LastPass(NamedTuple):
 _last: "weakref.WeakKeyDictionary[Any, LastPass]" = weakref.WeakKeyDictionary()
 
 
-def version_of(keys: Tensor) -> int | None:
-    """Tensors made in inference mode do not count their changes."""
-    return None if keys.is_inference() else keys._version
+def version_of(keys: Tensor) -> tuple[int | None, int]:
+    """Tensors made in inference mode do not count their changes, and none counts an assignment to `data`."""
+    return None if keys.is_inference() else keys._version, keys.data_ptr()
 
 
 def note(storage: Storage, seen: int, slots: dict[int, Slots], stamps: list[Stamp]) -> None:
-    if type(storage.cache).__module__.startswith("transformers."):  # A subclass may change in other ways.
+    if is_stock(storage.cache):  # A subclass may change in other ways.
         _last[storage.cache] = LastPass(seen, slots, stamps, vars(storage.cache).get(PADDING_RECORDS))
 
 
 def last_pass(storage: Storage) -> LastPass | None:
     """Return the note of the last pass if it still holds. It serves only once."""
-    last = _last.pop(storage.cache, None) if type(storage.cache).__hash__ else None
+    last = _last.pop(storage.cache, None) if is_stock(storage.cache) else None
     if last is None or last.records is not vars(storage.cache).get(PADDING_RECORDS):
         return None
     for layer, ref, version, eviction in last.stamps:
         pair = storage.plain(layer)
-        if pair is None or pair[0] is not ref() or storage.eviction(layer) != eviction:
+        if pair is None or id(pair[0]) != id(ref()) or storage.eviction(layer) != eviction:
             return None
-        if version != version_of(pair[0]) or (version is None and len(pair[0]) > 1):  # Rows could have been swapped.
+        if version != version_of(pair[0]) or (version[0] is None and len(pair[0]) > 1):  # Rows could have been swapped.
             return None
     return last
