@@ -85,6 +85,8 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
     else:
         scenarios.append((lambda subject: generating.follow(subject, tokens, 3)[0], masked))
     errors = [_under(policy, partial(by_hand, Shimmed), masked)]
+    if errors[0] >= TOLERANCE and not _is_right_without_hooks(partial(by_hand, Shimmed), subject):
+        raise NoEvidenceError("the loop is off without an eviction too")
     for scenario, oracle in scenarios:
         try:
             error = _under(policy, scenario, oracle)
@@ -106,7 +108,7 @@ def _under(policy: _Policy, scenario: Callable[[Subject], float], subject: Subje
 def _is_right_without_hooks(scenario: Callable[[Subject], float], subject: Subject) -> bool:
     subject.forget()
     try:
-        return scenario(subject) < TOLERANCE
+        return scenario(subject) < TOLERANCE / 10  # An error just under the limit could pass it with other logits.
     except Exception:
         return False
 

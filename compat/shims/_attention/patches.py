@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, NamedTuple
 
 from transformers import GenerationMixin, PreTrainedModel
@@ -120,8 +120,12 @@ def _under_blocks(around: Callable[..., Any], part: Any, method: Any, /, *args: 
 
 
 def _named(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    names = list(inspect.signature(type(part).forward).parameters)[1:] if args else []
-    return {**dict(zip(names, args, strict=False)), **kwargs}
+    return {**dict(zip(_parameters(type(part).forward), args, strict=False)), **kwargs}
+
+
+@lru_cache(maxsize=64)
+def _parameters(method: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(method).parameters)[1:]
 
 
 def _around_outer(part: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

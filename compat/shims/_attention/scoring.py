@@ -112,4 +112,5 @@ def weights(scoring: Scoring, queries: Tensor, keys: Tensor, scale: float) -> Te
     else:
         sinks = scoring.sinks.float().view(1, -1, 1, 1).expand(batch, heads, last, 1)
         found = torch.cat([scores, sinks], -1).softmax(-1)[..., :-1]
-    return found * visible.any(-1, keepdim=True)
+    sees_any = visible.any(-1, keepdim=True)
+    return found if sees_any.all() else found * sees_any
