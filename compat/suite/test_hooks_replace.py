@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from .. import compress, dynamic_cache, replace_attention, static_cache
-from ..testing.models import decode, stock_forward, tiny_model
+from ..testing.models import FLASH, decode, stock_forward, tiny_model
 from ..testing.oracle import assert_close, uncached_logits
 from ..testing.reference import reference_forward
 from ..testing.weights import HEADS, KV_HEADS, LAYERS, PAD
 from .needs import need_static
 from .policies import scattered
-from .subjects import keep_all, on_subjects
+from .subjects import FLASH_NAME, keep_all, on_subjects
 
 pytestmark = pytest.mark.feature("replace-attention")
 
@@ -52,6 +52,18 @@ def test_the_mask_has_the_window(sliding_model, ids):
     with replace_attention(sliding_model, by_mask):
         assert_close(uncached_logits(sliding_model, ids), right)
         assert_close(decode(sliding_model, ids, dynamic_cache(config=sliding_model.config), [8, 9, 12]), right)
+
+
+@on_subjects(["mistral"], [FLASH_NAME])
+def test_the_mask_has_a_window_that_only_the_kernel_is_told_of(subject, ids):
+    model = tiny_model("mistral", FLASH, device=ids.device, window=4)
+    too_old = torch.ones(1, HEADS, 12, 12, dtype=torch.bool, device=ids.device).tril(-4)
+    right = reference_forward("mistral", ids, hidden_keys=[too_old] * LAYERS).logits
+    try:
+        with replace_attention(model, by_mask):
+            assert_close(uncached_logits(model, ids).float(), right, "logits", subject.tolerance)
+    except ValueError as error:
+        assert "varies by release" in str(error)  # noqa: PT017
 
 
 def test_a_mask_is_never_causal_where_the_model_is_not(ids, device):

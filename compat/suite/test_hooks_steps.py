@@ -25,7 +25,7 @@ from ..testing.rounding import logit_tolerance
 from ..testing.weights import HEAD_DIM, HEADS, KV_HEADS, PAD, seeded
 from .needs import need_backend
 from .policies import at_every_step, shared
-from .subjects import keep_all, on_subjects
+from .subjects import keep_all, on_subjects, shared_model
 
 pytestmark = pytest.mark.feature("compress")
 
@@ -240,7 +240,7 @@ def test_seen_tokens_set_during_generate_is_refused(llama, ids):
         generate_real_tokens(llama, ids, 3, cache)
 
 
-def test_a_cache_whose_lists_are_not_all_of_its_tokens(llama, ids):
+def test_a_cache_whose_lists_are_not_all_of_its_tokens(ids, device):
     class Split(ListCache):
         def update(self, keys, values, layer, *args, **kwargs):
             whole = super().update(keys, values, layer, *args, **kwargs)
@@ -251,5 +251,6 @@ def test_a_cache_whose_lists_are_not_all_of_its_tokens(llama, ids):
         def get_seq_length(self, layer_idx=0):
             return super().get_seq_length(layer_idx) + (self.older.shape[2] if self.key_cache else 0)
 
-    with compress(llama, shared), pytest.raises(UnsupportedCacheError, match="`older`"):
-        stock_forward(llama, ids, Split())
+    model = shared_model("mistral", "eager", device=device)
+    with compress(model, shared), pytest.raises(UnsupportedCacheError, match="`older`"):
+        stock_forward(model, ids, Split())
