@@ -49,10 +49,18 @@ def test_a_sample_of_architectures(sandbox):
     names = ["llama", "jamba", "gpt_neo", "t5", "qwen2_vl", "rwkv"]
     done, cells, pins = measured(sandbox, "5.27.1", names, "--write")
     assert done.returncode == 0
-    assert {states(cells["llama", check]) for check in CHECKS if check not in ("quantized", "eviction")} == {
-        ("pass", "pass")
-    }
+    assert {
+        states(cells["llama", check]) for check in CHECKS if check not in ("quantized", "eviction", "compress")
+    } == {("pass", "pass")}
     assert states(cells["jamba", "continuation"]) == ("fault", "mended")
+    assert [cells[name, "compress"]["shimmed"] for name in names] == [
+        "pass",
+        "pass",
+        "absent",
+        "absent",
+        "pass",
+        "absent",
+    ]
     assert states(cells["gpt_neo", "static"]) == ("fault", "absent")
     assert cells["rwkv", "decode"]["stock"] == "fault"
     assert [cells[name, "reorder"]["shimmed"] for name in ("jamba", "t5", "qwen2_vl")] == ["pass"] * 3

@@ -33,7 +33,7 @@ def staled(changes):
         ("shims/legacy/_methods.py", {"legacy", "files"}),
         ("shims/_attention/hooks.py", {"hooks", "legacy"}),
         ("shims/fa2/contract.py", {"flash", "hooks", "models"}),
-        ("shims/_models/passes.py", {"models"}),
+        ("shims/_models/passes.py", {"models", "hooks", "legacy"}),
         ("examples/snapkv.py", {"hooks"}),
         ("suite/test_write.py", {"view"}),
     ],

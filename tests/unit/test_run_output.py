@@ -53,7 +53,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "FlashAttention-2: 4 of 5 pass",
             "  fault: flash",
             "    - Why flash is so.",
-            "Attention hooks: 6 of 6 pass",
+            "Attention hooks: 10 of 10 pass",
             "Legacy mode: 4 of 4 pass",
             "Old model files in legacy mode: 1 of 1 pass",
             "",
