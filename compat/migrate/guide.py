@@ -59,6 +59,8 @@ _BY_MODEL: dict[str, Callable[[str], int]] = {
 
 def _breaks_at(change: Change) -> int:
     """The first release that fails after one that works, or else the first that works."""
+    if not change.works:
+        return _TIMELINE.only(_TIMELINE.releases[0])
     return (
         change.works + (change.works & -change.works)
     ) & ~change.works & _TIMELINE.all or change.works & -change.works

@@ -36,7 +36,7 @@ def test_a_change_is_as_recorded(replayed, release, change):
     assert found["before"]["outcome"] == expected, found["before"]
     if change.fixes & here:
         assert found["after"] == {"outcome": "right"}
-    if here & after_first(change.works) & ~change.works:
+    if not change.works or here & after_first(change.works) & ~change.works:
         allowed = {"covers": ["right"], "none": [expected], "refuses": ["refused", "raises"]}[change.legacy]
         assert found["legacy"]["outcome"] in allowed, found["legacy"]
         if expected == "raises" and UNEXPLAINED not in found["before"]["traceback"]:

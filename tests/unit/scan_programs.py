@@ -33,6 +33,63 @@ PROGRAMS = {
                 pass
             return past_key_values[0][0].shape[2]  # crash
     """,
+    "pairs that reach a model through a parameter": """
+        def trimmed(model, ids, layers):
+            pairs = [(keys[:1], values[:1]) for keys, values in layers]
+            return step(model, ids, pairs), converted(model, ids, pairs)
+        def step(model, ids, past_key_values):
+            return model(ids, past_key_values=past_key_values)  # crash
+        def converted(model, ids, past_key_values):
+            past_key_values = as_cache(past_key_values)
+            return model(ids, past_key_values=past_key_values)
+    """,
+    "a cache in a returned tuple, and under a longer name": """
+        def run(model, ids):
+            output = model(ids)
+            return output.logits, output.past_key_values
+        def first(model, ids):
+            logits, state = run(model, ids)
+            logits[0]
+            return state[0]  # crash
+        def draft(draft_past_key_values, use_past_key_values):
+            use_past_key_values[0]
+            return draft_past_key_values[0]  # crash
+    """,
+    "what prepare_inputs_for_generation returns": """
+        def cache_of(model, ids):
+            inputs = model.prepare_inputs_for_generation(ids)
+            inputs["input_ids"]
+            return inputs["past_key_values"]  # crash
+    """,
+    "an annotation is an upper bound": """
+        def wrap(inner: PreTrainedModel, prepare):
+            inner.prepare_inputs_for_generation = prepare
+    """,
+    "a signature guard on an unknown module": """
+        def guarded(rotary, x):
+            if "position_ids" not in inspect.signature(rotary.forward).parameters:
+                return rotary(x, seq_len=3)
+        def unguarded(rotary, x):
+            return rotary(x, seq_len=3)  # crash
+    """,
+    "a mask that is added to the scores": """
+        def adds(self, hidden_states, attention_mask=None, **kwargs):
+            scores = hidden_states + attention_mask[:, :, :, :4]  # silent
+            scores += attention_mask  # silent
+            return scores, None
+        def knows_better(self, hidden_states, attention_mask=None, **kwargs):
+            if attention_mask is None or attention_mask.dtype == torch.bool:
+                attention_mask = as_bias(attention_mask)
+            return hidden_states + attention_mask, None
+        LlamaAttention.forward = adds
+        LlamaAttention.forward = knows_better
+    """,
+    "a mask that is added in a project that asks for eager attention": """
+        def adds(self, hidden_states, attention_mask=None, **kwargs):
+            return hidden_states + attention_mask, None
+        LlamaAttention.forward = adds
+        model = LlamaForCausalLM.from_pretrained("it", attn_implementation="eager")
+    """,
     "a cache that is handed on": """
         def first(thing):
             return thing[0]  # crash

@@ -27,7 +27,8 @@ def test_a_change_has_its_proof_and_runs_all_that_it_advises(change):
     assert f"def {change.proof}(" in SUITE
     assert [code for code in re.findall(r"`([^`]+)`", change.fix) if code not in change.after] == []
     assert change.legacy in LEGACY
-    assert change.works not in (0, TIMELINE.all)
+    assert change.works != TIMELINE.all
+    assert change.works or change.name == "layer-pair"  # That change is older than the history.
     assert not change.works & change.silent
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from kvcompat.cli.commands.explanations import as_record
+from kvcompat.migrate.explain.explanation import explain_text
+
 MESSAGE = "AttributeError: 'DynamicCacheWithRepeat' object has no attribute 'key_cache'"
 PLAIN = f"""\
 Traceback (most recent call last):
@@ -138,3 +141,45 @@ def test_what_it_does_not_know(explain, text):
 def test_bad_input(explain, text, message):
     output = explain(text)
     assert (output.status, message in output.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "title", "works_on"),
+    [
+        (
+            "k, at, ends, most = unpad_input(k, mask)",
+            "ValueError: too many values to unpack (expected 4)",
+            "five",
+            ">=4.49.0",
+        ),
+        (
+            "out, lse = flash_attn_gpu.varlen_fwd(",
+            "RuntimeError: CUDA error: an illegal memory access was encountered",
+            "lengths that do not fit",
+            "!=4.54.*,!=4.55.0,!=4.55.2",
+        ),
+        ("s_aux=s_aux.to(query.dtype),", "AttributeError: 'NoneType' object has no attribute 'to'", "sinks", "!=5.6.0"),
+        ("generate()", "NameError: name 'prepare_fa_kwargs_from_position_ids' is not defined", "import", "!=4.55.1"),
+        ("n += past_key_value[0].shape[-2]", "KeyError: 'Cache only has 0 layers, attempted'", "whole cache", "<0"),
+        (
+            "past_key, past_value = layer_past",
+            "ValueError: too many values to unpack (expected 2)",
+            "only tuples",
+            "<5.1",
+        ),
+        ("import it", "ImportError: cannot import name 'BeamSearchScorer' from 'transformers'", "its beams", "<4.57"),
+    ],
+)
+def test_an_error_is_known_by_its_line(code, message, title, works_on):
+    text = f'Traceback (most recent call last):\n  File "it.py", line 5, in forward\n    {code}\n{message}\n'
+    (found,) = map(as_record, explain_text(text)[0])
+    assert title in found["title"]
+    assert works_on in found["works_on"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["ValueError: too many values to unpack (expected 4)", "RuntimeError: CUDA error: an illegal memory access"],
+)
+def test_a_common_error_elsewhere_is_not_blamed_on_flash_attention(message):
+    assert explain_text(f'  File "it.py", line 5, in forward\n    a, b, c, d = kernel(x)\n{message}\n')[0] == []

@@ -1,11 +1,14 @@
 """What `scan` finds."""
 
+import ast
 import json
 import re
 import textwrap
 
 import pytest
 from cases import CASES, passes_on
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from scan_programs import HEADER, PROGRAMS
 
@@ -42,6 +45,75 @@ def scan(project):
 def test_just_the_marked_lines_are_reported(scan, body):
     text = HEADER + textwrap.dedent(body)
     assert reported(scan({"it.py": text}, "--to", "5.27")["findings"], "it.py") == marked(text)
+
+
+# Each of these once changed what was found, as part of a comment.
+TELLING = [
+    *("kvcompat", "find_cache", '"cache"', "'past_key_values'", "cache.layers", "get_seq_length", "self.self_attn("),
+    *("self.model(", "self.q_proj", "self.key_cache = []", "_supports_cache_class", "import vllm", "torch.bool"),
+    *('self.register_buffer("rotary_emb")', "for layer in self.layers", "self._update_causal_mask()"),
+]
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.randoms(use_true_random=True), st.booleans())
+def test_comments_docstrings_and_layout_change_nothing(tmp_path_factory, random, is_reformatted):
+    def found_in(texts):
+        folder = tmp_path_factory.mktemp("code")
+        for number, text in enumerate(texts):
+            (folder / f"it{number}.py").write_text(text)
+        scans = [scan_paths([path], TIMELINE.all) for path in sorted(folder.iterdir())]
+        assert [scan.unread for scan in scans] == [[]] * len(texts)
+        return [
+            {(found.symbol, found.crashes, found.silent, found.advice) for found in scan.findings} for scan in scans
+        ]
+
+    def disguised(text):
+        if is_reformatted:
+            tree = ast.parse(text)
+            for node in ast.walk(tree):
+                if isinstance(node, (ast.Module, ast.FunctionDef, ast.ClassDef)):
+                    node.body.insert(0, ast.Expr(ast.Constant("\n".join(random.sample(TELLING, 8)))))
+            text = ast.unparse(tree)
+        else:
+            text = "\n".join(
+                f"{line}  # {random.choice(TELLING)}\n# {random.choice(TELLING)}" for line in text.split("\n")
+            )
+        return text.replace("(self, ", "(\n self ,  ").replace("kwargs.get(", "kwargs . get (\n")
+
+    texts = [HEADER + textwrap.dedent(body) for body in random.sample(list(PROGRAMS.values()), 6)]
+    assert found_in(list(map(disguised, texts))) == found_in(texts)
+
+
+@pytest.mark.parametrize("pair", ["(a{0}, a{0})", "[a{0}, (thing, a{0})]", "zip(a{0}, a{0})"])
+def test_a_value_that_doubles_with_each_line(scan, pair):
+    lines = ["a0 = (1, 2)", *(f"a{line + 1} = {pair.format(line)}" for line in range(60)), "x = a60 if thing else a59"]
+    text = HEADER + "\n".join([*lines, "DynamicCache().key_cache  # crash"])
+    assert reported(scan({"it.py": text}, "--to", "5.27")["findings"], "it.py") == marked(text)
+
+
+def test_one_missing_base_is_one_finding(scan):
+    text = """
+        import transformers
+        class Composite(transformers.PreTrainedModel):
+            def generate(self, **kwargs):
+                self._validate_model_kwargs(kwargs)
+                return self._expand_inputs_for_generation(**kwargs)
+    """
+    (finding,) = scan({"it.py": text}, "--to", "5.27")["findings"]
+    assert (finding["change"], finding["line"], finding["other_lines"]) == ("generation-mixin", 5, [6])
+
+
+@pytest.mark.parametrize(("use", "change"), [("[0].shape", "layer-pair"), ("[0][0].shape", "cache-subscript")])
+def test_a_layers_own_pair_is_told_from_a_first_layer(scan, use, change):
+    text = f"def forward(self, x, past_key_value, **kwargs):\n past_key_value{use}\nLlamaAttention.forward = forward"
+    findings = scan({"it.py": HEADER + text}, "--to", "5.27")["findings"]
+    assert [found["change"] for found in findings if found["symbol"] == "Cache.__getitem__"] == [change]
+
+
+def test_a_loop_over_what_may_be_a_cache_is_unresolved_without_any_import(scan):
+    found = scan({"it.py": "def shuffle(kv_cache):\n for layer in kv_cache:\n  pass"}, "--to", "5.27")
+    assert (found["findings"], [doubt["line"] for doubt in found["unresolved"]]) == ([], [2])
 
 
 def test_meaning_crosses_files(scan):

@@ -71,7 +71,8 @@ def _place(found: Finding | Doubt) -> str:
 def _effects(finding: Finding) -> str:
     kinds = {"works on": finding.works, "crashes on": finding.crashes, "silently wrong on": finding.silent}
     text = "; ".join(f"{kind} {_TIMELINE.describe(mask)}" for kind, mask in kinds.items() if mask)
-    return text[0].upper() + text[1:] + (f", {finding.assumption}." if finding.assumption else ".")
+    text = text[0].upper() + text[1:] + (f", {finding.assumption}." if finding.assumption else ".")
+    return f"{text} Also on lines: {', '.join(map(str, finding.other_lines))}." if finding.other_lines else text
 
 
 def _message(finding: Finding) -> str:
@@ -97,6 +98,7 @@ def _print_json(scan: Scan) -> None:
         {
             "path": finding.path,
             "line": finding.line,
+            "other_lines": finding.other_lines,
             "cell": finding.cell,
             "column": finding.column,
             "symbol": finding.symbol,

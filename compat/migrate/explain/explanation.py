@@ -8,6 +8,7 @@ from ..advice import Advice, advice_for, advice_from
 from ..changes import Change, load_changes
 from ..history import ROOT, History, load_history, union
 from ..signatures import parse_signature
+from .faults import known_fault
 from .tracebacks import Failure, Frame, clean_lines, parse_failures
 
 _NOT_THE_USERS = re.compile(
@@ -51,6 +52,8 @@ def explain_text(text: str) -> tuple[list[Explanation], list[Failure]]:
 
 def explain(failure: Failure) -> Explanation | None:
     history = load_history()
+    if fault := known_fault(str(failure), "\n".join(frame.code for frame in failure.frames)):
+        return Explanation(failure, *fault)
     if _SOMEONE_ELSES.search(str(failure)):
         return None
     rest = "" if _WHOLE.search(failure.message) else failure.continued  # After a whole message comes prose.

@@ -38,7 +38,6 @@ _ONLY_A_CACHE = re.compile(
 )
 # transformers overrides these on some releases only, and torch has them on all.
 _OF_EVERY_MODULE = ("__call__", "__setattr__", "to", "cuda", "half", "float", "train", "eval", "load_state_dict")
-_NOT_TRANSFORMERS = r"(?m)^ *(from|import) +(vllm|sglang|mlx|tensorrt_llm|torchtune)"
 _PASSED_CHANGES = {"cache_position": "cache-position", "cache_kwargs": "update-arguments"}
 _PASSED_CHANGES |= {"position_embeddings": "position-embeddings", "get_mask_sizes(cache_position)": "mask-sizes"}
 
@@ -115,7 +114,7 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
 
 
 def _is_another_engine(scope: Scope, own_name: str) -> bool:
-    return not CACHE_NAME.search(own_name) and scope.file.has(_NOT_TRANSFORMERS)
+    return not CACHE_NAME.search(own_name) and scope.file.imports_another_engine
 
 
 def lookup(scope: Scope, owner: Instance, name: str) -> tuple[Stock, tuple[Form, ...]] | None:
@@ -186,7 +185,7 @@ def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
     receiver = node.value if isinstance(node, ast.Attribute) else None
     if name == "past_key_values":
         return Instance(CACHE, Sure.NAMED if getattr(receiver, "id", "") == "self" else Sure.LIKELY)
-    if name not in ("self_attn", "layers", "rotary_emb") or receiver is None or scope.file.has(_NOT_TRANSFORMERS):
+    if name not in ("self_attn", "layers", "rotary_emb") or receiver is None or scope.file.imports_another_engine:
         return None
     holder = getattr(receiver, "attr", None) or getattr(receiver, "id", "")
     if name == "layers":
@@ -228,10 +227,17 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is
             crashes=~union(forms),
             error="AttributeError",
             judged=stock.exists(base),
+            change=CHANGES["generation-mixin"] if _moved_to_the_mixin(owner, base, name) else None,
             about=owner,
             unless=unless,
         )
     return _held(owner, base, forms, name)
+
+
+def _moved_to_the_mixin(owner: Instance, base: Stock, name: str) -> bool:
+    """The user's model would have the method on the newest release if it derived from GenerationMixin."""
+    is_users_model = isinstance(owner.of, Class) and base == stock.PRETRAINED
+    return is_users_model and union(stock.member(stock.GENERATION, name)) > ALL >> 1
 
 
 def _is_taken_care_of(scope: Scope, node: ast.expr, owner: Instance, name: str) -> bool:

@@ -11,9 +11,24 @@ from .attributes import is_judged, lookup
 from .conditions import has_attribute
 from .scope import Scope
 from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, STATIC
-from .values import Class, Const, Function, Instance, Items, Method, Output, Plain, Stock, Sure, Value, text_of
+from .values import (
+    Class,
+    Const,
+    Function,
+    Instance,
+    Items,
+    Keywords,
+    Method,
+    Output,
+    Plain,
+    Stock,
+    Sure,
+    Value,
+    text_of,
+)
 
 _GIVES_ITSELF = ("from_pretrained", "_from_config", "to", "eval", "cuda", "half", "float", "from_legacy_cache")
+_PREPARE = "prepare_inputs_for_generation"
 _MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
 
 
@@ -42,7 +57,7 @@ def call_stock(scope: Scope, site: Site, callee: Stock | Class | Method | Instan
         return Instance(callee)
     _bind(scope, site, HISTORY.definitions(callee.module, callee.name), stock.dotted(callee.module, callee.name), None)
     if callee.name == "_is_package_available" and "return_version" not in site.keywords and len(site.arguments) < 2:
-        is_indexed = re.search(r"_is_package_available\([^()]*\)\[|, *\w+ *= *_is_package", scope.text)
+        is_indexed = re.search(r"_is_package_available\([^()]*\)\[|, \w+\)? = _is_package", scope.text)
         if not is_indexed:
             scope.report_change(site.node, callee.name, CHANGES["package-available"])
     return None
@@ -70,10 +85,12 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
             pass_pairs(scope, site)
         if name == "forward" and kind in ("lm", "body"):
             return _result(site)
-        if name == "_extract_past_from_model_output" and not re.search(rf", *\w+ *= *[\w.]+{name}", scope.text):
+        if name == "_extract_past_from_model_output" and not re.search(rf", \w+\)? = [\w.]+{name}", scope.text):
             scope.report_change(site.node.func, f"{base.name}.{name}", CHANGES["extract-past"], "AttributeError", owner)
     elif name == "reset" and owner.of == DYNAMIC:
         scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"])
+    if name == _PREPARE and found and not owner.is_super and not scope.recall(("supplied", False, name)):
+        return Keywords(None)
     if name == "to_legacy_cache":
         return Plain.SEQUENCE  # Whatever is done with it, this line is the one to change.
     return Instance(owner.of, owner.sure) if name in _GIVES_ITSELF else None
@@ -83,11 +100,20 @@ def pass_pairs(scope: Scope, site: Site) -> None:
     """Judge a call of a model."""
     value = site.keywords.get("past_key_values")
     is_written_out = isinstance(value, Items) and value.is_record and any(isinstance(i, Items) for i in value.items)
-    if value is Plain.PAIRS or is_written_out:
+    if value is Plain.PAIRS or is_written_out or _is_a_parameter_given_pairs(scope, site, value):
         change, crashes = CHANGES["tuple-as-past"], ~CHANGES["tuple-as-past"].works
         if getattr(site.node.func, "attr", "") == "generate":
             crashes = ~CHANGES["legacy-cache"].works
         scope.report(site.node, "past_key_values", crashes=crashes, error="AttributeError", change=change)
+
+
+def _is_a_parameter_given_pairs(scope: Scope, site: Site, value: Value) -> bool:
+    """Other callers may pass it a cache, so everywhere else the parameter still counts as one."""
+    given = next((keyword.value for keyword in site.node.keywords if keyword.arg == "past_key_values"), None)
+    if not isinstance(given, ast.Name) or not scope.places or value != Instance(CACHE, Sure.LIKELY):
+        return False
+    is_rebound = re.search(rf"(?m)^ +{given.id} = ", scope.text)
+    return bool(scope.recall((scope.places[-1], given.id, "is given pairs"))) and not is_rebound
 
 
 def call_unknown(scope: Scope, site: Site) -> Value:
@@ -96,8 +122,11 @@ def call_unknown(scope: Scope, site: Site) -> Value:
     if "past_key_values" in site.keywords and _MODEL_NAME.search(ast.unparse(function)):
         pass_pairs(scope, site)
     is_own = getattr(getattr(function, "value", None), "id", "") == "self"
-    if "seq_len" in site.keywords and "rotary" in name and not is_own and scope.recall("uses transformers"):
+    is_rotary = "seq_len" in site.keywords and "rotary" in name and not is_own
+    if is_rotary and not scope.tests_a_signature and scope.recall("uses transformers"):
         return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
+    if name == _PREPARE and not is_own and not scope.recall(("defined", name)):
+        return Keywords(None)
     return _result(site) if re.search(r"(?i)model$|^l?lm$", name) else None
 
 
@@ -113,6 +142,8 @@ def call_own(scope: Scope, site: Site, function: Function) -> Value:
     for name, value in (*zip(function.parameters[is_bound:], site.arguments, strict=False), *site.keywords.items()):
         if stock.is_cache(value, Sure.LIKELY) and name != "past_key_values":
             scope.learn((function.place, name), value)
+        elif value is Plain.PAIRS and name.endswith("past_key_values"):
+            scope.learn((function.place, name, "is given pairs"))
     if site.arguments and (asked := text_of(scope.recall((function.place, "asks for")))):
         return has_attribute(scope, site.arguments[0], asked)
     return scope.recall((function.place, "return"))

@@ -34,7 +34,7 @@ from .values import (
 )
 
 _NEW_STORAGE = re.compile(r"""\.layers\b|["']layers["']|kvcompat""")
-_OVER_MODULES = re.compile(r"(\w+) in [\w.]+\.(?:named_)?modules\(\)")
+_OVER_MODULES = re.compile(r"(\w+)\)? in [\w.]+\.(?:named_)?modules\(\)")
 _PICKS = re.compile(
     r"^(?!not )(\S+\.endswith\('\.?(self_attn|\w*(Attention|DecoderLayer))'\)"
     r"|'\w*(Attention|DecoderLayer)' in \S+__name__|\S+__name__ == '\w*(Attention|DecoderLayer)')"
@@ -114,6 +114,7 @@ def contains(scope: Scope, container: Value, name: str) -> Value:
     elif isinstance(function, Method) and isinstance(function.owner.of, Stock):
         forms = stock.member(function.owner.of, function.name)
     else:
+        scope.tests_a_signature = True
         return None
     mask = sum(
         found for found, signature in stock.signatures(forms) if name in signature.positional + signature.keyword_only
@@ -163,10 +164,11 @@ def class_branches(scope: Scope, test: ClassTest) -> tuple[Branch, Branch]:
 
 def picked_module(scope: Scope, test: ast.expr) -> dict[str, Value]:
     """Follow a loop over a model's modules that picks some by their names."""
-    if not scope.file.has(r"modules\(\)") or not (loop := _OVER_MODULES.search(scope.text)):
+    texts = (node.value for node in ast.walk(test) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    if not any(text.endswith(("self_attn", "Attention", "DecoderLayer")) for text in texts):
         return {}
-    found = _PICKS.search(ast.unparse(test))
-    if not found or scope.names.get(loop[1], Plain.OTHER) is not None:
+    found, loop = _PICKS.search(ast.unparse(test)), _OVER_MODULES.search(scope.text)
+    if not found or not loop or scope.names.get(loop[1], Plain.OTHER) is not None:
         return {}
     return {loop[1]: Instance(stock.part(scope.model, "layer" if "Layer" in found[0] else "attention"), Sure.NAMED)}
 

@@ -17,6 +17,7 @@ _TO_HELPERS = {
     "cache_position": CHANGES["cache-position"].works,
 }
 ENTRIES = Items((Plain.LAYER_ENTRY,))
+_MAY_BE_A_CACHE = re.compile(r"(^|_)(kv_cache|past_kvs?|pkv)$")
 _WATCHED = (*CACHE_KEYWORDS, "cache_position", "position_embeddings")
 
 
@@ -26,7 +27,9 @@ def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) ->
         return method not in stock.own_methods(value.of)
     name = getattr(node, "id", None) or getattr(node, "attr", "")
     # In a model's own class, the singular is one layer's pair.
-    is_named = name == "past_key_values" or (name == "past_key_value" and not scope.owner)
+    is_named = name.endswith("past_key_values") or (name == "past_key_value" and not scope.owner)
+    if method == "__iter__" and _MAY_BE_A_CACHE.search(name) and not scope.file.imports_another_engine:
+        is_named = True
     if is_named and (value is None or stock.is_cache(value)):
         scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
     return False
@@ -97,9 +100,17 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
         case _ if not isinstance(node.slice, ast.Tuple) and _is_like_a_tuple(
             scope, node.value, container, "__getitem__"
         ):
-            scope.report_change(node, "Cache.__getitem__", CHANGES["cache-subscript"], "TypeError", container)
+            change = "layer-pair" if _takes_keys_or_values(scope, node, key) else "cache-subscript"
+            scope.report_change(node, "Cache.__getitem__", CHANGES[change], "TypeError", container)
             return Plain.SEQUENCE
     return None
+
+
+def _takes_keys_or_values(scope: Scope, node: ast.Subscript, index: object) -> bool:
+    """In attention, `past_key_value[0]` is one layer's keys, unless it is indexed again as a first layer would be."""
+    if scope.attends_for is None or index not in (0, 1):
+        return False
+    return not re.search(rf"{re.escape(ast.unparse(node))}\[[01]\]", scope.text)
 
 
 def _index_output(scope: Scope, node: Node, module: Stock, index: object) -> None:

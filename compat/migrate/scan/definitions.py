@@ -11,9 +11,9 @@ from .attributes import LISTS
 from .constants import is_concrete
 from .expressions import evaluate
 from .overrides import check_class, check_function
-from .roles import Definition, annotated_value, bind_parameters, find_role
+from .roles import Definition, annotated_value, bind_parameters, find_role, is_called_by_transformers
 from .scope import Scope
-from .values import Class, Const, Foreign, Function, Instance, Split, Stock, Sure, Value, settled, split
+from .values import Class, Const, Foreign, Function, Instance, Items, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
 
@@ -42,6 +42,9 @@ def define_function(scope: Scope, node: Definition) -> None:
 
 def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
     for node in body:
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name("self"), "register_buffer"), [ast.Constant(str(name)), *_])):
+                yield name
         for target in (
             node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else ()
         ):
@@ -56,9 +59,9 @@ def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
     bases = tuple(settled(evaluate(scope, base), scope.reach) for base in node.bases)
     # A base from a package that was not scanned may itself derive from transformers.
     bases = tuple(None if isinstance(base, Foreign) and _MAY_BE_STOCK.search(base.name) else base for base in bases)
-    text, members = scope.file.source.text_of(node), list(statements(node.body))
+    members = list(statements(node.body))
     is_plain = not any(stock.stock_bases(base) for base in bases if isinstance(base, (Stock, Class)))
-    attributes = set(re.findall(r"""self\.register_buffer\(\s*["'](\w+)""", text))
+    attributes: set[str] = set()
     for member in members:
         if isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
             # Rebinding an inherited list, as a `crop` does, does not make it the class's own.
@@ -66,7 +69,9 @@ def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
             attributes |= {name for name in _assigned_on_self(member.body) if name not in inherited}
         elif isinstance(member, ast.AnnAssign) and isinstance(member.target, ast.Name):
             attributes.add(member.target.id)
-    used = frozenset(re.findall(r"self\.(\w+)", text))
+    used = frozenset(
+        part.attr for part in ast.walk(node) if type(part) is ast.Attribute and getattr(part.value, "id", "") == "self"
+    )
     own = Class((scope.file.source.path, node.lineno), node.name, bases, {}, frozenset(attributes), used)
     inner = Scope(scope.file, scope.reach, {}, scope, owner=own, family=scope.family, is_class=True)
     inner.family = next(filter(None, map(stock.family_of, stock.stock_bases(own))), scope.family)
@@ -107,6 +112,8 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
     if role:
         base = stock.stock_bases(role.owner.of)[0]
         scope.role, scope.family = role.name, stock.family_of(base) or scope.family
+        if role.name == "forward" and stock.kind_of(base) == "attention" and is_called_by_transformers(scope, role):
+            scope.attends_for = base
         for name in re.findall(r"self\.(_\w+)\(", scope.text):
             scope.learn(("called on self", name))
     given = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
@@ -118,6 +125,14 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
     if role:
         check_function(scope, node, function.signature, role)
     _learn_result(scope, node, function)
+
+
+def _caches_in(value: Value) -> Items | None:
+    """Keep of a returned tuple only where its caches are."""
+    if not isinstance(value, Items) or not value.is_record:
+        return None
+    caches = tuple(item if stock.is_cache(item, Sure.LIKELY) else None for item in value.items)
+    return Items(caches, is_record=True) if any(caches) else None
 
 
 def _learn_result(scope: Scope, node: Definition, function: Function) -> None:
@@ -133,6 +148,8 @@ def _learn_result(scope: Scope, node: Definition, function: Function) -> None:
             or stock.kind(results[0]) == "lm"
         ):
             scope.learn((function.place, "return"), results[0])
+    elif len(shapes := set(map(_caches_in, results))) == 1 and None not in shapes:
+        scope.learn((function.place, "return"), shapes.pop())
     elif not function.parameters and all(map(is_concrete, results)):
         masks = [mask for _, mask, _ in scope.returns]
         result = split(*((mask, value) for _, mask, value in scope.returns))

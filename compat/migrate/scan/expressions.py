@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from . import constants, stock
+from .additive_mask import ASKS_FOR_EAGER, check_added_mask
 from .attributes import availability, guess_receiver, read_attribute
 from .calls import Site, call_own, call_stock, call_unknown
 from .conditions import (
@@ -45,6 +46,7 @@ from .values import (
     Stock,
     StockModule,
     Value,
+    bounded,
     either,
     settled,
     split,
@@ -70,6 +72,12 @@ def _receiver(scope: Scope, node: ast.expr, name: str) -> Value:
     if isinstance(value, Split) and not constants.is_concrete(value):
         value = settled(value, scope.reach)
     return guess_receiver(scope, node, name) if value in (None, Plain.RESULT) else value
+
+
+def _constant(scope: Scope, node: ast.Constant) -> Value:
+    if node.value == "eager":
+        scope.learn(ASKS_FOR_EAGER)
+    return Const(node.value)
 
 
 def _attribute(scope: Scope, node: ast.Attribute) -> Value:
@@ -121,6 +129,7 @@ def _binary(scope: Scope, node: ast.BinOp) -> Value:
     operands: list[ast.expr] = []
     left: ast.expr = node
     while isinstance(left, ast.BinOp):
+        check_added_mask(scope, left, left.op, left.right)
         operands.append(left.right)
         left = left.left
     value = evaluate(scope, left)
@@ -276,7 +285,7 @@ def _lambda(scope: Scope, node: ast.Lambda, hook: Hook | None = None) -> Value:
 
 
 def _walrus(scope: Scope, node: ast.NamedExpr) -> Value:
-    scope.names[node.target.id] = value = evaluate(scope, node.value)
+    scope.names[node.target.id] = value = bounded(evaluate(scope, node.value))
     return value
 
 
@@ -341,7 +350,7 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
 
 def assign(scope: Scope, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
-        scope.names[target.id] = value
+        scope.names[target.id] = bounded(value)
         for path in [path for path in scope.paths if path.startswith(f"{target.id}.")]:
             scope.names.pop(path, None)
     elif isinstance(target, (ast.Tuple, ast.List)):
@@ -358,7 +367,7 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
             scope, target, _receiver(scope, target.value, target.attr), target.attr, settled(value, scope.reach)
         )
         if (stored := path_of(target)) and (isinstance(value, (Instance, Split)) or stored in scope.names):
-            scope.names[stored] = value
+            scope.names[stored] = bounded(value)
             scope.paths.add(stored)
     elif isinstance(target, ast.Subscript):
         container, key = evaluate(scope, target.value), text_of(evaluate(scope, target.slice))
@@ -368,7 +377,7 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
 
 _EVALUATORS: dict[type, Callable[[Scope, Any], Value]] = {
     ast.Name: lambda scope, node: scope.note_use(scope.lookup(node.id)),
-    ast.Constant: lambda scope, node: Const(node.value),
+    ast.Constant: _constant,
     ast.Await: lambda scope, node: evaluate(scope, node.value),
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,

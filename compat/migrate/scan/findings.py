@@ -18,6 +18,7 @@ class Finding:
     silent: int
     advice: Advice
     assumption: str = ""
+    other_lines: tuple[int, ...] = ()  # Those that the same edit mends.
 
     def is_silent(self, among: int) -> bool:
         """Tell how it fails on the newest of these releases that it fails on."""

@@ -97,10 +97,7 @@ def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) 
     if isinstance(receiver, (Const, Split)):
         return constants.method(receiver, name, site.arguments, scope.reach)
     if name in ("get", "pop") and (key := text_of(first)) and isinstance(receiver, Keywords):
-        is_fallback = (
-            bool(scope.statement)
-            and f"{function.attr}(" in scope.file.source.lines[site.node.lineno - 1][: site.node.col_offset]
-        )
+        is_fallback = scope.statement is not None and _follows_a_call_of(name, site.node, scope.statement)
         return get_keyword(
             scope, site.node, receiver, key, is_fallback=is_fallback or (name == "pop" and receiver.to is None)
         )
@@ -114,6 +111,18 @@ def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) 
     if isinstance(own, Function) and (hook := registered_hook(site.node, receiver)):
         scope.learn((own.place, "hook"), hook)
     return None
+
+
+def _follows_a_call_of(method: str, node: ast.Call, statement: ast.stmt) -> bool:
+    """As the second call does in `kwargs.get(new, kwargs.get(old))`."""
+    parts = (
+        part for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr) for part in ast.walk(child)
+    )
+    return any(
+        (part.lineno, part.col_offset) < (node.lineno, node.col_offset)
+        for part in parts
+        if isinstance(part, ast.Call) and getattr(part.func, "attr", "") == method
+    )
 
 
 def _iterate(scope: Scope, name: str, nodes: list[ast.expr], arguments: list[Value]) -> Value:

@@ -60,6 +60,8 @@ def _patch(
 ) -> None:
     is_cache = stock.kind_of(base) == "cache"
     forms = stock.member(base, name)
+    if owner.of == stock.PRETRAINED and not is_class:  # An annotation is an upper bound, and the object may generate.
+        forms += stock.member(stock.GENERATION, name)
     if isinstance(value, Function) and (forms or not isinstance(owner.of, Class)):
         scope.learn((value.place, "role"), Method(Instance(owner.of, owner.sure), name))
     if name == "forward" and not isinstance(value, Method):

@@ -17,7 +17,7 @@ from .project import Project
 from .scope import Break, File, Scope
 from .sources import read_source
 from .statements import walk, walk_deferred
-from .stock import ALL, HISTORY
+from .stock import ALL, CHANGES, HISTORY
 from .values import OwnModule, Value
 
 SUFFIXES = (".py", ".ipynb")
@@ -25,7 +25,6 @@ MAX_IMPORT_DEPTH = 20
 
 _ROUNDS = 3
 _LINK_NOT_FOLLOWED = "this link was not followed: it leads back up, or to no code; name it to scan it"
-_CONCERNS_US = r"(?i)transformers|cache|past|self_attn|rotary|forward|import \*|seen_tokens|model"
 
 
 def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
@@ -88,11 +87,11 @@ class _Reader:
             walk(scope, file.source.body)
         except RecursionError:
             file.source.problems.append("it nests too deeply to be scanned")
-        file.reach, file.source.body = scope.reach or ALL, []
+        file.reach = scope.reach or ALL
 
     def _finish(self, scope: Scope) -> None:
         file = scope.file
-        while file.deferred and file.has(_CONCERNS_US):
+        while file.deferred:
             try:
                 walk_deferred(scope)
             except RecursionError:
@@ -124,13 +123,18 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
         if not file.project.knows(found.unless):
             reach = file.project.reach_of(found.places)
             reached = replace(found, crashes=found.crashes & reach, silent=found.silent & reach)
-            groups[found.line, _cause(found.symbol)].append(reached)
-    for (line, _), breaks in sorted(groups.items()):
+            if found.change is CHANGES["generation-mixin"]:  # One edit to the class mends all of its lines.
+                groups[found.in_class or found.line, "generation-mixin"].append(reached)
+            else:
+                groups[found.line, _cause(found.symbol)].append(reached)
+    for breaks in sorted(groups.values(), key=lambda breaks: (_lines(breaks)[0], _cause(breaks[0].symbol))):
+        line, *others = _lines(breaks)
         failing = any_of(found.crashes | found.silent for found in breaks)
         works = any_of(found.judged for found in breaks) & ~failing
         if not failing & (after_first(works) or ALL if only_regressions else scan.targets):
             continue
         finding = _joined(breaks, works, scan.targets, path, *source.place(line))
+        finding = replace(finding, other_lines=tuple(source.place(other)[0] for other in others))
         labels = {finding.advice.change, finding.symbol.lower(), finding.symbol.lower().rpartition(".")[2]}
         comments = [source.ignores[at] for at in (0, *breaks[0].span) if at in source.ignores]
         if any(not names or names & labels for names in comments):
@@ -140,6 +144,10 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
     for line, reason in sorted(file.doubts):
         if not {0, line} & source.ignores.keys():
             scan.doubts.append(Doubt(path, *source.place(line), reason))
+
+
+def _lines(breaks: list[Break]) -> list[int]:
+    return sorted({found.line for found in breaks})
 
 
 def _cause(symbol: str) -> str:

@@ -10,7 +10,7 @@ from typing import cast
 
 from ..changes import Change
 from .project import Project
-from .sources import Source
+from .sources import Source, written
 from .stock import ALL, HISTORY, canonical, family_in
 from .values import (
     Class,
@@ -21,6 +21,7 @@ from .values import (
     OwnName,
     Place,
     Split,
+    Stock,
     StockModule,
     Sure,
     Value,
@@ -44,6 +45,7 @@ class Break:
     assumption: str
     unless: Hashable  # A fact about the project that would excuse it.
     places: tuple[Place, ...]  # The classes and functions around it.
+    in_class: int  # The line of the class whose method it is in, or 0.
 
 
 @dataclass
@@ -53,6 +55,7 @@ class File:
     names: dict[str, Value] = field(default_factory=dict)
     stars: list[StockModule | OwnModule] = field(default_factory=list)
     families: list[str] = field(default_factory=list)  # The models that it imports from.
+    imports_another_engine: bool = False  # Those have caches and layers with the same names.
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
     breaks: list[Break] = field(default_factory=list)
@@ -61,7 +64,7 @@ class File:
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(self.source.lines)
+        return written(self.source.body)
 
     def has(self, pattern: str) -> bool:
         if pattern not in self._searches:
@@ -71,7 +74,7 @@ class File:
     def forget_code(self) -> None:
         """Only the names are needed from here on, so memory grows with them and not with the code."""
         self.deferred.clear()
-        self.source.lines = []
+        self.source.body = []
         vars(self).pop("text", None)
 
     def export(self, name: str) -> Value:
@@ -105,16 +108,18 @@ class Scope:
     places: tuple[Place, ...] = ()  # Of the classes and functions that this is in, itself last.
     family: str = ""
     role: str = ""  # The stock method that the function stands for.
+    attends_for: Stock | None = None  # The attention class whose forward it replaces, if transformers calls it.
     handlers: list[Handler] = field(default_factory=list)
     returns: list[tuple[ast.Return, int, Value]] = field(default_factory=list)
     statement: ast.stmt | None = None
     is_class: bool = False
+    tests_a_signature: bool = False  # Of a function that the scan does not know.
     stored_keys: set[str] = field(default_factory=set)  # Keywords that the function has put in itself.
     paths: set[str] = field(default_factory=set)  # Those among `names`.
 
     @cached_property
     def text(self) -> str:
-        return re.sub(r"#.*", "", self.file.source.text_of(self.node) if self.node else self.file.text)
+        return written([self.node]) if self.node else self.file.text
 
     @property
     def model(self) -> str:
@@ -191,6 +196,7 @@ class Scope:
                 _assumption(about),
                 unless,
                 self.places,
+                self.owner.place[1] if self.owner else 0,
             )
             self.file.breaks.append(found)
 

@@ -8,7 +8,7 @@ import re
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ MAX_NOTEBOOK_BYTES = 100_000_000
 _IGNORE = re.compile(
     r"#.*?\bkvcompat\s*:\s*ignore(?P<file>-file)?(?![\w-])\s*(?:\[(?P<names>[^\]]*)\])?", re.IGNORECASE
 )
+_DOCSTRING = re.compile(r"""(?ms)^ *u?(\"{3}|'{3}).*?\1$""")  # Any other string is written on one line.
 _MAGIC = re.compile(r"(\s*)(?:(?:[\w, ]+=\s*)?[%!][^=]|\?|[\w.]+\?+\s*$)")
 _TIMED = re.compile(r"(\s*)%time(?:it)? +(?!-)")
 _PYTHON_CELLS = ("%%time", "%%capture", "%%prun", "%%python")
@@ -34,7 +35,7 @@ _BARE_MAGIC = re.compile(
 @dataclass
 class Source:
     path: Path
-    lines: list[str] = field(default_factory=list)
+    line_count: int = 0
     body: list[ast.stmt] = field(default_factory=list)
     cells: list[tuple[int, int]] = field(default_factory=list)  # Lines before each cell of code, and its number.
     problems: list[str] = field(default_factory=list)
@@ -47,8 +48,10 @@ class Source:
         before, cell = self.cells[bisect.bisect_left(self.cells, (line,)) - 1]
         return line - before, cell
 
-    def text_of(self, node: ast.stmt) -> str:
-        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+def written(body: Sequence[ast.stmt]) -> str:
+    """Write code out in one form, so that a pattern meets no comment, docstring or choice of layout."""
+    return _DOCSTRING.sub("", ast.unparse(ast.Module(list(body), [])))
 
 
 def read_source(path: Path) -> Source:
@@ -94,7 +97,7 @@ def _add_notebook(source: Source, data: bytes) -> None:
         raise ValueError(f"its cells are larger than the limit of {MAX_CODE_BYTES:,} bytes")
     for number, (kind, text) in enumerate(cells, 1):
         if kind == "code" and _is_python(text.lstrip()):
-            source.cells.append((len(source.lines), number))
+            source.cells.append((source.line_count, number))
             _add(source, _without_magics(_split(textwrap.dedent(text))), f"cell {number}, line {{}}".format)
 
 
@@ -129,8 +132,8 @@ def _parse(lines: list[str]) -> ast.Module:
 
 
 def _add(source: Source, lines: list[str], name_line: Callable[[int], str]) -> None:
-    before = len(source.lines)
-    source.lines += lines
+    before = source.line_count
+    source.line_count += len(lines)
     try:
         tree = _parse(lines)
     except SyntaxError as error:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .additive_mask import check_added_mask
 from .conditions import Branch, path_of, picked_module
 from .containers import element, joined
 from .definitions import annotation, define_class, define_function, walk_function
@@ -208,6 +209,7 @@ def _assign(scope: Scope, node: ast.Assign | ast.AnnAssign) -> None:
 
 
 def _augment(scope: Scope, node: ast.AugAssign) -> None:
+    check_added_mask(scope, node, node.op, node.value)
     value = joined(evaluate(scope, node.target), evaluate(scope, node.value))
     if isinstance(node.target, ast.Name):
         scope.names[node.target.id] = value

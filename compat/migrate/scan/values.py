@@ -172,6 +172,7 @@ Value = Union[  # noqa: UP007 (the classes above refer to it)
 ]  # fmt: skip
 
 NONE = Const(None)
+MAX_VALUE_PARTS = 2000
 
 
 def cases(value: Value, reach: int) -> list[tuple[int, Value]]:
@@ -213,6 +214,22 @@ def either(one: Value, other: Value) -> Value:
         if empty == NONE and not isinstance(full, (Const, Split, Passed)):
             return full
     return None
+
+
+def bounded(value: Value) -> Value:
+    """Forget what a container holds once it is too large. A tuple of itself doubles with each line."""
+    if not isinstance(value, (Items, Const, Split)):
+        return value
+    pending: list[object] = [value]
+    for _ in range(MAX_VALUE_PARTS):
+        match pending.pop():
+            case Items(items=parts) | Const(value=tuple(parts)) | tuple(parts):
+                pending += parts
+            case Split(cases=found):
+                pending += [case for _, case in found]
+        if not pending:
+            return value
+    return None if isinstance(value, Split) else Plain.SEQUENCE
 
 
 def text_of(value: Value) -> str | None:
