@@ -12,7 +12,7 @@ from .constants import is_concrete
 from .expressions import evaluate
 from .overrides import check_class, check_function
 from .roles import Definition, annotated_value, bind_parameters, find_role, is_called_by_transformers
-from .scope import Scope
+from .scope import ClassDefinition, Scope
 from .values import Class, Const, Foreign, Function, Instance, Items, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
@@ -84,6 +84,8 @@ def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
             scope.learn(("defined by a plain class", name))
     scope.statement = node
     check_class(scope, node, own)
+    if not scope.places:
+        scope.file.classes.append(ClassDefinition(node, own, scope.reach))
     scope.names[node.name] = own
 
 

@@ -13,17 +13,19 @@ from ...matrix.system.listing import user_files
 from ..advice import advice_for, advice_from
 from ..timeline import after_first, any_of
 from .findings import Doubt, Finding, Scan
+from .model_files import check_classes
 from .project import Project
 from .scope import Break, File, Scope
 from .sources import read_source
 from .statements import walk, walk_deferred
-from .stock import ALL, CHANGES, HISTORY
+from .stock import ALL, HISTORY
 from .values import OwnModule, Value
 
 SUFFIXES = (".py", ".ipynb")
 MAX_IMPORT_DEPTH = 20
 
 _ROUNDS = 3
+_MENDED_BY_CLASS = ("generation-mixin", "unsaved-buffers", "initialised-again")  # One edit serves all of its lines.
 _LINK_NOT_FOLLOWED = "this link was not followed: it leads back up, or to no code; name it to scan it"
 
 
@@ -85,6 +87,7 @@ class _Reader:
         self._unfinished.append(scope)
         try:
             walk(scope, file.source.body)
+            check_classes(scope)
         except RecursionError:
             file.source.problems.append("it nests too deeply to be scanned")
         file.reach = scope.reach or ALL
@@ -119,12 +122,12 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
     source = file.source
     scan.unread += [(path, problem) for problem in dict.fromkeys(source.problems)]
     groups: dict[tuple[int, str], list[Break]] = defaultdict(list)
-    for found in file.breaks:
+    for found in sorted(file.breaks, key=lambda found: found.line):
         if not file.project.knows(found.unless):
             reach = file.project.reach_of(found.places)
             reached = replace(found, crashes=found.crashes & reach, silent=found.silent & reach)
-            if found.change is CHANGES["generation-mixin"]:  # One edit to the class mends all of its lines.
-                groups[found.in_class or found.line, "generation-mixin"].append(reached)
+            if found.change and found.change.name in _MENDED_BY_CLASS:
+                groups[found.in_class or found.line, found.change.name].append(reached)
             else:
                 groups[found.line, _cause(found.symbol)].append(reached)
     for breaks in sorted(groups.values(), key=lambda breaks: (_lines(breaks)[0], _cause(breaks[0].symbol))):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..changes import Change
 from .project import Project
@@ -48,6 +48,12 @@ class Break:
     in_class: int  # The line of the class whose method it is in, or 0.
 
 
+class ClassDefinition(NamedTuple):
+    node: ast.ClassDef
+    value: Class
+    reach: int
+
+
 @dataclass
 class File:
     source: Source
@@ -58,6 +64,7 @@ class File:
     imports_another_engine: bool = False  # Those have caches and layers with the same names.
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
+    classes: list[ClassDefinition] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
     doubts: dict[tuple[int, str], None] = field(default_factory=dict)
     _searches: dict[str, bool] = field(default_factory=dict)
@@ -74,6 +81,7 @@ class File:
     def forget_code(self) -> None:
         """Only the names are needed from here on, so memory grows with them and not with the code."""
         self.deferred.clear()
+        self.classes.clear()
         self.source.body = []
         vars(self).pop("text", None)
 

@@ -1,0 +1,19 @@
+"""Finds a model that never calls `post_init`."""
+
+from .. import stock
+from ..scope import ClassDefinition, Scope
+from ..stock import CHANGES, GENERATION, PRETRAINED
+from ..values import Class
+from .parts import method
+
+
+def check(scope: Scope, found: ClassDefinition) -> None:
+    own, constructor = found.value, method(found, "__init__")
+    bases = set(stock.stock_bases(own))
+    if constructor is None or "forward" not in own.methods or bases - {GENERATION} != {PRETRAINED}:
+        return
+    calls_it = any(isinstance(kind, Class) and "post_init" in kind.used_on_self for kind in own.lineage)
+    # A model that is only ever a part of another is never loaded.
+    looks_whole = own.name.endswith(("LM", "Generation", "HeadModel")) or "lm_head" in own.attributes
+    if looks_whole and not calls_it and not stock.has_unknown_base(own):
+        scope.report_change(constructor, f"{own.name}.post_init", CHANGES["post-init"])

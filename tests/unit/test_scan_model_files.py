@@ -1,0 +1,57 @@
+"""The rules for whole modeling files. tests/migration shows on real releases what each form does."""
+
+import pytest
+
+from kvcompat.migrate.changes import load_changes
+from kvcompat.migrate.history import load_history
+from kvcompat.migrate.scan.scanner import scan_paths
+
+NEWEST = load_history().timeline.only(load_history().timeline.releases[-1])
+MODEL = "class MineLM(transformers.PreTrainedModel):\n"
+TIED = f"{MODEL} _tied_weights_keys = {{'a': 'b'}}\n"
+ROTARY = (
+    "from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS\nclass Rotary:\n def __init__(self, config):\n"
+)
+SCALING = (
+    "class Attention:\n def scaling(self):\n  return self.config.rope_scaling and self.config.rope_scaling['type']\n"
+)
+
+
+def recorded(name, prefix=""):
+    change = load_changes()[name]
+    forms = (code.replace("type(model)", "transformers.LlamaForCausalLM") for code in (change.before, change.after))
+    return [prefix + code for code in forms]
+
+
+FORMS = {
+    **{name: recorded(name) for name in ("unsaved-buffers", "initialised-again", "tied-keys", "removed-imports")},
+    "mask-builder-arguments": recorded("mask-builder-arguments"),
+    "tied-by-default": recorded("tied-by-default", TIED),
+    "post-init": [
+        f"{MODEL} def forward(self): ...\n def __init__(self):\n  {end}" for end in ("pass", "self.post_init()")
+    ],
+    "rope-default": [
+        f"{ROTARY}  kind = config.kind or 'default'\n  self.make = {make}"
+        for make in ("ROPE_INIT_FUNCTIONS[kind]", "plain if kind == 'default' else ROPE_INIT_FUNCTIONS[kind]")
+    ],
+    "rope-scaling": [SCALING, SCALING.replace("return", "return getattr(self.config, 'rope_parameters', None) or")],
+}
+
+
+def changes_in(folder, code):
+    (folder / "it.py").write_text(f"import torch, transformers\n{code}")
+    scan = scan_paths([folder], NEWEST)
+    assert scan.unread == []
+    return [finding.advice.change for finding in scan.findings]
+
+
+@pytest.mark.parametrize("change", FORMS)
+def test_the_old_form_is_found_and_the_mended_one_is_not(tmp_path, change):
+    before, after = FORMS[change]
+    assert changes_in(tmp_path, before).count(change) == 1
+    assert change not in changes_in(tmp_path, after)
+
+
+def test_what_no_model_is_loaded_with_is_left_alone(tmp_path):
+    buffer = "class Part(torch.nn.Module):\n def __init__(self):\n  self.register_buffer('a', b, persistent=False)\n"
+    assert changes_in(tmp_path, buffer + load_changes()["tied-by-default"].before) == []
