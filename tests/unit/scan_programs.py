@@ -51,15 +51,29 @@ PROGRAMS = {
             logits, state = run(model, ids)
             logits[0]
             return state[0]  # crash
-        def draft(draft_past_key_values, use_past_key_values):
-            use_past_key_values[0]
+        def draft(draft_past_key_values, legacy_past_key_values):
+            legacy_past_key_values[0]
             return draft_past_key_values[0]  # crash
+        draft(DynamicCache(), [])
     """,
     "what prepare_inputs_for_generation returns": """
         def cache_of(model, ids):
             inputs = model.prepare_inputs_for_generation(ids)
             inputs["input_ids"]
+            model.prepare_inputs_for_generation(ids, cache_position=ids)["cache_position"]
             return inputs["past_key_values"]  # crash
+    """,
+    "a keyword read beside another": """
+        def hook(module, args, kwargs):
+            record(
+                kwargs.get("hidden_states"),
+                kwargs.get("past_key_value"),  # silent
+            )
+    """,
+    "code that Python cannot write back": """
+        def hook(module, args, kwargs):
+            print(f"{args.replace('\u3000', ' ')}")
+            return kwargs.get("past_key_value")  # silent
     """,
     "an annotation is an upper bound": """
         def wrap(inner: PreTrainedModel, prepare):

@@ -171,7 +171,7 @@ def test_bad_input(explain, text, message):
     ],
 )
 def test_an_error_is_known_by_its_line(code, message, title, works_on):
-    text = f'Traceback (most recent call last):\n  File "it.py", line 5, in forward\n    {code}\n{message}\n'
+    text = f'Traceback (most recent call last):\n  File "/transformers/it.py", line 5, in f\n    {code}\n{message}\n'
     (found,) = map(as_record, explain_text(text)[0])
     assert title in found["title"]
     assert works_on in found["works_on"]
@@ -183,3 +183,11 @@ def test_an_error_is_known_by_its_line(code, message, title, works_on):
 )
 def test_a_common_error_elsewhere_is_not_blamed_on_flash_attention(message):
     assert explain_text(f'  File "it.py", line 5, in forward\n    a, b, c, d = kernel(x)\n{message}\n')[0] == []
+
+
+def test_a_flash_error_outside_transformers_is_not_blamed_on_a_release():
+    def explained(code, message):
+        return [found.works for found in explain_text(f'  File "it.py", line 5, in f\n    {code}\n{message}\n')[0]]
+
+    assert explained("a, b, c, d = unpad_input(k, mask)", "ValueError: too many values to unpack (expected 4)") == [0]
+    assert explained("flash_attn_varlen_func(q)", "RuntimeError: CUDA error: an illegal memory access") == []

@@ -81,7 +81,8 @@ def test_comments_docstrings_and_layout_change_nothing(tmp_path_factory, random,
             )
         return text.replace("(self, ", "(\n self ,  ").replace("kwargs.get(", "kwargs . get (\n")
 
-    texts = [HEADER + textwrap.dedent(body) for body in random.sample(list(PROGRAMS.values()), 6)]
+    bodies = [body for name, body in PROGRAMS.items() if name != "code that Python cannot write back"]
+    texts = [HEADER + textwrap.dedent(body) for body in random.sample(bodies, 6)]
     assert found_in(list(map(disguised, texts))) == found_in(texts)
 
 
@@ -104,7 +105,17 @@ def test_one_missing_base_is_one_finding(scan):
     assert (finding["change"], finding["line"], finding["other_lines"]) == ("generation-mixin", 5, [6])
 
 
-@pytest.mark.parametrize(("use", "change"), [("[0].shape", "layer-pair"), ("[0][0].shape", "cache-subscript")])
+@pytest.mark.parametrize(("first", "second", "line"), [("# kvcompat: ignore", "", 5), ("", "# kvcompat: ignore", 4)])
+def test_an_ignore_comment_takes_one_line_out_of_a_finding(scan, first, second, line):
+    lines = ["import transformers", "class Mine(transformers.PreTrainedModel):", " def generate(self):"]
+    lines += [f"  self._validate_model_kwargs({{}}) {first}", f"  self._expand_inputs_for_generation() {second}"]
+    found = scan({"it.py": "\n".join(lines)}, "--to", "5.27")
+    assert ([(each["line"], each["other_lines"]) for each in found["findings"]], found["ignored"]) == ([(line, [])], 1)
+
+
+@pytest.mark.parametrize(
+    ("use", "change"), [("[0].shape", "layer-pair"), ("[0][0].shape", "cache-subscript"), ("[0]", "cache-subscript")]
+)
 def test_a_layers_own_pair_is_told_from_a_first_layer(scan, use, change):
     text = f"def forward(self, x, past_key_value, **kwargs):\n past_key_value{use}\nLlamaAttention.forward = forward"
     findings = scan({"it.py": HEADER + text}, "--to", "5.27")["findings"]

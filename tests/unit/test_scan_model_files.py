@@ -8,11 +8,11 @@ from kvcompat.migrate.scan.scanner import scan_paths
 
 NEWEST = load_history().timeline.only(load_history().timeline.releases[-1])
 MODEL = "class MineLM(transformers.PreTrainedModel):\n"
-TIED = f"{MODEL} _tied_weights_keys = {{'a': 'b'}}\n"
+TIED = f"{MODEL} config_class = Mine\n _tied_weights_keys = {{'a': 'b'}}\n"
 ROTARY = (
     "from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS\nclass Rotary:\n def __init__(self, config):\n"
 )
-SCALING = (
+_SCALING = (
     "class Attention:\n def scaling(self):\n  return self.config.rope_scaling and self.config.rope_scaling['type']\n"
 )
 
@@ -34,7 +34,7 @@ FORMS = {
         f"{ROTARY}  kind = config.kind or 'default'\n  self.make = {make}"
         for make in ("ROPE_INIT_FUNCTIONS[kind]", "plain if kind == 'default' else ROPE_INIT_FUNCTIONS[kind]")
     ],
-    "rope-scaling": [SCALING, SCALING.replace("return", "return getattr(self.config, 'rope_parameters', None) or")],
+    "rope-scaling": [TIED + _SCALING, TIED + _SCALING.replace("return", "return self.config.rope_parameters or")],
 }
 
 
@@ -52,6 +52,24 @@ def test_the_old_form_is_found_and_the_mended_one_is_not(tmp_path, change):
     assert change not in changes_in(tmp_path, after)
 
 
+BUFFER = "class Part(torch.nn.Module):\n def __init__(self):\n  self.register_buffer('a', {}, persistent=False)\n"
+RIGHT = {
+    "an empty buffer": TIED + BUFFER.format("torch.empty(0)"),
+    "a buffer that forward makes": TIED + BUFFER.format("b").replace("__init__", "grow"),
+    "a buffer that a method computes again": (
+        f"{TIED} def _init_weights(self, module):\n  module.again()\n"
+        f"{BUFFER.format('b')} def again(self):\n  self.a.copy_(b)"
+    ),
+    "another model's configuration": TIED + load_changes()["tied-by-default"].before.replace("Mine", "Vision"),
+    "a scaled RoPE": f"{ROTARY}  self.kind, self.make = 'default', ROPE_INIT_FUNCTIONS['yarn']",
+    "post_init through super": f"{MODEL} def forward(self): ...\n def __init__(self):\n  super().post_init()",
+}
+
+
+@pytest.mark.parametrize("code", RIGHT.values(), ids=RIGHT)
+def test_code_that_only_looks_old(tmp_path, code):
+    assert changes_in(tmp_path, code) == []
+
+
 def test_what_no_model_is_loaded_with_is_left_alone(tmp_path):
-    buffer = "class Part(torch.nn.Module):\n def __init__(self):\n  self.register_buffer('a', b, persistent=False)\n"
-    assert changes_in(tmp_path, buffer + load_changes()["tied-by-default"].before) == []
+    assert changes_in(tmp_path, BUFFER.format("b") + load_changes()["tied-by-default"].before) == []

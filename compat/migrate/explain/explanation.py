@@ -52,7 +52,7 @@ def explain_text(text: str) -> tuple[list[Explanation], list[Failure]]:
 
 def explain(failure: Failure) -> Explanation | None:
     history = load_history()
-    if fault := known_fault(str(failure), "\n".join(frame.code for frame in failure.frames)):
+    if fault := known_fault(failure):
         return Explanation(failure, *fault)
     if _SOMEONE_ELSES.search(str(failure)):
         return None

@@ -9,7 +9,9 @@ from ...matrix.record.snapshot import Snapshot
 from ..advice import Advice
 from ..history import load_history
 from ..timeline import any_of
+from .tracebacks import Failure
 
+_IN_TRANSFORMERS = re.compile(r"[/\\]transformers[/\\]")
 _OTHER_RELEASE = "Use another release. `kvcompat report` lists the faults of each."
 
 
@@ -19,6 +21,7 @@ class _Symptom(NamedTuple):
     faults: str  # Their names in the suite's tables, which have the releases.
     title: str
     fix: str = _OTHER_RELEASE
+    may_be_copied: bool = False  # Model files copy the faulty line.
 
 
 _SYMPTOMS = [
@@ -28,6 +31,7 @@ _SYMPTOMS = [
         "flash-unpads-four-values",
         "From flash-attn 2.7, `unpad_input` returns five values",
         "In your own code, take `unpad_input(...)[:4]`. If the line is in transformers, use another release.",
+        may_be_copied=True,
     ),
     _Symptom(
         r"illegal memory access",
@@ -52,13 +56,19 @@ _SYMPTOMS = [
 ]
 
 
-def known_fault(message: str, code: str) -> tuple[Advice, int] | None:
+def known_fault(failure: Failure) -> tuple[Advice, int] | None:
     """Return what to tell, and the releases that do not have the fault."""
     for symptom in _SYMPTOMS:
-        if re.search(symptom.message, message) and re.search(symptom.code, code):
-            timeline, faults = load_history().timeline, _recorded()
-            faulty = any_of(timeline.spanning(f.releases) for f in faults if re.fullmatch(symptom.faults, f.name))
-            return Advice("", symptom.title, symptom.fix), timeline.all & ~faulty
+        frames = [frame for frame in failure.frames if re.search(symptom.code, frame.code)]
+        if not re.search(symptom.message, str(failure)) or (symptom.code and not frames):
+            continue
+        advice, timeline = Advice("", symptom.title, symptom.fix), load_history().timeline
+        suspects = frames if symptom.may_be_copied else failure.frames
+        if not failure.frames or any(_IN_TRANSFORMERS.search(frame.path) for frame in suspects):
+            faulty = any_of(timeline.spanning(f.releases) for f in _recorded() if re.fullmatch(symptom.faults, f.name))
+            return advice, timeline.all & ~faulty
+        if symptom.may_be_copied:
+            return advice, 0  # No release mends the user's own line.
     return None
 
 

@@ -11,6 +11,7 @@ from .stock import CHANGES, HISTORY
 ASKS_FOR_EAGER = "asks for eager attention"
 
 _MAKES_ITS_OWN = re.compile(r"torch\.bool|_attn_implementation|attention_mask is None|\.tri[lu]_?\(|make_causal")
+_REBUILDS_IT = re.compile(r"(?m)^ +(attention|causal)_mask = (?!(attention|causal)_mask(\[|$))")
 
 
 def check_added_mask(scope: Scope, node: Node, sign: ast.operator, operand: ast.expr) -> None:
@@ -19,6 +20,8 @@ def check_added_mask(scope: Scope, node: Node, sign: ast.operator, operand: ast.
     while isinstance(operand, ast.Subscript):
         operand = operand.value
     if getattr(operand, "id", "") not in ("attention_mask", "causal_mask") or _MAKES_ITS_OWN.search(scope.text):
+        return
+    if _REBUILDS_IT.search(scope.text) or "attention_mask" not in scope.names:
         return
     change, base = CHANGES["additive-mask"], scope.attends_for
     # While sdpa had a class of its own, the plain class ran only under eager attention.

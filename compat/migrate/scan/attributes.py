@@ -114,7 +114,7 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
 
 
 def _is_another_engine(scope: Scope, own_name: str) -> bool:
-    return not CACHE_NAME.search(own_name) and scope.file.imports_another_engine
+    return not CACHE_NAME.search(own_name) and scope.file.source.imports_another_engine
 
 
 def lookup(scope: Scope, owner: Instance, name: str) -> tuple[Stock, tuple[Form, ...]] | None:
@@ -185,7 +185,11 @@ def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
     receiver = node.value if isinstance(node, ast.Attribute) else None
     if name == "past_key_values":
         return Instance(CACHE, Sure.NAMED if getattr(receiver, "id", "") == "self" else Sure.LIKELY)
-    if name not in ("self_attn", "layers", "rotary_emb") or receiver is None or scope.file.imports_another_engine:
+    if (
+        name not in ("self_attn", "layers", "rotary_emb")
+        or receiver is None
+        or scope.file.source.imports_another_engine
+    ):
         return None
     holder = getattr(receiver, "attr", None) or getattr(receiver, "id", "")
     if name == "layers":

@@ -90,7 +90,7 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
     elif name == "reset" and owner.of == DYNAMIC:
         scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"])
     if name == _PREPARE and found and not owner.is_super and not scope.recall(("supplied", False, name)):
-        return Keywords(None)
+        return _prepared(scope, site)
     if name == "to_legacy_cache":
         return Plain.SEQUENCE  # Whatever is done with it, this line is the one to change.
     return Instance(owner.of, owner.sure) if name in _GIVES_ITSELF else None
@@ -112,8 +112,9 @@ def _is_a_parameter_given_pairs(scope: Scope, site: Site, value: Value) -> bool:
     given = next((keyword.value for keyword in site.node.keywords if keyword.arg == "past_key_values"), None)
     if not isinstance(given, ast.Name) or not scope.places or value != Instance(CACHE, Sure.LIKELY):
         return False
-    is_rebound = re.search(rf"(?m)^ +{given.id} = ", scope.text)
-    return bool(scope.recall((scope.places[-1], given.id, "is given pairs"))) and not is_rebound
+    if not scope.recall((scope.places[-1], given.id, "is given pairs")):
+        return False
+    return not re.search(rf"(?m)^ +{given.id} = |(isinstance|type)\({given.id}\b", scope.text)
 
 
 def call_unknown(scope: Scope, site: Site) -> Value:
@@ -126,8 +127,15 @@ def call_unknown(scope: Scope, site: Site) -> Value:
     if is_rotary and not scope.tests_a_signature and scope.recall("uses transformers"):
         return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
     if name == _PREPARE and not is_own and not scope.recall(("defined", name)):
-        return Keywords(None)
+        return _prepared(scope, site)
     return _result(site) if re.search(r"(?i)model$|^l?lm$", name) else None
+
+
+def _prepared(scope: Scope, site: Site) -> Value:
+    """It hands on the keywords that it does not know."""
+    if {"cache_position", ""} & site.keywords.keys():
+        scope.stored_keys.add("cache_position")
+    return Keywords(None)
 
 
 def _result(site: Site) -> Value:

@@ -28,7 +28,7 @@ def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) ->
     name = getattr(node, "id", None) or getattr(node, "attr", "")
     # In a model's own class, the singular is one layer's pair.
     is_named = name.endswith("past_key_values") or (name == "past_key_value" and not scope.owner)
-    if method == "__iter__" and _MAY_BE_A_CACHE.search(name) and not scope.file.imports_another_engine:
+    if method == "__iter__" and _MAY_BE_A_CACHE.search(name) and not scope.file.source.imports_another_engine:
         is_named = True
     if is_named and (value is None or stock.is_cache(value)):
         scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
@@ -107,10 +107,11 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
 
 
 def _takes_keys_or_values(scope: Scope, node: ast.Subscript, index: object) -> bool:
-    """In attention, `past_key_value[0]` is one layer's keys, unless it is indexed again as a first layer would be."""
+    """In attention, `past_key_value[0]` is one layer's keys if it is used as a tensor."""
     if scope.attends_for is None or index not in (0, 1):
         return False
-    return not re.search(rf"{re.escape(ast.unparse(node))}\[[01]\]", scope.text)
+    item = re.escape(ast.unparse(node))
+    return bool(re.search(rf"{item}\.(shape|size)|cat\([\[(]{item},", scope.text))
 
 
 def _index_output(scope: Scope, node: Node, module: Stock, index: object) -> None:

@@ -12,7 +12,7 @@ from .containers import ENTRIES, element, get_keyword, sequence_of
 from .hooks import registered_hook
 from .patches import write_attribute
 from .scope import Node, Scope
-from .stock import CACHE
+from .stock import CACHE, CACHE_KEYWORDS
 from .values import (
     Const,
     Function,
@@ -122,6 +122,7 @@ def _follows_a_call_of(method: str, node: ast.Call, statement: ast.stmt) -> bool
         (part.lineno, part.col_offset) < (node.lineno, node.col_offset)
         for part in parts
         if isinstance(part, ast.Call) and getattr(part.func, "attr", "") == method
+        if part.args and getattr(part.args[0], "value", "cache") in CACHE_KEYWORDS
     )
 
 

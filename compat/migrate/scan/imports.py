@@ -7,15 +7,11 @@ from .helpers import import_stock, is_stock
 from .scope import Scope
 from .values import Foreign, OwnModule, OwnName, StockModule, Value
 
-_OTHER_ENGINES = ("vllm", "sglang", "mlx", "tensorrt_llm", "torchtune")
-
 
 def _module(scope: Scope, node: ast.stmt, dotted: str, level: int = 0) -> Value:
     if not level and is_stock(dotted):
         scope.learn("uses transformers")
         return import_stock(scope, node, dotted)
-    if not level and dotted.startswith(_OTHER_ENGINES):
-        scope.file.imports_another_engine = True
     path = scope.file.project.find(scope.file.source.path, dotted, level)
     return OwnModule(path) if path else None if level else Foreign(dotted)
 

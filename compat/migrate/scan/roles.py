@@ -122,7 +122,7 @@ def _by_name(scope: Scope, node: Definition, parameter: ast.arg, role: Method | 
     name = parameter.arg
     if name in ("model_kwargs", "model_inputs", "kwargs"):
         return Keywords(None, is_guess=name != "model_kwargs")
-    if not name.endswith("past_key_values") or name.startswith(("use_", "return_", "output_", "has_", "num_")):
+    if name != "past_key_values":
         return None
     is_models = bool(role or (scope.owner and None in scope.owner.bases and re.search("Model|LM", scope.owner.name)))
     if _GIVEN_A_CACHE.search(node.name):

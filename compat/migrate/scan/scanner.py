@@ -16,7 +16,7 @@ from .findings import Doubt, Finding, Scan
 from .model_files import check_classes
 from .project import Project
 from .scope import Break, File, Scope
-from .sources import read_source
+from .sources import Source, read_source
 from .statements import walk, walk_deferred
 from .stock import ALL, HISTORY
 from .values import OwnModule, Value
@@ -127,7 +127,8 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
             reach = file.project.reach_of(found.places)
             reached = replace(found, crashes=found.crashes & reach, silent=found.silent & reach)
             if found.change and found.change.name in _MENDED_BY_CLASS:
-                groups[found.in_class or found.line, found.change.name].append(reached)
+                is_apart = not found.in_class or _is_ignored(source, found.span, found.change.name, found.symbol)
+                groups[found.line if is_apart else found.in_class, found.change.name].append(reached)
             else:
                 groups[found.line, _cause(found.symbol)].append(reached)
     for breaks in sorted(groups.values(), key=lambda breaks: (_lines(breaks)[0], _cause(breaks[0].symbol))):
@@ -138,15 +139,18 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
             continue
         finding = _joined(breaks, works, scan.targets, path, *source.place(line))
         finding = replace(finding, other_lines=tuple(source.place(other)[0] for other in others))
-        labels = {finding.advice.change, finding.symbol.lower(), finding.symbol.lower().rpartition(".")[2]}
-        comments = [source.ignores[at] for at in (0, *breaks[0].span) if at in source.ignores]
-        if any(not names or names & labels for names in comments):
+        if _is_ignored(source, breaks[0].span, finding.advice.change, finding.symbol):
             scan.ignored += 1
         else:
             scan.findings.append(finding)
     for line, reason in sorted(file.doubts):
         if not {0, line} & source.ignores.keys():
             scan.doubts.append(Doubt(path, *source.place(line), reason))
+
+
+def _is_ignored(source: Source, span: range, change: str, symbol: str) -> bool:
+    labels = {change, symbol.lower(), symbol.lower().rpartition(".")[2]}
+    return any(not names or names & labels for at in (0, *span) if (names := source.ignores.get(at)) is not None)
 
 
 def _lines(breaks: list[Break]) -> list[int]:

@@ -61,7 +61,6 @@ class File:
     names: dict[str, Value] = field(default_factory=dict)
     stars: list[StockModule | OwnModule] = field(default_factory=list)
     families: list[str] = field(default_factory=list)  # The models that it imports from.
-    imports_another_engine: bool = False  # Those have caches and layers with the same names.
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
     classes: list[ClassDefinition] = field(default_factory=list)

@@ -21,7 +21,9 @@ MAX_NOTEBOOK_BYTES = 100_000_000
 _IGNORE = re.compile(
     r"#.*?\bkvcompat\s*:\s*ignore(?P<file>-file)?(?![\w-])\s*(?:\[(?P<names>[^\]]*)\])?", re.IGNORECASE
 )
-_DOCSTRING = re.compile(r"""(?ms)^ *u?(\"{3}|'{3}).*?\1$""")  # Any other string is written on one line.
+# A string that is a statement. Only a docstring is written on several lines.
+_BARE_STRING = re.compile(r"""(?m)^ *u?(?:(\"{3}|'{3})(?s:.*?)\1|(['"]).*\2)$""")
+_OTHER_ENGINES = ("vllm", "sglang", "mlx", "tensorrt_llm", "torchtune")
 _MAGIC = re.compile(r"(\s*)(?:(?:[\w, ]+=\s*)?[%!][^=]|\?|[\w.]+\?+\s*$)")
 _TIMED = re.compile(r"(\s*)%time(?:it)? +(?!-)")
 _PYTHON_CELLS = ("%%time", "%%capture", "%%prun", "%%python")
@@ -36,6 +38,7 @@ _BARE_MAGIC = re.compile(
 class Source:
     path: Path
     line_count: int = 0
+    imports_another_engine: bool = False  # Those have caches and layers with the same names.
     body: list[ast.stmt] = field(default_factory=list)
     cells: list[tuple[int, int]] = field(default_factory=list)  # Lines before each cell of code, and its number.
     problems: list[str] = field(default_factory=list)
@@ -51,7 +54,11 @@ class Source:
 
 def written(body: Sequence[ast.stmt]) -> str:
     """Write code out in one form, so that a pattern meets no comment, docstring or choice of layout."""
-    return _DOCSTRING.sub("", ast.unparse(ast.Module(list(body), [])))
+    try:
+        return _BARE_STRING.sub("", ast.unparse(ast.Module(list(body), [])))
+    except (ValueError, RecursionError):  # Python cannot write back all that it reads, so leave out that statement.
+        parts = [[node] for node in body] if len(body) > 1 else [getattr(body[0], "body", [])]
+        return "\n".join(map(written, parts))
 
 
 def read_source(path: Path) -> Source:
@@ -144,6 +151,10 @@ def _add(source: Source, lines: list[str], name_line: Callable[[int], str]) -> N
         return
     source.body += (ast.increment_lineno(tree, before) if before else tree).body
     text = "\n".join(lines)
+    for node in ast.walk(tree) if any(engine in text for engine in _OTHER_ENGINES) else ():
+        match node:
+            case ast.Import([ast.alias(name), *_]) | ast.ImportFrom(str(name), level=0):
+                source.imports_another_engine |= name.startswith(_OTHER_ENGINES)
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text).readline) if _IGNORE.search(text) else ():
             if token.type == tokenize.COMMENT and (found := _IGNORE.search(token.string)):

@@ -4,8 +4,8 @@ from ..scope import Scope
 from . import initialised_again, post_init, rope_default, rope_scaling, tied_by_default, tied_keys, unsaved_buffers
 from .parts import is_model
 
-_OF_ANY_CLASS = (rope_default, rope_scaling, tied_by_default)
-_BESIDE_A_MODEL = (initialised_again, post_init, tied_keys, unsaved_buffers)
+_OF_ANY_CLASS = (rope_default, tied_by_default)
+_BESIDE_A_MODEL = (initialised_again, post_init, rope_scaling, tied_keys, unsaved_buffers)
 
 
 def check_classes(scope: Scope) -> None:

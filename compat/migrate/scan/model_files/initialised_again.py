@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 
 from ..scope import ClassDefinition, Scope
 from ..stock import CHANGES
@@ -14,9 +15,19 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     if initialiser is None or len(initialiser.args.args) < 2:
         return
     own_weight = rf"{initialiser.args.args[1].arg}\.\w+\.data"
-    for node in ast.walk(initialiser):
+    for node in _for_modules_with_buffers(scope, initialiser):
         match node:
             case ast.Call(ast.Attribute(ast.Attribute(attr="data") as target, "normal_" | "uniform_")):
-                has_buffers = any(any(unsaved_buffers(other)) for other in scope.file.classes)
-                if has_buffers and not re.fullmatch(own_weight, ast.unparse(target)):
+                if not re.fullmatch(own_weight, ast.unparse(target)):
                     scope.report_change(node, f"{found.value.name}._init_weights", CHANGES["initialised-again"])
+
+
+def _for_modules_with_buffers(scope: Scope, initialiser: ast.FunctionDef) -> Iterator[ast.AST]:
+    """Leave out the branches for the file's classes that have none."""
+    has_buffers = {other.value.name: any(unsaved_buffers(other)) for other in scope.file.classes}
+    pending: list[ast.AST] = [initialiser] if any(has_buffers.values()) else []
+    while pending:
+        yield (node := pending.pop())
+        tested = re.findall(r"\w+", ast.unparse(node.test)) if isinstance(node, ast.If) else []
+        named = [has_buffers[name] for name in tested if name in has_buffers]
+        pending += node.orelse if isinstance(node, ast.If) and named and not any(named) else ast.iter_child_nodes(node)

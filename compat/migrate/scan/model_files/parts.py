@@ -6,9 +6,13 @@ from collections.abc import Iterator
 
 from .. import stock
 from ..scope import ClassDefinition
+from ..sources import written
 from ..values import Class
 
-_RUNS_LATER = re.compile("forward|update")
+
+def minds_the_release(code: str) -> bool:
+    """These rules do not follow guards, so they keep quiet about a class that may have one."""
+    return bool(re.search(r"(?i)version|\bexcept\b|_v[45]\b|transformers_?[45]", code))
 
 
 def is_model(own: Class) -> bool:
@@ -20,11 +24,13 @@ def method(found: ClassDefinition, name: str) -> ast.FunctionDef | None:
 
 
 def unsaved_buffers(found: ClassDefinition) -> Iterator[tuple[ast.Call, str]]:
-    """Those that a forward pass makes come after loading."""
-    early = (part for part in found.node.body if not _RUNS_LATER.search(getattr(part, "name", "")))
-    for node in (node for part in early for node in ast.walk(part)):
+    """Only those of the constructor, and of the methods that it calls, are there before loading."""
+    if (constructor := method(found, "__init__")) is None:
+        return
+    helpers = (method(found, name) for name in dict.fromkeys(re.findall(r"self\.(\w+)\(", written([constructor]))))
+    for node in (node for part in (constructor, *filter(None, helpers)) for node in ast.walk(part)):
         match node:
             case ast.Call(ast.Attribute(attr="register_buffer"), [ast.Constant(str(name)), value, *_], keywords):
                 is_unsaved = any(ast.unparse(keyword) == "persistent=False" for keyword in keywords)
-                if is_unsaved and ast.unparse(value) != "None":
+                if is_unsaved and not re.match(r"None|torch\.empty", ast.unparse(value)):
                     yield node, name

@@ -2,6 +2,7 @@
 
 from .. import stock
 from ..scope import ClassDefinition, Scope
+from ..sources import written
 from ..stock import CHANGES, GENERATION, PRETRAINED
 from ..values import Class
 from .parts import method
@@ -12,7 +13,10 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     bases = set(stock.stock_bases(own))
     if constructor is None or "forward" not in own.methods or bases - {GENERATION} != {PRETRAINED}:
         return
+    family = [other.node for other in scope.file.classes if own in other.value.lineage]
     calls_it = any(isinstance(kind, Class) and "post_init" in kind.used_on_self for kind in own.lineage)
+    if "post_init" in written(family) or "from_pretrained" in stock.own_methods(own):
+        return
     # A model that is only ever a part of another is never loaded.
     looks_whole = own.name.endswith(("LM", "Generation", "HeadModel")) or "lm_head" in own.attributes
     if looks_whole and not calls_it and not stock.has_unknown_base(own):

@@ -7,16 +7,28 @@ from ...timeline import after_first
 from ..scope import ClassDefinition, Scope
 from ..sources import written
 from ..stock import CHANGES, HISTORY
+from .parts import minds_the_release
+
+_IMPORTED = r"from transformers\S* import .*ROPE_INIT_FUNCTIONS"
 
 
 def check(scope: Scope, found: ClassDefinition) -> None:
-    if "ROPE_INIT_FUNCTIONS" not in scope.file.names or "'default'" not in (text := written([found.node])):
+    if "ROPE_INIT_FUNCTIONS" not in scope.file.names or not scope.file.has(_IMPORTED):
+        return
+    if "'default'" not in (text := written([found.node])) or minds_the_release(text):
         return
     # New code takes plain RoPE out before it looks in the table.
-    if re.search(r"[=!]= 'default'|in ROPE_INIT_FUNCTIONS", text) or scope.file.has(r"ROPE_INIT_FUNCTIONS\S* = "):
+    if re.search(r"[=!]= 'default'|in ROPE_INIT_FUNCTIONS", text) or scope.file.has(
+        r"ROPE_INIT_FUNCTIONS(\S* = |\.(setdefault|update))"
+    ):
         return
     change = CHANGES["rope-default"]
     for node in ast.walk(found.node):
-        if isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == "ROPE_INIT_FUNCTIONS":
+        is_lookup = isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == "ROPE_INIT_FUNCTIONS"
+        if isinstance(node, ast.Subscript) and is_lookup and _may_be_default(node.slice):
             judged = HISTORY.timeline.all & after_first(change.works)
             scope.report(node, "ROPE_INIT_FUNCTIONS['default']", crashes=~change.works, judged=judged, change=change)
+
+
+def _may_be_default(key: ast.expr) -> bool:
+    return not isinstance(key, ast.Constant) or key.value == "default"

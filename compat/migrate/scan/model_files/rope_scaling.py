@@ -3,7 +3,9 @@
 import ast
 
 from ..scope import ClassDefinition, Scope
+from ..sources import written
 from ..stock import CHANGES
+from .parts import minds_the_release
 
 
 def check(scope: Scope, found: ClassDefinition) -> None:
@@ -12,5 +14,6 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     for node in ast.walk(found.node) if "config" in found.value.used_on_self else ():
         match node:
             case ast.Subscript(ast.Attribute(attr="rope_scaling"), ast.Constant("type"), ast.Load()):
-                if not scope.file.has("rope_parameters|'rope_type'"):
+                is_new = scope.file.has("rope_parameters|'rope_type'|'type' in ")
+                if not is_new and not minds_the_release(written([found.node])):
                     scope.report(node, "rope_scaling['type']", crashes=~change.works, change=change)

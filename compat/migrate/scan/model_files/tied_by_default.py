@@ -7,11 +7,15 @@ from ..sources import written
 from ..stock import CHANGES
 from .parts import method
 
-TIES_WEIGHTS = "has a model that names weights to tie"
+TIES_WEIGHTS = "configures a model that names weights to tie"
 
 
 def check(scope: Scope, found: ClassDefinition) -> None:
     is_config = any(ast.unparse(base).lower().endswith("pretrainedconfig") for base in found.node.bases)
     constructor = method(found, "__init__") if is_config else None
-    if constructor and "tie_word_embeddings" not in written([found.node]) and scope.recall(TIES_WEIGHTS):
+    if (
+        constructor
+        and "tie_word_embeddings" not in written([found.node])
+        and scope.recall((TIES_WEIGHTS, found.value.name))
+    ):
         scope.report_change(constructor, f"{found.value.name}.tie_word_embeddings", CHANGES["tied-by-default"])
