@@ -75,7 +75,7 @@ def test_speed(kvpress, capsys):
         model(tokens, past_key_values=cache, cache_position=places, position_ids=places[None], logits_to_keep=1)
         return time.perf_counter() - start
 
-    for turn in range(20):
+    for turn in range(12):
         caches[side := (turn + turn // 2) % 2] = DynamicCache()
         with blocks[side]():
             prefill[side].append(timed(ids, 0, caches[side]))

@@ -12,7 +12,7 @@ from ..values import Class
 
 def minds_the_release(code: str) -> bool:
     """These rules do not follow guards, so they keep quiet about a class that may have one."""
-    return bool(re.search(r"(?i)version|\bexcept\b|_v[45]\b|transformers_?[45]", code))
+    return bool(re.search(r"(?i)version|\bexcept\b|(\b|_)v[45]\b|transformers_?[45]", code))
 
 
 def is_model(own: Class) -> bool:
