@@ -57,9 +57,7 @@ def test_the_gpus_own_rows_pass_and_are_never_recorded(sandbox):
 
 
 def test_a_tensor_on_the_wrong_device_fails_the_run(sandbox):
-    edit(
-        sandbox, "shims/_attention/masks.py", "torch.arange(past + new, device=like.device)", "torch.arange(past + new)"
-    )
+    edit(sandbox, "shims/_attention/masks.py", "mask.new_zeros(past.shape)", "torch.zeros(past.shape)")
     result = sandbox.run("4.54", "--", "test_compress.py", "-k", "a_padded_batch and llama-eager", **EMULATED)
     assert (result["status"], "on the same device" in result["verdicts"][0]["detail"]) == (1, True)
 

@@ -45,7 +45,7 @@ class Break:
     assumption: str
     unless: Hashable  # A fact about the project that would excuse it.
     places: tuple[Place, ...]  # The classes and functions around it.
-    in_class: int  # The line of the class whose method it is in, or 0.
+    in_class: int = 0  # The line of the class whose method it is in, or 0.
 
 
 class ClassDefinition(NamedTuple):
@@ -63,10 +63,10 @@ class File:
     families: list[str] = field(default_factory=list)  # The models that it imports from.
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
-    classes: list[ClassDefinition] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
     doubts: dict[tuple[int, str], None] = field(default_factory=dict)
     _searches: dict[str, bool] = field(default_factory=dict)
+    classes: list[ClassDefinition] = field(default_factory=list)
 
     @cached_property
     def text(self) -> str:
@@ -81,7 +81,7 @@ class File:
         """Only the names are needed from here on, so memory grows with them and not with the code."""
         self.deferred.clear()
         self.classes.clear()
-        self.source.body = []
+        self.source.lines, self.source.body = [], []
         vars(self).pop("text", None)
 
     def export(self, name: str) -> Value:
@@ -115,14 +115,14 @@ class Scope:
     places: tuple[Place, ...] = ()  # Of the classes and functions that this is in, itself last.
     family: str = ""
     role: str = ""  # The stock method that the function stands for.
-    attends_for: Stock | None = None  # The attention class whose forward it replaces, if transformers calls it.
     handlers: list[Handler] = field(default_factory=list)
     returns: list[tuple[ast.Return, int, Value]] = field(default_factory=list)
     statement: ast.stmt | None = None
     is_class: bool = False
-    tests_a_signature: bool = False  # Of a function that the scan does not know.
     stored_keys: set[str] = field(default_factory=set)  # Keywords that the function has put in itself.
     paths: set[str] = field(default_factory=set)  # Those among `names`.
+    attends_for: Stock | None = None  # The attention class whose forward it replaces, if transformers calls it.
+    tests_a_signature: bool = False  # Of a function that the scan does not know.
 
     @cached_property
     def text(self) -> str:

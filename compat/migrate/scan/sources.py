@@ -37,12 +37,12 @@ _BARE_MAGIC = re.compile(
 @dataclass
 class Source:
     path: Path
-    line_count: int = 0
-    imports_another_engine: bool = False  # Those have caches and layers with the same names.
+    lines: list[str] = field(default_factory=list)
     body: list[ast.stmt] = field(default_factory=list)
     cells: list[tuple[int, int]] = field(default_factory=list)  # Lines before each cell of code, and its number.
     problems: list[str] = field(default_factory=list)
     ignores: dict[int, set[str]] = field(default_factory=dict)  # By line, with 0 for the file. Empty means all.
+    imports_another_engine: bool = False  # Those have caches and layers with the same names.
 
     def place(self, line: int) -> tuple[int, int | None]:
         """Turn a line of the joined cells into a line of its cell, and the cell."""
@@ -50,6 +50,10 @@ class Source:
             return line, None
         before, cell = self.cells[bisect.bisect_left(self.cells, (line,)) - 1]
         return line - before, cell
+
+    def text_of(self, node: ast.stmt) -> str:
+        """The scan itself reads only what `written` gives."""
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
 
 def written(body: Sequence[ast.stmt]) -> str:
@@ -104,7 +108,7 @@ def _add_notebook(source: Source, data: bytes) -> None:
         raise ValueError(f"its cells are larger than the limit of {MAX_CODE_BYTES:,} bytes")
     for number, (kind, text) in enumerate(cells, 1):
         if kind == "code" and _is_python(text.lstrip()):
-            source.cells.append((source.line_count, number))
+            source.cells.append((len(source.lines), number))
             _add(source, _without_magics(_split(textwrap.dedent(text))), f"cell {number}, line {{}}".format)
 
 
@@ -139,8 +143,8 @@ def _parse(lines: list[str]) -> ast.Module:
 
 
 def _add(source: Source, lines: list[str], name_line: Callable[[int], str]) -> None:
-    before = source.line_count
-    source.line_count += len(lines)
+    before = len(source.lines)
+    source.lines += lines
     try:
         tree = _parse(lines)
     except SyntaxError as error:
