@@ -10,7 +10,7 @@ from . import stock
 from .attributes import is_judged, lookup
 from .conditions import has_attribute
 from .scope import Scope
-from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, STATIC
+from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, PREPARE, STATIC
 from .values import (
     Class,
     Const,
@@ -28,7 +28,6 @@ from .values import (
 )
 
 _GIVES_ITSELF = ("from_pretrained", "_from_config", "to", "eval", "cuda", "half", "float", "from_legacy_cache")
-_PREPARE = "prepare_inputs_for_generation"
 _MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
 
 
@@ -89,7 +88,7 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
             scope.report_change(site.node.func, f"{base.name}.{name}", CHANGES["extract-past"], "AttributeError", owner)
     elif name == "reset" and owner.of == DYNAMIC:
         scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"])
-    if name == _PREPARE and found and not owner.is_super and not scope.recall(("supplied", False, name)):
+    if name == PREPARE and found and not owner.is_super and not scope.recall(("supplied", False, name)):
         return _prepared(scope, site)
     if name == "to_legacy_cache":
         return Plain.SEQUENCE  # Whatever is done with it, this line is the one to change.
@@ -126,7 +125,7 @@ def call_unknown(scope: Scope, site: Site) -> Value:
     is_rotary = "seq_len" in site.keywords and "rotary" in name and not is_own
     if is_rotary and not scope.tests_a_signature and scope.recall("uses transformers"):
         return call_stock(scope, site, Instance(stock.part(scope.model, "rotary"), Sure.NAMED))
-    if name == _PREPARE and not is_own and not scope.recall(("defined", name)):
+    if name == PREPARE and not is_own and not scope.recall(("defined", name)):
         return _prepared(scope, site)
     return _result(site) if re.search(r"(?i)model$|^l?lm$", name) else None
 

@@ -10,10 +10,9 @@ from . import stock
 from .containers import RENAMED_TO_CACHE
 from .roles import Definition, is_called_by_transformers
 from .scope import Scope
-from .stock import ALL, CACHE_KEYWORDS, CHANGES, GENERATION, HISTORY, PRETRAINED
+from .stock import ALL, CACHE_KEYWORDS, CHANGES, GENERATION, HISTORY, PREPARE, PRETRAINED
 from .values import Class, Items, Method, Plain, Stock, Value, lineage
 
-_PREPARE = "prepare_inputs_for_generation"
 _KEEPS_LAST_TOKEN = re.compile(r"input_ids *= *input_ids\[:, *-1[:\]]")
 
 
@@ -44,7 +43,7 @@ def check_class(scope: Scope, node: ast.ClassDef, own: Class) -> None:
                 change=CHANGES["layer-methods"] if name == "get_max_length" else None,
             )
     if (
-        _PREPARE in own.methods
+        PREPARE in own.methods
         and stock.derives(base, PRETRAINED)
         and "generate" not in defined
         and "MaskedLM" not in own.name
@@ -75,7 +74,7 @@ def check_function(scope: Scope, node: Definition, signature: Signature, role: M
         _check_still_called(scope, node, scope.owner, base)
     if not is_called_by_transformers(scope, role):
         return
-    if name == _PREPARE:
+    if name == PREPARE:
         _check_prepare(scope, node, signature, role, base)
     elif name == "forward" and kind in ("attention", "layer", "body"):
         _check_signature(scope, node, signature, role, base)
@@ -172,11 +171,11 @@ def _check_returns(scope: Scope, base: Stock) -> None:
 def _check_generating_forward(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
     if (
         signature.takes_more_keywords
-        or _PREPARE in stock.own_methods(role.owner.of)
+        or PREPARE in stock.own_methods(role.owner.of)
         or "past_key_values" not in signature.names
     ):
         return
-    if not scope.owner and scope.recall(("supplied", False, _PREPARE)):
+    if not scope.owner and scope.recall(("supplied", False, PREPARE)):
         return
     crashes = RENAMED_TO_CACHE * ("cache" not in signature.names)
     crashes |= CHANGES["cache-position"].works * ("cache_position" not in signature.names)
@@ -193,8 +192,8 @@ def _check_generating_forward(scope: Scope, node: Definition, signature: Signatu
 def _check_prepare(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
     if "past_key_values" not in signature.names or "cache" in signature.names or _looks_for(scope, "cache"):
         return
-    symbol = f"{base.name}.{_PREPARE}"
-    if not re.search(rf"\.{_PREPARE}\(", scope.text):  # Otherwise `cache` goes on among the other keywords.
+    symbol = f"{base.name}.{PREPARE}"
+    if not re.search(rf"\.{PREPARE}\(", scope.text):  # Otherwise `cache` goes on among the other keywords.
         scope.report(node, f"{symbol}(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner)
     change = CHANGES["empty-cache"]
     opts_in = stock.kind_of(base) == "lm" or scope.file.has("_supports_cache_class")

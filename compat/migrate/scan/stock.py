@@ -17,6 +17,7 @@ CHANGES = load_changes()
 CACHE, DYNAMIC, STATIC = (Stock("cache_utils", name) for name in ("Cache", "DynamicCache", "StaticCache"))
 PRETRAINED = Stock("modeling_utils", "PreTrainedModel")
 GENERATION = Stock("generation.utils", "GenerationMixin")
+PREPARE = "prepare_inputs_for_generation"
 
 _PARTS = {
     "attention": "Attention",

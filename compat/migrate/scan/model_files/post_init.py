@@ -13,11 +13,12 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     bases = set(stock.stock_bases(own))
     if constructor is None or "forward" not in own.methods or bases - {GENERATION} != {PRETRAINED}:
         return
-    family = [other.node for other in scope.file.classes if own in other.value.lineage]
-    calls_it = any(isinstance(kind, Class) and "post_init" in kind.used_on_self for kind in own.lineage)
-    if "post_init" in written(family) or "from_pretrained" in stock.own_methods(own):
-        return
     # A model that is only ever a part of another is never loaded.
     looks_whole = own.name.endswith(("LM", "Generation", "HeadModel")) or "lm_head" in own.attributes
-    if looks_whole and not calls_it and not stock.has_unknown_base(own):
+    if not looks_whole or stock.has_unknown_base(own) or "from_pretrained" in stock.own_methods(own):
+        return
+    if any(isinstance(kind, Class) and "post_init" in kind.used_on_self for kind in own.lineage):
+        return
+    with_subclasses = [other.node for other in scope.file.classes if own in other.value.lineage]
+    if "post_init" not in written(with_subclasses):
         scope.report_change(constructor, f"{own.name}.post_init", CHANGES["post-init"])

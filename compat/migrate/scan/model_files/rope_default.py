@@ -2,11 +2,12 @@
 
 import ast
 import re
+from typing import TypeGuard
 
 from ...timeline import after_first
 from ..scope import ClassDefinition, Scope
 from ..sources import written
-from ..stock import CHANGES, HISTORY
+from ..stock import ALL, CHANGES
 from .parts import minds_the_release
 
 _IMPORTED = r"from transformers\S* import .*ROPE_INIT_FUNCTIONS"
@@ -23,12 +24,13 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     ):
         return
     change = CHANGES["rope-default"]
-    for node in ast.walk(found.node):
-        is_lookup = isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == "ROPE_INIT_FUNCTIONS"
-        if isinstance(node, ast.Subscript) and is_lookup and _may_be_default(node.slice):
-            judged = HISTORY.timeline.all & after_first(change.works)
-            scope.report(node, "ROPE_INIT_FUNCTIONS['default']", crashes=~change.works, judged=judged, change=change)
+    judged = ALL & after_first(change.works)
+    for node in filter(_may_look_up_default, ast.walk(found.node)):
+        scope.report(node, "ROPE_INIT_FUNCTIONS['default']", crashes=~change.works, judged=judged, change=change)
 
 
-def _may_be_default(key: ast.expr) -> bool:
-    return not isinstance(key, ast.Constant) or key.value == "default"
+def _may_look_up_default(node: ast.AST) -> TypeGuard[ast.Subscript]:
+    match node:
+        case ast.Subscript(ast.Name("ROPE_INIT_FUNCTIONS"), key):
+            return not isinstance(key, ast.Constant) or key.value == "default"
+    return False

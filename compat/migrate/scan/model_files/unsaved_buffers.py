@@ -13,10 +13,12 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     # transformers computes the frequencies again for a rotary module of the new form.
     if "compute_default_rope_parameters" in stock.own_methods(found.value):
         return
-    for node, name in unsaved_buffers(found):
-        initialisers = written(list(filter(None, (method(other, "_init_weights") for other in scope.file.classes))))
-        called = (method(found, called) for called in re.findall(r"\.(\w+)\(", initialisers))
-        initialisers += written(list(filter(None, called))).replace("register_buffer('", ".")
+    if not (buffers := list(unsaved_buffers(found))):
+        return
+    initialisers = written(list(filter(None, (method(other, "_init_weights") for other in scope.file.classes))))
+    called = (method(found, name) for name in re.findall(r"\.(\w+)\(", initialisers))
+    initialisers += written(list(filter(None, called))).replace("register_buffer('", ".")
+    for node, name in buffers:
         # GPT-2 calls its causal mask `bias`, and zeroing a linear layer's does nothing for that.
         if not re.search(rf"\.{re.escape(name)}\b(?! is not None|\.data\.zero_)", initialisers):
             scope.report_change(node, f"{found.value.name}.{name}", CHANGES["unsaved-buffers"])
