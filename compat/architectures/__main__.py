@@ -22,8 +22,11 @@ from ..suite.watching import cuda_error, die_with, write_event
 MAX_DATA_BYTES = 4 << 30
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
+# From a model's name, the orders and the device to its cells, and whatever else the journal should have.
+Check = Callable[[str, dict[str, Any], str], dict[str, Any]]
 
-def main(check: Callable[[str, dict[str, Any], str], dict[str, Any]]) -> None:
+
+def main(check: Check) -> None:
     orders, device = json.loads(Path(os.environ["KVCOMPAT_ORDERS"]).read_text()), os.environ["KVCOMPAT_DEVICE"]
     threading.Thread(target=die_with, args=(orders["supervisor"], os.getppid()), daemon=True).start()
     journal = os.open(orders["journal"], os.O_WRONLY | os.O_APPEND)
@@ -49,7 +52,7 @@ def _settle(device: str) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_DATA_BYTES, MAX_DATA_BYTES))
 
 
-def _check_all(check: Callable[..., dict[str, Any]], orders: dict[str, Any], journal: int, device: str) -> None:
+def _check_all(check: Check, orders: dict[str, Any], journal: int, device: str) -> None:
     from .catalog import all_names
     from .flash import kernel_for
 
@@ -62,22 +65,19 @@ def _check_all(check: Callable[..., dict[str, Any]], orders: dict[str, Any], jou
         gc.enable()
         for name in (name for name in names if name not in orders["finished"]):
             write_event(journal, "start", test=name)
-            outcome = check(name, orders, device)
+            outcome = _outcome(check, name, orders, device)
             if ruin := cuda_error():
                 write_event(journal, "finish", test=name, outcome="crash", detail=ruin)
                 return
             write_event(journal, "finish", test=name, **outcome)
 
 
-def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
-    from .catalog import NotInReleaseError, of_folder, of_type
-    from .judging import judged
-    from .subject import NoEvidenceError, describe_error, tiny_subject
+def _outcome(check: Check, name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
+    from .catalog import NotInReleaseError
+    from .subject import NoEvidenceError, describe_error
 
-    folder = orders["models"].get(name)
     try:
-        architecture = of_folder(Path(folder), trust_remote_code=orders["trust"]) if folder else of_type(name)
-        return {"outcome": "passed", "cells": judged(tiny_subject(architecture, device))}
+        return {"outcome": "passed", **check(name, orders, device)}
     except NotInReleaseError as absence:
         return {"outcome": "absent", "detail": str(absence)}
     except Exception as error:
@@ -86,5 +86,13 @@ def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
         return {"outcome": "not run", "detail": reason}
 
 
+def check_type(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
+    from .catalog import of_type
+    from .judging import judged
+    from .subject import tiny_subject
+
+    return {"cells": judged(tiny_subject(of_type(name), device))}
+
+
 if __name__ == "__main__":
-    main(_check)
+    main(check_type)

@@ -1,5 +1,6 @@
 """Runs every check on one model, both ways, and says what each result means."""
 
+import dis
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,12 +40,12 @@ CHECKS = {
 
 # How transformers says that it does not offer something, as opposed to failing at it.
 _DECLINES = re.compile(
-    r"not (currently |yet )?(support|compatible|implemented)|n't support|unsupported|only supported|is only defined"
-    r"|does not track past|cannot be used|Cannot `?crop|cannot use beam|Make sure that a `_reorder_cache`"
-    r"|requires a cache|is deprecated|have to specify the `cache_position`|have valid `.reset",
+    r"not (currently |yet )?(support(?! calling it)|compatible|implemented)|n't support|unsupported|only supported"
+    r"|is only defined|does not track past|cannot be used|Cannot `?crop|cannot use beam|requires a cache"
+    r"|Make sure that a `_reorder_cache`|is deprecated|have to specify the `cache_position`|have valid `.reset",
     re.IGNORECASE,
 )
-
+_TEST_KIT = f"{str(__package__).rpartition('.')[0]}.testing."
 
 STATES = {"right": "pass", "wrong": "fault", "error": "fault", "absent": "absent", "unknown": "not run"}
 
@@ -70,14 +71,28 @@ def attempt(check: Check, way: Stock, **options: object) -> Outcome:
     except NoEvidenceError as doubt:
         return Outcome("unknown", str(doubt))
     except Exception as problem:
-        if str(problem).startswith("the reference kernel has no"):
+        raiser = _module_that_raised(problem)
+        if isinstance(problem, NotImplementedError) and raiser.startswith(_TEST_KIT):  # A stand-in kernel's limit.
             return Outcome("unknown", str(problem))
         if _is_refusal(problem):
             return Outcome("absent", f"refused: {re.sub(r'^.*? on transformers [^ ]+: ', '', str(problem))}")
-        if isinstance(problem, (ValueError, NotImplementedError, RuntimeError)) and _DECLINES.search(str(problem)):
+        is_deliberate = raiser.partition(".")[0] not in ("", "torch") and isinstance(
+            problem, (ValueError, RuntimeError)
+        )
+        if is_deliberate and _DECLINES.search(str(problem)):
             return Outcome("absent", describe_error(problem))
         return Outcome("error", describe_error(problem))
     return Outcome("right", "", error) if error < check.tolerance else Outcome("wrong", "wrong logits", error)
+
+
+def _module_that_raised(problem: Exception) -> str:
+    """Name the module whose `raise` statement it came from. An error of compiled code, such as torch's, has none."""
+    step = problem.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    if step is None or dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]] != "RAISE_VARARGS":
+        return ""
+    return str(step.tb_frame.f_globals.get("__name__"))
 
 
 def _is_refusal(problem: Exception) -> bool:
@@ -130,8 +145,7 @@ def _cell(check: Check, stock: Outcome, shimmed: Outcome, *, has_sound_basis: bo
     if shimmed.kind == "right" and stock.is_bad:
         state = "mended"
     elif shimmed.kind == "error" and check.is_generating:
-        # It is generate that raises, on a cache of the release's own class.
-        state = "absent" if stock.kind == "absent" else "fault"
+        state = "fault"  # It is generate that raises, on a cache of the release's own class.
     elif shimmed.is_bad and (stock.kind == "right" or (not stock.is_bad and has_sound_basis)):
         state = "fail"
     return STATES[stock.kind], state, stock.reason, shimmed.reason

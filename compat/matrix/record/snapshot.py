@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # `require` reads this module where only transformers' own de
 _RUN_TIME = ("shims", "testing", "suite", "examples")
 # What the checks of `kvcompat models` can reach.
 _OF_MODELS = re.compile(
-    r"architectures/(?!against/)|shims/(?!legacy/)|suite/(canary|watching)\.py"
+    r"architectures/(?!against/|custom/)|shims/(?!legacy/)|suite/(canary|watching)\.py"
     r"|testing/(flash|kernel|stand_in|stock|torch_kernel)\.py"
 )
 _SUFFIXES = (".py", ".toml", ".ini")

@@ -139,7 +139,7 @@ class _ModelRunner:
         command = [
             str(environment.folder / "bin" / "python"),
             "-m",
-            "kvcompat.architectures.fetching",
+            "kvcompat.architectures.custom.fetching",
             name,
             str(folder),
         ]
