@@ -1,11 +1,7 @@
 """One KV-cache API for every transformers release."""
 
-import sys
-
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-
     from . import fa2, legacy, testing
     from .matrix.record.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
@@ -49,20 +45,6 @@ __all__ = [
     "testing",
     "view",
 ]
-
-
-class _MovedModules:
-    """Python asks this last, for a module that it has not found. It answers only for this package's old paths."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if not name.startswith(f"{__name__}.") or name == f"{__name__}._moved":
-            return None
-        from ._moved import spec_of
-
-        return spec_of(name)
-
-
-sys.meta_path.append(_MovedModules())
 
 
 def __getattr__(name: str) -> object:

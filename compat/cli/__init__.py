@@ -32,9 +32,3 @@ def _ctrl_c_postponed() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     if presses:
         raise KeyboardInterrupt
-
-
-def __getattr__(name: str) -> object:
-    from .._moved import old_submodule
-
-    return old_submodule(__name__, name)

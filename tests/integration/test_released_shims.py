@@ -1,4 +1,4 @@
-"""The shims of commit 794d400 keep their names, and its pickles open. See tests/promises."""
+"""The pickles of commits 794d400 and dbe5d97 open. See tests/promises."""
 
 import shutil
 
@@ -6,25 +6,18 @@ import pytest
 from sandbox import CHECKOUT
 
 PROMISES = CHECKOUT / "tests" / "promises"
-
-
-def run(sandbox, release, script, argument):
-    sandbox.add_packages("4.53..", "hqq==0.2.8.post1")
-    done = sandbox("exec", release, "--", "python", str(PROMISES / script), str(argument))
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()[-1]
-
-
-def test_the_modules_keep_their_names_and_parameters(sandbox):
-    assert run(sandbox, "5.27.1", "interface.py", "names-shims.txt") == "[]"
+KINDS = (
+    "dynamic:DynamicCache evicted:DynamicCache static:CountingStaticCache quantized:MendedHQQCache "
+    "list:ListCache view:CacheView"
+)
 
 
 @pytest.mark.parametrize("release", ["4.53.3", "4.54.1", "5.27.1"])
 def test_each_pickled_cache_decodes_on(sandbox, release):
-    assert run(sandbox, release, "pickles.py", PROMISES / "released") == (
-        "dynamic:DynamicCache evicted:DynamicCache static:CountingStaticCache quantized:MendedHQQCache "
-        "list:ListCache view:CacheView"
-    )
+    sandbox.add_packages("4.53..", "hqq==0.2.8.post1")
+    folders = PROMISES / "released", PROMISES / "released" / "dbe5d97"
+    done = sandbox("exec", release, "--", "python", PROMISES / "pickles.py", *folders)
+    assert done.stdout.splitlines()[-2:] == [KINDS, f"{KINDS} edited:DynamicCache"], done.stderr
 
 
 def test_a_copy_of_the_shims_opens_the_pickles_of_an_earlier_copy(sandbox):

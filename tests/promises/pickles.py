@@ -29,6 +29,9 @@ def check(kind, stored):
         with kvcompat.compress(MODEL, policy):
             logits = decode(MODEL, PADDED, cache, [9, 12], start=8)
         assert_close(logits, evicted_logits("llama", PADDED, [8, 9, 12], policy)[:, 8:])
+    elif kind == "edited":
+        logits = torch.cat([kvcompat.forward(MODEL, cache, IDS[:, a:b]).logits for a, b in ((8, 9), (9, 12))], 1)
+        assert_close(logits, evicted_logits("llama", IDS, [8, 9, 12], policy)[:, 8:])
     elif kind == "quantized":
         assert_logits_rounded(decode(MODEL, IDS, cache, [9, 12], start=8), uncached_logits(MODEL, IDS)[:, 8:], 8)
     else:
@@ -37,5 +40,6 @@ def check(kind, stored):
 
 
 if __name__ == "__main__":
-    caches = pickle.loads((Path(sys.argv[1]) / f"caches-{transformers.__version__}.pickle").read_bytes())
-    print(*(check(kind, cache) for kind, cache in caches.items()))
+    for folder in sys.argv[1:]:
+        caches = pickle.loads(Path(folder, f"caches-{transformers.__version__}.pickle").read_bytes())
+        print(*(check(kind, cache) for kind, cache in caches.items()))

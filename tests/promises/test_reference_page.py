@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import typer.main
 
-from kvcompat.cli.commands import app
+from kvcompat.cli.commands.root import app
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
 
 PAGE = (PACKAGE_FOLDER.parent / "docs" / "reference.md").read_text()

@@ -6,13 +6,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from interface import RELEASED
 from packaging.version import Version
 
 from kvcompat.cli import main
 from kvcompat.matrix.downstream import trials
-from kvcompat.matrix.shards import load_parts
+from kvcompat.matrix.runs.shards import load_parts
 
+RELEASED = Path(__file__).with_name("released")
 CODE = "63921026f03098e6"
 
 

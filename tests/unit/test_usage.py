@@ -85,8 +85,6 @@ def test_a_checkout_that_differs_from_the_installed_code_is_noticed(project):
     assert other_checkout(load_matrix()) is None
     (checkout / "shims" / "_find.py").write_text("")
     assert other_checkout(load_matrix()) == checkout
-    (checkout / "_moved.py").unlink()  # As in a checkout of the first version.
-    assert other_checkout(load_matrix()) == checkout
 
 
 def test_importing_loads_nothing_and_a_missing_library_is_named(tmp_path):

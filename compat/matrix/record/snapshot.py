@@ -26,7 +26,7 @@ _SUFFIXES = (".py", ".toml", ".ini")
 
 
 def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
-    paths = {name: package / name for name in ("__init__.py", "_moved.py", "fa2.py", "legacy.py")}
+    paths = {name: package / name for name in ("__init__.py", "fa2.py", "legacy.py")}
     for name in folders:
         # A wheel has the examples inside the package, and a checkout beside it.
         home = package if (package / name).exists() else package.parent

@@ -183,7 +183,8 @@ def _add_positions(
         shifted = torch.arange(seen, seen + new, device=device) + known_shifts(cache, inputs).to(device)
         inputs["position_ids"] = shifted.expand(3, len(tokens), new)
     elif is_needed and not traits.position_keepers:  # Only the model knows the positions of an image.
-        inputs["position_ids"] = torch.arange(seen, seen + new, device=device).expand(len(tokens), new)
+        # Rows of their own, since XGLM adds to them in place.
+        inputs["position_ids"] = torch.arange(seen, seen + new, device=device).repeat(len(tokens), 1)
 
 
 def _token_by_token(model: Any, cache: Any, inputs: dict[str, Any]) -> Any:

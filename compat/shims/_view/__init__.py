@@ -1,6 +1,6 @@
 """CacheView and its lists."""
 
-# The names that this path had as a single module. A released pickle of a view names `view` here.
-from .view import CacheView, EncoderDecoderView, view
+# A released pickle of a view names `view` here.
+from .view import view
 
-__all__ = ["CacheView", "EncoderDecoderView", "view"]
+__all__ = ["view"]
