@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from .logins import redact
+
 HOLDS, INCOMPATIBLE, BAD_INPUT, NO_ENVIRONMENT = 0, 1, 2, 3
 
 
@@ -10,6 +12,9 @@ class KvcompatError(Exception):
 
     status: int
     log = ""  # A file that says more.
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))  # It may go into a result file.
 
 
 class PinError(KvcompatError):

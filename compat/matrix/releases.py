@@ -62,6 +62,10 @@ class Span:
             raise ValueError(f"the range {text!r} runs backwards")
         return span
 
+    @property
+    def is_one_release(self) -> bool:
+        return self.first == self.last and not isinstance(self.first, tuple)
+
     def _is_backwards(self) -> bool:
         if self.first is None:
             return False
@@ -115,6 +119,16 @@ class Catalog:
     @property
     def last_patches(self) -> list[Version]:
         return [patches[-1] for patches in self.minors.values()]
+
+    def joined(self, versions: Iterable[Version], yanked: Iterable[Version] = ()) -> "Catalog":
+        """A yanked release cannot be installed, even if it is listed."""
+        yanks = self.yanked.union(yanked)
+        return Catalog(tuple(sorted({*self.versions, *versions} - yanks)), yanks)
+
+    def between(self, releases: Sequence[Release]) -> list[Version]:
+        """List the others that lie between the first and the last of these."""
+        span = Span(releases[0], releases[-1])
+        return [version for version in self.versions if version in span and version not in releases]
 
     def select(self, requests: Sequence[str], *, all_patches: bool = False) -> list[Release]:
         """Turn versions as users write them into exact releases. None means every minor."""

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from ..matrix.downstream.declarations import find_declared
 from ..matrix.errors import InputError
+from ..matrix.logins import has_login
 from ..matrix.record.config import FILE_NAME, FORMAT, Matrix
 from ..matrix.record.published import select
 from ..matrix.record.support import format_versions, toml_string
@@ -60,6 +61,12 @@ def scaffold(
     chosen = [release for release in select(known, versions, all_patches=True) if isinstance(release, Version)]
     if not chosen or any(release.is_prerelease for release in chosen):
         raise InputError("init lists final releases, such as 4.53..5.27")
+    needs, source = choose_test_needs(root)[0] if needs is None else needs, source or own_source()
+    if secret := next(filter(has_login, [*command, *needs, source or ""]), None):
+        raise InputError(
+            f"{secret} has a login or a query, and init's files get committed. Leave that out, "
+            "and give the login through .netrc or git's credential helper"
+        )
     catalog = Catalog(tuple(chosen))
     # GitHub reads workflows only at the top of a repository.
     top = repository_root(root) or root
@@ -67,14 +74,14 @@ def scaffold(
         root / FILE_NAME: _MATRIX.format(
             format=FORMAT,
             command=_array(command or ["pytest"]),
-            install=_array(choose_test_needs(root)[0] if needs is None else needs),
+            install=_array(needs),
             versions="\n".join(format_versions(catalog)),
             listed_on=known.listed_on or date.today(),
             yanked=_array([v for v in sorted(known.catalog.yanked) if minor_of(v) in catalog.minors]),
             boundary=_array(_boundary(root, catalog, known)),
         ),
         root / "noxfile.py": NOXFILE,
-        top / WORKFLOW: workflow_text(root, top, source or own_source()),
+        top / WORKFLOW: workflow_text(root, top, source),
     }
     return {path: _create(path, text) for path, text in texts.items()}
 

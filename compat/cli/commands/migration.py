@@ -1,6 +1,5 @@
 """The commands for downstream maintainers. Each imports its work late, so that the others start quickly."""
 
-from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from ...matrix.downstream.declarations import find_declared, require_declared
 from ...matrix.downstream.project import find_root
 from ...matrix.errors import InputError
 from ...matrix.record.config import FILE_NAME, bundled_matrix, load_matrix
-from ...matrix.record.published import check_spelling, find_published, is_listed
+from ...matrix.runs.shards import Shard
 from ...matrix.system.settings import read_settings
 from ..render.terminal import notice, say
 from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
@@ -21,7 +20,6 @@ from .options import (
     CacheDir,
     Device,
     Fork,
-    Fresh,
     Jobs,
     Json,
     Main,
@@ -42,12 +40,12 @@ class ScanFormat(str, Enum):
 def range_(
     context: typer.Context,
     versions: Versions = None,
-    exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Run every minor, and infer nothing.")] = False,
+    exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Run the releases that --check would.")] = False,
     all_patches: AllPatches = False,
-    fresh: Fresh = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start an interrupted run again.")] = False,
     packages: With = None,
     no_project: NoProject = False,
-    check: Annotated[bool, typer.Option("--check", help="Fail if the declared range admits a failure.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Fail if an allowed release fails.")] = False,
     write: Annotated[bool, typer.Option("--write", help="Declare the measured range.")] = False,
     declared_in: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the range is declared.")] = None,
     jobs: Jobs = None,
@@ -65,46 +63,45 @@ def range_(
     fail_on_deprecation: Annotated[
         bool, typer.Option("--fail-on-deprecation", help="Fail if the code causes a deprecation warning.")
     ] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="With --check, run part I of N.")] = None,
 ) -> None:
     """Measure on which releases the command after -- passes."""
-    from ...migrate.range.ranging import Question, with_declared_patches
-    from .ranges import range_and_print
+    from ...migrate.range.plan import RangeOptions, choose_mode, plan_range
+    from ...migrate.range.run import run_range
+    from ...migrate.range.summary import RangeReport
+    from .ranges import RangeDisplay, print_range
 
-    if check and write:
-        raise InputError("give --check or --write, not both")
+    mode = choose_mode(check=check, write=write, shard=shard)
     matrix = without_suite_packages(load_matrix(matrix_path))
     if not context.obj and not matrix.project:
         raise InputError("range takes a command after --, as in: kvcompat range -- pytest")
     others = {"device": device, "torch-from": torch_from, "main": main, "cache-dir": cache_dir, "matrix": matrix_path}
-    options = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock, others)
-    job, versions = options.job(matrix), versions or []
+    job_options = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock, others)
+    job = job_options.job(matrix)
     declared = (require_declared if check or write or declared_in else find_declared)(job.root, declared_in)
     if write and declared:
         declared.require_writable()
     settings = read_settings(
         jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
     )
-    check_spelling(versions)
-    everything = None
-    if declared or not is_listed(matrix.catalog, versions):
-        published = find_published(matrix, notice)
-        matrix, everything = replace(matrix, catalog=published.catalog_for(versions)), published.everything
-    releases = matrix.catalog.select(versions, all_patches=all_patches)
-    if check:
-        releases = with_declared_patches(releases, matrix.catalog, declared, everything)
-    question = Question(
-        job,
-        releases,
-        declared,
-        exhaustive or all_patches,
-        fresh,
-        check,
-        write,
-        allow_skips,
-        fail_on_deprecation,
-        everything,
+    options = RangeOptions(
+        versions=versions or (),
+        declared=declared,
+        mode=mode,
+        exhaustive=exhaustive,
+        all_patches=all_patches,
+        shard=Shard() if shard is None else Shard.parse(shard),
+        allow_skips=allow_skips,
+        fail_on_deprecation=fail_on_deprecation,
     )
-    raise typer.Exit(range_and_print(matrix, settings, question, as_json=as_json, options=options))
+    plan = plan_range(options, matrix, notice)
+    if job.root:
+        notice(f"Project: {job.root}")
+    display = RangeDisplay(len(plan.releases))
+    with display.shown():
+        report = RangeReport(options, plan, run_range(job, plan, matrix, settings, display, fresh=fresh))
+    print_range(report, job_options, as_json=as_json)
+    raise typer.Exit(report.status)
 
 
 def init(
@@ -141,7 +138,7 @@ def init(
             )
         if path.name == "noxfile.py" and path.is_file() and b"add_sessions" not in path.read_bytes():
             say("Add this to it:\n" + "".join(f"    {line}\n" for line in NOXFILE.splitlines()[2:] if line))
-    say("Next: `nox -s compat-4.54` runs one release, and `kvcompat run --write` records all for `report` and `pin`.")
+    say("Next: `nox -s compat-4.54` runs one release, and `kvcompat range --check` the declared range.")
 
 
 def scan(

@@ -14,6 +14,7 @@ from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import select
 from ...matrix.record.snapshot import models_code
 from ...matrix.releases import Release, Span, compact, in_order
+from ...matrix.runs.model_fetching import why_outdated
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
 from ...matrix.runs.model_sources import find_source
@@ -24,7 +25,7 @@ from ...matrix.system.store import Store
 from ..render import models as shown
 from ..render.progress import Display
 from ..render.summaries import titled_lists
-from ..render.terminal import notice, print_json, say
+from ..render.terminal import complain, notice, print_json, say
 from .options import (
     OUT,
     AllPatches,
@@ -93,7 +94,10 @@ def models(
     request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh, reference, legacy)
     with Display(len(request.releases)).shown() as display:
         run = run_models(with_packages, settings, request, display) if request.releases else ModelRun()
+    run.is_a_shard = part.count > 1
     if run.signal:
+        for name in list(run.table.configs):  # Nothing has shown yet which releases ignore part of it.
+            run.table.forget(name)
         notice(f"Interrupted after {len(run.table.releases)} of {len(request.releases)} releases")
     else:
         _check_each_was_found(run, known, trust=trust_remote_code)
@@ -101,6 +105,8 @@ def models(
             save_shard(run, part, chosen, settings.device, out)
             notice(f"Wrote the results to {out}")
     _print_run(run, matrix, as_json=as_json, legacy=legacy)
+    if run.unchecked and not run.signal:
+        complain(f"no check ran on {', '.join(run.unchecked) if names else 'any model'}")
     if write and run.table.rows:
         failures = record_models(matrix, run.table, Store(settings.cache_dir))
         notice(titled_lists({"No longer right": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
@@ -165,20 +171,34 @@ def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool, legacy: bool) ->
         say(shown.overview(run.table))
 
 
+def current_models(matrix: Matrix) -> ModelTable:
+    """Give the recorded results, without those of a configuration that has changed."""
+    table = known_table(matrix)
+    for name in sorted(table.named):
+        if reason := why_outdated(name, table, matrix, read_settings(), notice):
+            notice(f"The results for {name} are left out: {reason}")
+            table.forget(name)
+    return table
+
+
 def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool) -> None:
     table, source = known_table(matrix), find_source(name)
-    name = source.name
+    name, is_own = source.name, True
     if name not in table.models and source.folder and not source.has_own_code and source.model_type in table.models:
-        name = source.model_type
+        name, is_own = source.model_type, False
         notice(f"These results are for the defaults of {name}. For this config: kvcompat models --model {source.name}")
     if name not in table.models:
         hint = f" ({similar_model(name, table)})" if name == source.model_type else ""
         raise InputError(f"no results are recorded for {name}{hint}. To measure it: kvcompat models --model {name}")
+    if reason := why_outdated(name, table, matrix, read_settings(), notice):
+        raise InputError(f"the results for {name} are stale: {reason}. To measure it: kvcompat models --model {name}")
     stale = in_order(origin.release for origin in table.of_model(name) if origin.code != models_code())
     if as_json:
-        print_json({**shown.as_json(table, [name], matrix), "stale": stale})
+        print_json(
+            {**shown.as_json(table, [name], matrix), **({} if is_own else {"pins": {name: None}}), "stale": stale}
+        )
         return
-    say(shown.one_model(name, table, matrix, as_markdown=as_markdown))
+    say(shown.one_model(name, table, matrix, as_markdown=as_markdown, has_pin=is_own))
     if stale:
         releases = ", ".join(compact(stale, table.releases))
         say(f"\nSTALE on {releases}: kvcompat has changed since. To measure again: kvcompat models --model {name}")

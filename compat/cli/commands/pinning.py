@@ -8,7 +8,8 @@ from ...matrix.downstream.locks import RENEWED_BY, find_lock
 from ...matrix.downstream.pin_targets import pin_target
 from ...matrix.errors import HOLDS, INCOMPATIBLE
 from ...matrix.record.config import Matrix
-from ...matrix.record.pins import current_pins, pin_name, require_nothing_stale
+from ...matrix.record.pins import current_pins, pin_name, require_all_run, require_nothing_stale
+from ...matrix.record.published import find_published
 from ...matrix.runs.evidence import current_evidence
 from ..render.grids import describe_pin
 from ..render.terminal import complain, notice, print_json, say
@@ -21,6 +22,8 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
     pins, comparisons, path, is_written = current_pins(matrix, evidence), [], None, False
     if check:
         require_nothing_stale(matrix, evidence)
+    if write:
+        require_all_run(pins, find_published(matrix, notice))
     if check or write:
         target = pin_target(matrix)
         path, comparisons = target.path, target.compare(pins)
@@ -46,7 +49,8 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
 
 def mention_lock(root: Path) -> None:
     if lock := find_lock(root):
-        notice(f"{lock} holds the old range, and needs renewing. Run: {RENEWED_BY[lock.name]}")
+        command = f" Run: {RENEWED_BY[lock.name]}" if lock.name in RENEWED_BY else ""
+        notice(f"{lock} holds the old range, and needs renewing.{command}")
 
 
 def write_or_print(declared: Declared, specifier: str) -> bool:

@@ -1,103 +1,98 @@
 """Says what a measured range leaves open, and writes it if it can be shipped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from ...matrix.errors import HOLDS
-from ...matrix.releases import Release, compact, minor_name, minor_of
-from ...migrate.range.answers import Answer, final
+from ...matrix.releases import Release, compact, in_order, minor_name, minor_of
+from ...migrate.range.plan import Mode, final
+from ...migrate.range.summary import RangeReport
 from ..render.terminal import complain, notice
 from .jobs import JobOptions
 from .pinning import mention_lock, write_or_print
 
 
-def names(releases: Sequence[Release], among: Sequence[Release]) -> str:
-    return ", ".join(compact(releases, among))
+def names(releases: Collection[Release], report: RangeReport) -> str:
+    """Name them so that no span seems to cover a release that is not among them."""
+    return ", ".join(compact(releases, in_order([*report.plan.published.everything.versions, *releases])))
 
 
-def conclude(answer: Answer, options: JobOptions) -> None:
-    if answer.signal:
+def conclude(report: RangeReport, options: JobOptions) -> None:
+    if report.results.signal:
         notice("Interrupted. The same command goes on from here.")
         return
-    _note_installation(answer)
-    _note_admitted_not_run(answer)
-    _note_pin(answer, options)
-    _note_failures(answer)
-    if answer.question.write:
-        _write(answer)
+    _note_installation(report)
+    _note_what_did_not_run(report, options)
+    _note_failures(report)
+    if report.options.mode is Mode.WRITE:
+        _write(report)
 
 
-def _note_installation(answer: Answer) -> None:
-    run = [trial.release for trial in answer.trials if trial.log]
-    if answer.moved:
+def _note_installation(report: RangeReport) -> None:
+    run = [trial.release for trial in report.trials if trial.log]
+    if report.moved:
         notice("These had to leave their locked versions, for the release or for the shared torch:")
-    for (name, locked, used), releases in answer.moved.items():
-        notice(f"  {name} {locked} -> {used} on {names(releases, run)}")
-    for (package, cap), outside in answer.conflicting_caps.items():
+    for (name, locked, used), releases in report.moved.items():
+        notice(f"  {name} {locked} -> {used} on {', '.join(compact(releases, run))}")
+    for (package, cap), outside in report.conflicting_caps.items():
         notice(
             f"{package} requires transformers{cap}. kvcompat overrode that, "
-            f"and an installer will not for {names(outside, answer.question.releases)}"
+            f"and an installer will not for {names(outside, report)}"
         )
 
 
-def _note_admitted_not_run(answer: Answer) -> None:
-    not_run, everything = answer.admitted_not_run, answer.published.versions
-    ended = final(release for segment in answer.segments for release in segment.releases)
-    newest = {minor_of(release): release for release in ended}
-    inferred = [release for release in not_run if release in ended]
-    earlier = [r for r in not_run if r not in ended and r < newest.get(minor_of(r), r)]
-    if unchecked := [release for release in not_run if release not in (*inferred, *earlier)]:
-        notice(f"Admitted, and not checked: {names(unchecked, everything)}")
-    if inferred:
-        notice(f"Admitted, and inferred (--exhaustive runs them): {names(inferred, answer.question.releases)}")
-    if earlier:
-        notice(f"Admitted earlier patches, not run (--all-patches runs them): {names(earlier, everything)}")
-
-
-def _note_pin(answer: Answer, options: JobOptions) -> None:
-    if answer.held_back:
-        releases = names(answer.held_back, answer.question.releases)
+def _note_what_did_not_run(report: RangeReport, options: JobOptions) -> None:
+    mode = report.options.mode
+    if report.left_out:
+        count, releases = len(report.left_out), names(report.left_out, report)
+        notice(f"Releases that the declared range allows and that were left out: {count} ({releases})")
+    if report.held_back:
+        releases = names(report.held_back, report)
         notice(f"The range is not widened over {releases}, where tests are lost; --allow-skips widens it")
-    if answer.pin and answer.skipped_minors:
-        asked = final(answer.question.releases)
-        span = "..".join(minor_name(minor_of(release)) for release in (asked[0], asked[-1]))
-        unlisted = [minor_name(minor_of(v)) for v in answer.skipped_minors if minor_of(v) not in answer.catalog.minors]
-        # A span keeps to the list in matrix.toml, unless a minor outside of it is named too.
-        command = options.range_line(span, *unlisted[:1], *(["--write"] if answer.question.write else []))
-        minors = names(answer.skipped_minors, answer.published.last_patches)
-        notice(f"The minors between never ran, so the range leaves them out: {minors}\nTo run them: {command}")
+    if report.pin and report.gaps and mode is not Mode.CHECK:
+        asked = final(report.plan.releases)
+        span = "..".join(dict.fromkeys(minor_name(minor_of(release)) for release in (asked[0], asked[-1])))
+        command = options.range_line(span, "--write" if mode is Mode.WRITE else "--all-patches")
+        notice(f"Releases that the measured range excludes only because they did not run: {len(report.gaps)}")
+        notice(f"To run them: {command}")
+    if report.unseen:
+        complain("without the package index there is no telling which releases the range allows")
 
 
-def _note_failures(answer: Answer) -> None:
-    question = answer.question
-    if answer.without_evidence:
-        notice(f"No evidence either way on {names(answer.without_evidence, question.releases)}")
-    if answer.fails_everywhere:
+def _note_failures(report: RangeReport) -> None:
+    is_check, messages = report.options.mode is Mode.CHECK, [found.reading.message for found in report.segments]
+    if report.without_evidence:
+        notice(f"No evidence either way on {names(report.without_evidence, report)}")
+    if report.fails_everywhere:
         complain("the command fails in the same way on every release, so transformers is not the likely cause")
-        if any("No module named" in segment.reading.message for segment in answer.segments):
-            notice("Name the missing package with --with, or its dependency group with --group")
-    elif answer.admitted_failures:
-        text = f"the declared range admits releases that fail: {names(answer.admitted_failures, question.releases)}"
-        if question.check:
+    if any("No module named 'kvcompat'" in message for message in messages):
+        notice("The project imports kvcompat and does not declare it. Add it to its dependencies, or to its tests'.")
+    elif report.fails_everywhere and any("No module named" in message for message in messages):
+        notice("Name the missing package with --with, or its dependency group with --group")
+    if allowed := report.options.allowed(report.failures):
+        text = f"the declared range allows releases that fail: {names(allowed, report)}"
+        if is_check:
             complain(text)
         else:
             notice(f"Note: {text}")
-    elif question.check and not answer.has_checked_the_declared:
-        complain("no release that the declared range admits was checked")
-    if answer.fails_on_deprecations:
+    if is_check and (named := report.plan.decisive.intersection(report.failures).difference(allowed)):
+        complain(f"the command fails on {names(named, report)}")
+    if is_check and not report.has_checked_something:
+        complain("no release that the declared range allows was checked")
+    if report.fails_on_deprecations:
         complain("the code uses what transformers has deprecated")
 
 
-def _write(answer: Answer) -> None:
-    declared = answer.question.declared
+def _write(report: RangeReport) -> None:
+    declared = report.options.declared
     if declared is None:
         return
-    if answer.status != HOLDS or not answer.pin:
+    if report.status != HOLDS or not report.pin:
         notice(f"{declared.path} is left as it was")
-        if answer.without_evidence and answer.pin:
+        if report.without_evidence and report.pin:
             notice("To exclude the releases without evidence, name the others: kvcompat range VERSIONS --write")
-    elif write_or_print(declared.reread(), answer.pin):
-        if declared.equals(answer.pin):
+    elif write_or_print(declared.reread(), report.pin):
+        if declared.equals(report.pin):
             notice(f"{declared.path} is up to date")
         else:
             notice(f"Updated {declared.path}")
-            mention_lock(answer.question.job.root or declared.source.absolute().parent)
+            mention_lock(declared.source.absolute().parent)

@@ -8,13 +8,12 @@ import typer
 
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, load_matrix
-from ...matrix.record.models_file import known_table
 from ...matrix.reports.comparing import compare_releases
 from ...matrix.reports.report import build_report
 from ..render import grids
 from ..render.summaries import comparison_lines, support_summary, titled_lists
 from ..render.terminal import print_json, say
-from .models import report_model
+from .models import current_models, report_model
 from .options import Json, MatrixPath
 
 
@@ -47,7 +46,7 @@ def report(
     elif form is Format.html:
         from ..render.page import html_page
 
-        print(html_page(build_report(matrix), None if matrix.project else known_table(matrix)))
+        print(html_page(build_report(matrix), None if matrix.project else current_models(matrix)))
     elif form is Format.table:
         grids.print_table(build_report(matrix))
     else:

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ...matrix.downstream.installation import execute_job
 from ...matrix.environments.execute import execute
 from ...matrix.environments.installed import find_installed
 from ...matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
+from ...matrix.logins import redact
 from ...matrix.record.config import bundled_matrix, load_matrix
 from ...matrix.record.published import select
 from ...matrix.runs.runner import Request
@@ -42,7 +45,19 @@ from .pinning import pin_and_print
 from .reporting import report
 from .running import run_and_print
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if "message" in vars(error):  # The parser prints its own errors, and they quote the arguments.
+                vars(error)["message"] = redact(str(vars(error)["message"]))
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Measure which transformers releases support each KV-cache feature.",
     epilog="Exit status: 0 holds, 1 an incompatibility or a wrong pin, 2 bad input, 3 no environment.",
     add_completion=False,
@@ -139,6 +154,7 @@ def exec_(
     if not (project or packages or groups or no_project or no_lock):
         raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
     job = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock).job(matrix)
+    job = replace(job, lends_kvcompat=job.lends_kvcompat or not project)
     raise typer.Exit(execute_job(without_suite_packages(matrix), settings, chosen[0], job, notice))
 
 

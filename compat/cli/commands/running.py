@@ -47,7 +47,7 @@ def run_and_print(
     with Display(len(request.releases)).shown() as display:
         run = run_suite(matrix, settings, request, display)
     if out:
-        _write_out(Part(shard, whole, settings.device, run.code, run.results, run.broken), request.releases, out)
+        _write_out(Part(shard, whole, settings.device, run.code, run.results), request.releases, out)
     evidence = run.evidence
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})

@@ -78,7 +78,8 @@ def _print_notes(notes: Sequence[Note]) -> None:
 
 
 def describe_pin(pin: Pin) -> str:
-    return f"releases measured: {len(pin.measured)}; untested patches assumed: {len(pin.assumed)}"
+    gaps = f"; patches excluded until they have run (--all-patches): {len(pin.not_run)}" if pin.not_run else ""
+    return f"releases measured: {len(pin.measured)}{gaps}"
 
 
 def pin_label(pin: Pin) -> str:

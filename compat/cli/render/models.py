@@ -52,7 +52,15 @@ def _is_uniform(row: Row) -> bool:
     return len(set(row.values())) == 1 and row["greedy"].stock is not State.PASS
 
 
-def one_model(name: str, table: ModelTable, matrix: Matrix, *, as_markdown: bool = False, legacy: bool = False) -> str:
+def one_model(
+    name: str,
+    table: ModelTable,
+    matrix: Matrix,
+    *,
+    as_markdown: bool = False,
+    legacy: bool = False,
+    has_pin: bool = True,
+) -> str:
     rows, helper = table.by_release(name), "legacy mode" if legacy else "shims"
     checked = {release: row for release, row in rows.items() if not _is_uniform(row)}
     releases = in_order([*rows, *matrix.catalog.last_patches])  # A range never spans a minor that has not run.
@@ -68,7 +76,9 @@ def one_model(name: str, table: ModelTable, matrix: Matrix, *, as_markdown: bool
     subject, generate = (
         ("Legacy mode", "generate in legacy mode") if legacy else ("Stock transformers", "stock generate")
     )
-    if pin := model_pin(rows, matrix.catalog, _side(legacy)):
+    if not has_pin:
+        verdict = {"No pin": ["A release may ignore part of your configuration, which has not been measured."]}
+    elif pin := model_pin(rows, matrix.catalog, _side(legacy)):
         verdict = {f"Pin: transformers{pin}": [f"{subject} has no fault there in {basic}."]}
     else:
         verdict = {"No pin": [f"On none of these releases is {generate} right, with no fault in {basic}."]}

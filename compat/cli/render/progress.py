@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,6 +24,7 @@ class Display:
         self._bars = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._overall = self._bars.add_task("releases", total=releases, visible=releases > 1)
         self._tasks: dict[Release, TaskID] = {}
+        self._start, self._measured = time.monotonic(), 0
         self._errors: set[str] = set()
         self._lock = threading.Lock()
 
@@ -45,18 +47,29 @@ class Display:
         self._bars.update(self._tasks[release], completed=done, total=total or None)
 
     def finished(self, result: Result) -> None:
-        self.ended(result.release, summary(result), is_well=result.status == HOLDS, error=result.error, log=result.log)
+        is_well, words = result.status == HOLDS, summary(result)
+        self.ended(result.release, words, is_well=is_well, error=result.error, log=result.log, is_reused=result.reused)
 
-    def ended(self, release: Release, summary: str, *, is_well: bool, error: str = "", log: str = "") -> None:
+    def ended(
+        self, release: Release, summary: str, *, is_well: bool, error: str = "", log: str = "", is_reused: bool = False
+    ) -> None:
         with self._lock:
             self._finished += 1
             self._bars.remove_task(self._tasks.pop(release))
             self._bars.advance(self._overall)
-            say(f"[{self._finished}/{self._releases}] {release}: {summary}", "" if is_well else "red", to=self._console)
+            self._measured += not is_reused
+            line = f"[{self._finished}/{self._releases}] {release}: {summary}"
+            if self._measured and (left := self._releases - self._finished):
+                line += f"; about {_duration((time.monotonic() - self._start) / self._measured * left)} left"
+            say(line, "" if is_well else "red", to=self._console)
             # An unreachable index is one problem, however many releases it stops.
             if error and error not in self._errors:
                 self._errors.add(error)
                 say(f"error: {error}" + (f"\n  log: {log}" if log else ""), "red", to=self._console)
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(round(seconds), 1)} s" if seconds < 90 else f"{round(seconds / 60)} min"
 
 
 def summary(result: Result) -> str:

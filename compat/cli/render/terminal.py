@@ -1,4 +1,4 @@
-"""Prints text as text, whatever it holds."""
+"""Prints text as text, whatever it holds, and without logins."""
 
 import json
 import re
@@ -6,6 +6,8 @@ import sys
 
 from rich.console import Console
 from rich.text import Text
+
+from ...matrix.logins import redact
 
 WIDTH = 100
 
@@ -15,7 +17,8 @@ _WORKFLOW_COMMAND = re.compile(r"(?m)^(\s*):(?=:)|#(?=#\[)")
 
 
 def inert(text: str) -> str:
-    visible = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    text = redact(text).replace("\r\n", "\n")
+    visible = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", visible)
 
 
@@ -51,4 +54,4 @@ def annotate(level: str, message: str, **properties: object) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    print(redact(json.dumps(value, indent=2, default=str)))

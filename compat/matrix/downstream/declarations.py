@@ -22,7 +22,7 @@ from ..record.pyproject import declared_range, edit_toml, replace_string, with_r
 from ..system.files import TextFile, read_text_file
 from ..system.tables import parse_toml
 from . import poetry, setup_script
-from .requirement_files import Line, read_lines
+from .requirement_files import REQUIREMENT_FILES, Line, is_compiled, read_lines
 
 _Keys = tuple[str | int, ...]
 _OPTIONS = re.compile(r"(?s)[\s\\]+--\w.*")  # pip's, after a requirement.
@@ -160,15 +160,27 @@ def _set_in_lines(text: str, lines: Sequence[Line], specifier: str) -> str:
 
 def find_declared(root: Path | None, named: Path | None = None) -> Declared | None:
     """Look in `named`, or else where an installer would, and then in the extras and groups."""
-    usual = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
+    frozen = None
+    for found in _declarations(root, named):
+        # Beside any other declaration, one exact version in requirements.txt is what `pip freeze` left.
+        if found.source.suffix != ".txt" or not re.fullmatch(r"\s*==[^*,]+", found.text):
+            return found
+        frozen = frozen or found
+    return frozen
+
+
+def _declarations(root: Path | None, named: Path | None) -> Iterator[Declared]:
+    usual = ("pyproject.toml", "setup.cfg", "setup.py", *REQUIREMENT_FILES)
     paths = [named] if named else [root / name for name in usual if (root / name).is_file()] if root else []
     readers: list[tuple[Callable[[Path], Iterator[_Entry]], Path]] = [(_reader(path), path) for path in paths]
     readers += [(_optional_in_pyproject, path) for path in paths if path.suffix == ".toml"]
     for read, path in readers:
         with _reading(path):
-            if entries := list(read(path)):
-                return Declared(tuple([entry for entry in entries if entry.applies] or entries), path)
-    return None
+            # A compiled file that pyproject.toml takes its dependencies from does reach the users.
+            entries = [entry for entry in read(path) if path.suffix == ".toml" or not is_compiled(entry.file)]
+            entries = [entry for entry in entries if entry.applies] or entries
+        if entries:
+            yield Declared(tuple(entries), path)
 
 
 @contextmanager
@@ -183,6 +195,9 @@ def require_declared(root: Path | None, named: Path | None = None) -> Declared:
     declared = find_declared(root, named)
     if declared is None:
         where = f"{named or root} declares no range of transformers" if named or root else "there is no project here"
+        path = named or (root or Path()) / "requirements.txt"
+        if path.is_file() and is_compiled(read_text_file(path)):
+            raise InputError(f"{path} is a compiled lock file; name the file that it was made from with --declared-in")
         raise InputError(f"{where}; add `transformers` to the dependencies in pyproject.toml or requirements.txt")
     return declared
 

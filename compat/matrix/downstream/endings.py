@@ -41,7 +41,7 @@ class Endings:
         if (python := self._by_pid.get(event.get("pid", 0))) is None:
             return
         match event["event"]:
-            case "read" if event["path"].endswith("/transformers/__init__.py") and event["state"]:
+            case "imported":
                 python.reached_transformers = True
             case "session":
                 python.ran_tests = True

@@ -14,7 +14,8 @@ from packaging.version import Version
 from ..environments.environments import Environment, Environments
 from ..environments.execute import execute
 from ..errors import BrokenReleaseError, KvcompatError, SetupError
-from ..record.config import Matrix
+from ..record.config import OWN_NAMES, Matrix
+from ..record.snapshot import WITNESS_FOLDER, WITNESS_PACKAGE
 from ..releases import Release
 from ..system.settings import Settings
 from ..system.store import Store
@@ -41,17 +42,31 @@ class Installation:
             names = [name for name in os.environ if name.startswith("PYTEST_") and not name.startswith(_PYTESTS_OWN)]
             variables |= {name: os.environ[name] for name in names}
         folders = self.packages.folders
+        code = self.environment.code
+        own = [str(code / WITNESS_FOLDER), *([str(code)] if self._has_kvcompat() else [])]
         scripts = [str(site / "bin") for site, source in folders.items() if site != source]
         return {
             **variables,
             "PATH": os.pathsep.join([*scripts, variables["PATH"]]),
-            "PYTHONPATH": os.pathsep.join(filter(None, [variables["PYTHONPATH"], os.environ.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")])),
             "KVCOMPAT_STARTUP": (
-                f"import site; site.addsitedir({str(self.environment.code)!a}); "
-                f"from kvcompat.matrix.inside.witness import {function}; "
+                f"import sys; sys.path += [place for place in {own!a} if place not in sys.path]; "
+                f"from {WITNESS_PACKAGE}.witness import {function}; "
                 f"{function}(*{[list(map(str, folders)), *arguments]!a})"
             ),
         }
+
+    def _has_kvcompat(self) -> bool:
+        """A project finds kvcompat only if its requirements would have installed it."""
+        if self.job.lends_kvcompat or self.job.root is None or self.packages.asks_for_kvcompat:
+            return True
+        is_its_command = any("kvcompat.legacy" in word.split() for word in self.job.command)
+        return is_its_command or any(canonicalize_name(need.name) in OWN_NAMES for need in self._needs())
+
+    def _needs(self) -> list[Requirement]:
+        """List the project's requirements, and theirs in turn."""
+        interpreter = replace(self.environment.torch.interpreter, search_path=(str(self.environment.site_packages),))
+        return [*map(Requirement, self.packages.needs), *interpreter.closure(self.packages.needs)[1]]
 
     def _distributions(self) -> list[metadata.Distribution]:
         return list(metadata.distributions(path=[str(self.environment.site_packages)]))
@@ -59,9 +74,8 @@ class Installation:
     def caps(self) -> list[tuple[str, str]]:
         """List the dependencies that limit transformers, each with its range."""
         interpreter = self.environment.torch.interpreter
-        _, needs = replace(interpreter, search_path=(str(self.environment.site_packages),)).closure(self.packages.needs)
         extras: dict[str, set[str]] = {}
-        for need in (*map(Requirement, self.packages.needs), *needs):
+        for need in self._needs():
             extras.setdefault(canonicalize_name(need.name), set()).update(need.extras)
         found = [
             (f"{package.name} {package.version}", str(need.specifier))

@@ -13,3 +13,4 @@ class Job:
     folder: Path = Path()  # Where the command runs.
     uses_lock: bool = True
     takes_pytest_variables: bool = False  # They may choose the tests, so a run that is recorded goes without.
+    lends_kvcompat: bool = False  # It can be imported even if the project does not declare it.

@@ -1,5 +1,6 @@
-"""Reads the versions in a project's uv.lock, poetry.lock or pdm.lock."""
+"""Reads the versions in a project's uv.lock, poetry.lock, pdm.lock or pylock.toml."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,12 @@ class Lock:
 
 
 def find_lock(root: Path) -> Path | None:
-    places = [*(root / name for name in RENEWED_BY), workspace_root(root) / "uv.lock"]
+    places = [
+        *(root / name for name in RENEWED_BY),
+        workspace_root(root) / "uv.lock",
+        root / "pylock.toml",
+        *sorted(root.glob("pylock.*.toml")),
+    ]
     return next((path for path in places if path.is_file()), None)
 
 
@@ -38,7 +44,7 @@ def read_lock(path: Path, holds: Callable[[str], bool]) -> Lock:
     entries: dict[str, list[Any]] = {}
     lock = Lock(path, {}, {})
     try:
-        for entry in values.get("package", []):
+        for entry in values.get("package") or values.get("packages", []):
             entries.setdefault(canonicalize_name(entry["name"]), []).append(entry)
         for name, found in entries.items():
             for entry in [entry for entry in found if len(found) > 1 and any(map(holds, _markers(entry)))] or found:
@@ -57,12 +63,13 @@ def _markers(entry: Any) -> list[str]:
     if isinstance(given, dict):  # Poetry has one for each group.
         given = list(given.values())
     markers = [given] if isinstance(given, str) else given
-    return [marker for marker in markers if marker != "<empty>"]  # Poetry's word for "never".
+    # Poetry has a word for "never", and a standard lock may ask for extras and groups, which are chosen elsewhere.
+    return [marker for marker in markers if not re.search(r"^<empty>$|\bin (extras|dependency_groups)\b", marker)]
 
 
 def _is_from_an_index(entry: Any) -> bool:
     source = entry.get("source", {})
-    if "path" in entry or "url" in entry:  # PDM's form.
+    if entry.keys() & {"path", "url", "directory", "archive"} or "version" not in entry:  # PDM's and the standard form.
         return False
     return not source or "registry" in source or source.get("type") == "legacy"
 
@@ -73,6 +80,8 @@ def _git_url(entry: Any) -> str:
         parts = urlsplit(source["git"])
         url, commit = parts._replace(query="", fragment="").geturl(), parts.fragment
         return git_url(url, commit, parse_qs(parts.query).get("subdirectory", [""])[0])
+    if vcs := entry.get("vcs"):
+        return git_url(vcs.get("url") or vcs["path"], vcs["commit-id"], vcs.get("subdirectory"))
     if source.get("type") == "git":
         return git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
     return git_url(entry["git"], entry["revision"], entry.get("subdirectory")) if "git" in entry else ""

@@ -1,36 +1,35 @@
 """What a project needs in a release's environment: its own code, built once, and its requirements."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ..environments.installer import Installer
 from ..environments.resolving import NO_LIMITS, Limits
 from ..environments.shared_torch import SharedTorch
 from ..errors import InputError
-from ..record.config import SHARED_PACKAGES, requirement_name
+from ..record.config import OWN_NAMES, SHARED_PACKAGES, requirement_name
 from ..system.files import digest, file_hash, user_path
 from ..system.store import Store
 from . import poetry
-from .building import Builder, copy_project
-from .declarations import dynamic_requirement_files, read_pyproject, table_at
+from .building import Builder
+from .declarations import dynamic_requirement_files, find_declared, read_pyproject, table_at
 from .groups import as_path, group_requirements
 from .locks import Lock, find_lock, read_lock
 from .origins import Origin, find_origins
 from .project import BUILD_FILES, code_digest
-from .requirement_files import read_lines
+from .requirement_files import REQUIREMENT_FILES, is_compiled, read_lines, source_of
 from .workspaces import members, workspace_root
-
-__all__ = ["Gatherer", "Packages", "copy_project"]
 
 _LOCAL = re.compile(r"(?:-e\s+)?(?P<path>[.~/][^\[]*|[^\[@:<>=]*(?:/[^\[@]*|\.whl))(?:\[(?P<extras>[\w\s,.-]*)\])?")
 _GROUP = re.compile(r"--group[=\s]+(\S+)")
@@ -44,6 +43,7 @@ class Packages:
     lock: Lock | None = None
     caps: list[tuple[str, str]] = field(default_factory=list)  # Other local projects' ranges of transformers.
     limits: Limits = NO_LIMITS
+    asks_for_kvcompat: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ class _Gathering:
         self._packages = Packages()
         self._local: dict[Path, set[str]] = {root: set()} if root else {}  # Projects in folders, with their extras.
         self._origins: dict[str, Origin] = {}
+        self._compiled: Lock | None = None  # The pins of compiled requirements files.
 
     def run(self, others: Sequence[tuple[str, Path]], *, uses_lock: bool) -> Packages:
         if self._root:
@@ -95,6 +96,8 @@ class _Gathering:
             for text in needs:
                 self._add(as_path(text), folder, is_dependency=folder != self._root)
         self._packages.needs = sorted(set(self._packages.needs))
+        if uses_lock:
+            self._packages.lock = self._packages.lock or self._compiled
         return self._packages
 
     def _holds(self, marker: str) -> bool:
@@ -111,7 +114,7 @@ class _Gathering:
                 entries = group_requirements(folder, group[1])
             for entry in entries:
                 self._add(entry, folder)
-        elif text.endswith(".txt") and "://" not in text:
+        elif text.endswith((".txt", ".in")) and "://" not in text:
             for entry in self._listed(relative_to / user_path(re.sub(r"^-r\s*", "", text))):
                 self._add(entry, relative_to)
         elif found := _LOCAL.fullmatch(place.strip()):
@@ -141,7 +144,7 @@ class _Gathering:
             return
         if name == "transformers" and asked_by and requirement.specifier:
             self._packages.caps.append((asked_by, str(requirement.specifier)))
-        origin = Origin() if name in (*SHARED_PACKAGES, "transformers", "kvcompat") else self._origins.get(name)
+        origin = Origin() if name in (*SHARED_PACKAGES, "transformers", *OWN_NAMES) else self._origins.get(name)
         if origin is None and (url := urlparse(requirement.url or "")).scheme == "file":
             origin = Origin(Path(url2pathname(url.path)))
         origin = origin or Origin()
@@ -163,18 +166,36 @@ class _Gathering:
                 self._notify(f"The project asks for {requirement}, and runs with {has}; --torch-from names another")
         elif name == "transformers":
             self._packages.needs += [f"transformers[{extra}]" for extra in requirement.extras]
-        elif name != "kvcompat":
+        elif name in OWN_NAMES:
+            self._packages.asks_for_kvcompat = True
+        else:
             requirement.marker = None
             self._packages.needs.append(str(requirement))
 
-    def _listed(self, path: Path) -> Iterator[str]:
-        for line in read_lines(path):
-            if line.requirement:
-                yield str(line.requirement)
+    def _listed(self, path: Path, *, is_published: bool = False, is_frozen: bool = False) -> Iterator[str]:
+        """List a file's requirements. The pins of a compiled or frozen one only lock, so that they exclude nothing."""
+        source = None if is_published else source_of(path)
+        is_lock = functools.cache(lambda file: not is_published and is_compiled(file))
+        if source:
+            yield from self._listed(source)
+        lines = list(read_lines(path))
+        pinned = {canonicalize_name(found.name) for line in lines if (found := line.requirement) and _pin(found)}
+        is_frozen &= "transformers" in pinned
+        for line in lines:
+            requirement = line.requirement
+            if requirement and (pin := _pin(requirement)) and (is_frozen or is_lock(line.file)):
+                self._compiled = self._compiled or Lock(line.file.path, {}, {})
+                if self._torch.interpreter.needs(requirement):
+                    self._compiled.versions.setdefault(canonicalize_name(requirement.name), [pin])
+                requirement.specifier = SpecifierSet()
+            if source:
+                continue
+            if requirement:
+                yield str(requirement)
             elif _LOCAL.fullmatch(line.text) and (line.text.startswith("-e") or not line.text.startswith("-")):
                 yield line.text
             else:
-                self._notify(f"Not used: `{re.sub(r'(?<=://)[^/@ ]+@', '', line.text)}` in {line.file.path}")
+                self._notify(f"Not used: `{line.text}` in {line.file.path}")
 
     def _add_folder(self, folder: Path, extras: set[str]) -> list[str]:
         """Put a project on the path, and return what it requires."""
@@ -183,7 +204,7 @@ class _Gathering:
         may_be_built = table_at(values, "tool", "poetry").get("package-mode", True)
         if is_package and may_be_built and table_at(values, "tool", "uv").get("package", True):
             return self._add_built(folder, extras)
-        if not any((folder / name).is_file() for name in (*BUILD_FILES, "requirements.txt")):
+        if not any((folder / name).is_file() for name in (*BUILD_FILES, *REQUIREMENT_FILES)):
             raise InputError(f"{folder} has no pyproject.toml, setup.py or requirements.txt")
         self._packages.folders |= {place: place for place in (folder, folder / "src") if place.is_dir()}
         self._packages.content.append(code_digest(folder))
@@ -195,15 +216,16 @@ class _Gathering:
         needs = [*table_at(values, "project").get("dependencies", [])]
         needs += poetry.requirements(table_at(values, "tool", "poetry", "dependencies"))
         files = dynamic_requirement_files(values, folder)
-        if not needs and not files and (folder / "requirements.txt").is_file():
-            files = [folder / "requirements.txt"]
-        needs += [text for file in files for text in self._listed(file)]
+        needs += [text for file in files for text in self._listed(file, is_published=True)]
+        usual = [folder / name for name in REQUIREMENT_FILES if (folder / name).is_file()]
+        if not needs and not files and usual:
+            declared = find_declared(folder)
+            needs += self._listed(usual[-1], is_frozen=declared is not None and declared.source != usual[-1])
         wanted = set(map(canonicalize_name, extras))
         return [*needs, *(text for name in optional if canonicalize_name(name) in wanted for text in optional[name])]
 
     def _add_built(self, source: Path, extras: set[str]) -> list[str]:
-        site = self._builder.built(source)
-        (package,) = metadata.distributions(path=[str(site)])
+        site, package = self._builder.built(source)
         own = [file for file in package.files or () if not re.match(r"bin/|\.\./|[^/]*\.dist-info/", file.as_posix())]
         self._packages.folders[site] = source
         self._packages.content.append(digest([(file, file_hash(site / file)) for file in own]))
@@ -214,6 +236,12 @@ class _Gathering:
             if all(need.extras <= extras for need in itself):
                 return [re.sub(r"\s*;\s.*", "", str(need)) for need in needs if need not in itself]
             extras = extras.union(*(need.extras for need in itself))
+
+
+def _pin(requirement: Requirement) -> str | None:
+    """Return the one version that it allows, without a build such as +cu124."""
+    found = re.fullmatch(r"==([^*,+]+)(\+.*)?", str(requirement.specifier))
+    return found[1] if found else None
 
 
 def _limits(root: Path) -> Limits:

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..errors import InputError
 from ..system.files import digest
 from ..system.listing import user_files
-from ..system.traces import state
 from .declarations import without_ranges
+from .requirement_files import REQUIREMENT_FILES
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -23,7 +23,7 @@ def find_root(start: Path) -> Path | None:
         folders.append(folder)
         if (folder / ".git").exists():
             break
-    for names in (BUILD_FILES, ("requirements.txt",)):
+    for names in (BUILD_FILES, REQUIREMENT_FILES):
         for folder in folders:
             if any((folder / name).is_file() for name in names):
                 return folder
@@ -43,17 +43,10 @@ def code_files(root: Path) -> list[Path]:
 def command_files(root: Path | None, command: Sequence[str], folder: Path) -> list[Path]:
     """List the code that a command may run: the project's, or else the working folder's, and what it names."""
     files = code_files(root) if root else _only_code(path for path in folder.iterdir() if path.is_file())
-    return sorted({*files, *_only_code(named_files(command, folder))})
+    return sorted({*files, *_only_code(_named_files(command, folder))})
 
 
-def data_states(folder: Path, *, is_project: bool) -> dict[str, object]:
-    """Give the state of each file that `command_files` leaves out."""
-    files = source_files(folder) if is_project else [path for path in folder.iterdir() if path.is_file()]
-    data = set(files).difference(_only_code(files))
-    return {str(path): state(str(path)) for path in data if path.name != "matrix.toml"}
-
-
-def named_files(command: Sequence[str], folder: Path) -> list[Path]:
+def _named_files(command: Sequence[str], folder: Path) -> list[Path]:
     files = []
     for argument in {*command, *(word for text in command for word in re.split(r"[\s;|&<>'\"]+", text))}:
         path = folder / re.sub(r"^--[\w-]+=|::.*", "", argument)
@@ -68,7 +61,7 @@ def _only_code(paths: Iterable[Path]) -> list[Path]:
 
 
 def _lists_requirements(path: Path) -> bool:
-    return path.suffix == ".txt" and ("requirements" in path.name or path.parent.name == "requirements")
+    return path.suffix in (".txt", ".in") and ("requirements" in path.name or path.parent.name == "requirements")
 
 
 def _is_script(path: Path) -> bool:

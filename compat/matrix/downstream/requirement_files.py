@@ -11,6 +11,10 @@ from ..errors import InputError
 from ..system.files import TextFile, read_text_file
 
 MAX_INCLUDE_DEPTH = 16
+REQUIREMENT_FILES = ("requirements.in", "requirements.txt")
+
+# The headers of pip-compile, uv, PDM, Rye, Hatch and Pipenv, and the notes that most of them put under each pin.
+_GENERATED = re.compile(r"(?im)^#.*\b(auto-?)?generated (by|from)\b|  # via\b")
 
 _LOGICAL_LINE = re.compile(r"(?:[^\\\r\n#]|\\\r?\n|\\|(?<=\S)#)*")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[=\s]*(.+)")
@@ -53,6 +57,16 @@ def read_lines(path: Path, depth: int = 0) -> Iterator[Line]:
         line_end = re.compile(r"[\r\n]|\Z").search(file.text, entry.end())
         assert line_end is not None
         position = line_end.end()
+
+
+def source_of(path: Path) -> Path | None:
+    """Find the file that pip-compile or uv made this one from."""
+    return path.with_suffix(".in") if path.suffix == ".txt" and path.with_suffix(".in").is_file() else None
+
+
+def is_compiled(file: TextFile) -> bool:
+    """Such a file locks versions for the developers, and declares nothing."""
+    return file.path.suffix == ".txt" and bool(source_of(file.path) or _GENERATED.search(file.text))
 
 
 def git_url(repository: str, revision: str | None, subdirectory: str | None = None) -> str:

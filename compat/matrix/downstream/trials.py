@@ -1,11 +1,13 @@
-"""Runs a user's command on one release after another, and remembers each result while nothing changes."""
+"""Runs a user's command on one release after another."""
 
 import json
 import os
 import re
 import shlex
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from ..environments.environments import Environment, Environments
 from ..environments.execute import find_program
 from ..environments.launcher import Launcher
 from ..errors import InputError, SetupError
-from ..record.snapshot import judging_code
+from ..record.snapshot import WITNESS_PACKAGE, judging_code
 from ..releases import Release
 from ..states import State
 from ..system import logs
@@ -22,24 +24,21 @@ from ..system.files import digest, write_atomically
 from ..system.processes import POLL_SECONDS, Children
 from ..system.settings import Settings
 from ..system.store import Store
-from ..system.traces import listing
-from ..system.traces import state as file_state
 from .installation import Installation, Installations, RuledOutError
 from .job import Job
 from .mishaps import find_mishap
-from .observation import Input, Observation, data_input, is_unchanged
+from .observation import Observation
 from .packages import Packages
-from .project import command_files, content, data_states, named_files
-
-__all__ = ["FORMAT", "Job", "Trial", "Trials"]
+from .project import command_files, content
+from .resuming import results_folder
 
 FORMAT = 2
 
 _KEPT_OUTPUT_BYTES = 200_000
 _CANARY = "from kvcompat.suite.canary import examine; raise SystemExit(examine()['error'] or 0)"
-# These differ between terminals and CI jobs. Any other variable may be an input of the command.
+# These differ between terminals. With any other variable changed, it is another run.
 _INCIDENTAL = re.compile(
-    r"_|COLUMNS|LINES|OLDPWD|SHLVL|STY|WINDOWID|(DBUS|GITHUB|ITERM|KVCOMPAT|RUNNER|SSH|TERM|TMUX|VSCODE|XDG_SESSION).*"
+    r"_|COLUMNS|LINES|OLDPWD|SHLVL|STY|WINDOWID|(DBUS|ITERM|KVCOMPAT|SSH|TERM|TMUX|VSCODE|XDG_SESSION).*"
 )
 
 
@@ -52,7 +51,7 @@ class Trial:
     tests: tuple[tuple[str, str, str], ...] = ()  # Each test's name, outcome and message.
     commit: str = ""
     log: str = ""
-    reused: bool = False
+    reused: bool = False  # It comes from the interrupted run that this one resumes.
     is_confirmed: bool = False  # It failed twice.
     deprecations: tuple[tuple[str, int, str], ...] = ()  # Each with the user's file and line.
     caps: tuple[tuple[str, str], ...] = ()  # As `Installation` gives these two.
@@ -86,34 +85,43 @@ class Trials:
         self._folder = job.folder.absolute()
         self._code = {path: content(path) for path in command_files(job.root, job.command, self._folder)}
         self._installations = Installations(job, store, environments, notify)
-        self._judging_code = judging_code()
+        self._results: Path | None = None
+        self._notify = notify
         if not job.takes_pytest_variables and os.environ.get("PYTEST_ADDOPTS"):
             notify("PYTEST_ADDOPTS is not used here; put its options into the command in matrix.toml")
 
-    def run(self, release: Release, on_stage: Callable[[str], None], *, fresh: bool = False) -> Trial:
+    @contextmanager
+    def resumable(self, releases: Sequence[Release], *, fresh: bool) -> Iterator[None]:
+        """Hold this for a whole run. If a signal ends it, the same run goes on from there, unless it is `fresh`."""
+        command = digest(self._job.command, self._folder)
+        variables = {name: value for name, value in os.environ.items() if not _INCIDENTAL.fullmatch(name)}
+        tool = self._environments.snapshot.name, judging_code(), self._settings.device
+        run = digest(releases, self._job, list(self._code.items()), variables, tool)
+        with results_folder(self._store, self._children, command, run, fresh=fresh) as self._results:
+            if any(self._results.iterdir()):
+                self._notify("Resuming an interrupted run; --fresh starts it again")
+            yield
+
+    def run(self, release: Release, on_stage: Callable[[str], None]) -> Trial:
         """Raises InputError where going on with other releases is of no use."""
-        return self._run(release, on_stage, fresh=fresh)
+        return self._run(release, on_stage)
 
     def confirm(self, trial: Trial, on_stage: Callable[[str], None]) -> Trial:
         """Run a failure again, before it narrows a range."""
-        return self._run(trial.release, on_stage, fresh=True, earlier=trial) if trial.needs_confirming else trial
+        return self._run(trial.release, on_stage, earlier=trial) if trial.needs_confirming else trial
 
-    def _run(
-        self, release: Release, on_stage: Callable[[str], None], *, fresh: bool, earlier: Trial | None = None
-    ) -> Trial:
+    def _run(self, release: Release, on_stage: Callable[[str], None], earlier: Trial | None = None) -> Trial:
+        assert self._results is not None
         try:
             installation = self._installations.prepare(release, lambda: on_stage("installing"))
-            path = self._store.folder("trials") / f"{release}-{self._key(installation)}.json"
-            if stored := None if fresh else _load(path, release):
+            inputs = installation.environment.folder, installation.packages.content, installation.packages.caps
+            path = self._results / f"{release}-{digest(inputs)}.json"
+            if stored := None if earlier else load_trial(path, release):
                 return stored
             on_stage("testing")
-            try:
-                trial, inputs = self._try(installation)
-                if trial.state is State.ENVIRONMENT_ERROR:  # A mishap may be over by now.
-                    trial, inputs = self._try(installation)
-            except SetupError:
-                path.unlink(missing_ok=True)
-                raise
+            trial = self._try(installation)
+            if trial.state is State.ENVIRONMENT_ERROR:  # A mishap may be over by now.
+                trial = self._try(installation)
         except RuledOutError as error:
             return Trial(release, State.ABSENT, str(error))
         except (SetupError, OSError) as error:
@@ -122,39 +130,32 @@ class Trials:
             trial = _both(earlier, trial)
         # A crash or a hang may come from the machine's load or memory, so it is always tried again.
         if trial.state in (State.PASS, State.FAIL):
-            stored_form = {**asdict(trial), "format": FORMAT, "release": str(release), "inputs": inputs}
-            write_atomically(path, json.dumps(stored_form).encode())
+            write_atomically(path, json.dumps({**asdict(trial), "format": FORMAT, "release": str(release)}).encode())
         else:
             path.unlink(missing_ok=True)
         return trial
 
-    def _key(self, installation: Installation) -> str:
-        names = [name for name in os.environ if not _INCIDENTAL.fullmatch(name) and name != "PYTEST_CURRENT_TEST"]
-        tool = self._environments.snapshot.name, self._judging_code, self._settings.device
-        variables = {name: os.environ[name] for name in names}
-        has_options = self._job.takes_pytest_variables and any(name.startswith("PYTEST_") for name in names)
-        command = list(self._job.command), self._folder, variables, has_options
-        folder, packages = installation.environment.folder, installation.packages
-        return digest(folder, tool, command, packages.content, packages.caps, list(self._code.items()))
-
-    def _try(self, installation: Installation) -> tuple[Trial, list[Input]]:
+    def _try(self, installation: Installation) -> Trial:
         environment, packages = installation.environment, installation.packages
-        folder = self._store.new_folder("runs", prefix=f"{environment.release}-")
-        homes = tuple(f"{place}/" for place in (self._folder, self._job.root) if place)
-        observation, log = Observation(folder / "witness.jsonl", homes=homes), folder / "output.log"
-        observation.path.touch()
-        variables = self._variables(installation, observation)
-        program = find_program(self._job.command[0], environment, variables["PATH"], self._folder)
-        unseen = self._note_unseen_inputs(is_python=program.parent == environment.folder / "bin")
-        status = self._wait(environment, [program, *self._job.command[1:]], variables, log, observation)
-        if changed := [path for path, before in self._code.items() if content(path) != before]:
-            raise InputError(f"{changed[0]} changed during the run, so the results would be of different code")
-        if not environment.is_intact():
-            raise SetupError("the environment changed while the command ran; the next run builds it again")
-        output = _tail(log)
-        failures = observation.failures or [output]
-        state, reason = self._judge(status, observation, failures, output, environment)
-        trial = Trial(
+        log = self._store.new_folder("runs", prefix=f"{environment.release}-") / "output.log"
+        # Not in the cache folder, since what the command's own processes write may hold logins.
+        with tempfile.TemporaryDirectory(prefix="kvcompat-", ignore_cleanup_errors=True) as scratch:
+            observation = Observation(Path(scratch, "witness.jsonl"))
+            observation.path.touch()
+            variables = self._variables(installation, observation)
+            program = find_program(self._job.command[0], environment, variables["PATH"], self._folder)
+            status = self._wait(environment, [program, *self._job.command[1:]], variables, log, observation)
+            if observation.needs_fresh_start:
+                self._launcher.stop_forking()
+                return self._try(installation)
+            if changed := [path for path, before in self._code.items() if content(path) != before]:
+                raise InputError(f"{changed[0]} changed during the run, so the results would be of different code")
+            if not environment.is_intact():
+                raise SetupError("the environment changed while the command ran; the next run builds it again")
+            output = _tail(log)
+            failures = observation.failures or [output]
+            state, reason = self._judge(status, observation, failures, output, environment)
+        return Trial(
             environment.release,
             state,
             reason,
@@ -168,23 +169,6 @@ class Trials:
             caps=tuple(installation.caps()),
             moved=tuple(installation.moved()),
         )
-        return trial, [*observation.inputs(known=set(map(str, self._code))), *unseen()]
-
-    def _note_unseen_inputs(self, *, is_python: bool) -> Callable[[], list[Input]]:
-        """A shell or C code reads files unseen. Those that change before the second call are the command's outputs."""
-        named = [("read", str(path), file_state(str(path))) for path in named_files(self._job.command, self._folder)]
-        folder, is_project = self._job.root or self._folder, self._job.root is not None
-        before = {} if is_python else data_states(folder, is_project=is_project)
-
-        def unchanged() -> list[Input]:
-            inputs: list[Input] = [used for used in named if Path(used[1]) not in self._code and is_unchanged(*used)]
-            if not is_python:
-                after = data_states(folder, is_project=is_project)
-                inputs.append(data_input(folder, is_project, {at for at in after if after[at] != before.get(at)}))
-                inputs.append(("listed", str(folder), listing(str(folder))))  # What git ignores is there too.
-            return inputs
-
-        return unchanged
 
     def _judge(
         self,
@@ -208,11 +192,10 @@ class Trials:
     def _variables(self, installation: Installation, observation: Observation) -> dict[str, str]:
         search_path = installation.environment.torch.interpreter.search_path
         shared = [place for place in search_path if str(place).endswith("-packages")]
-        unwatched = [f"{place}/" for place in (self._store.root, *shared)]
-        variables = installation.variables("watch", unwatched, list(observation.homes))
+        variables = installation.variables("watch", [f"{place}/" for place in (self._store.root, *shared)])
         if self._settings.jobs > 1:
             variables.setdefault("OMP_NUM_THREADS", "1")  # Other releases need the cores.
-        plugins = ["kvcompat.matrix.inside.pytest_witness", variables.get("PYTEST_PLUGINS")]
+        plugins = [f"{WITNESS_PACKAGE}.pytest_witness", variables.get("PYTEST_PLUGINS")]
         # Releases run side by side, and `--lf` must not choose the tests.
         own_cache = shlex.join(["-o", f"cache_dir={observation.path.with_name('pytest')}"])
         return {
@@ -236,17 +219,17 @@ class Trials:
         """Return the exit status, or None if neither the command nor one of its tests ended in time."""
         cwd = self._folder if observation else log.parent
         with (
-            log.open("ab") as out,
+            logs.writing_to(log) as out,
             self._launcher.start(environment, command, cwd=cwd, env=variables, output=out) as run,
         ):
             deadline = time.monotonic() + self._settings.timeout
             while (status := run.poll()) is None and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS / 4)
                 self._children.check_cancelled()
-                logs.cap(log)
                 if observation and observation.catch_up():
                     deadline = time.monotonic() + self._settings.timeout
-        logs.cap(log)
+                if observation and observation.needs_fresh_start:
+                    break
         self._children.check_cancelled()
         if observation:
             observation.catch_up()
@@ -282,11 +265,12 @@ def _both(first: Trial, second: Trial) -> Trial:
     return replace(second, is_confirmed=True)
 
 
-def _load(path: Path, release: Release) -> Trial | None:
+def load_trial(path: Path, release: Release) -> Trial | None:
     try:
         stored = json.loads(path.read_bytes())
-        if stored.pop("format") != FORMAT or not all(is_unchanged(*used) for used in stored.pop("inputs")):
+        if stored.pop("format") != FORMAT:
             return None
+        stored.pop("inputs", None)  # The released versions listed the files that the command had read.
         stored |= {name: tuple(map(tuple, rows)) for name, rows in stored.items() if isinstance(rows, list)}
         return replace(Trial(**stored), release=release, state=State(stored["state"]), reused=True)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -209,9 +209,9 @@ class Environments:
         torch, what = plan.torch, f"transformers {plan.release}"
         version = plan.release if isinstance(plan.release, Version) else None
         python = self.installer.create_venv(folder, torch.interpreter.executable)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            transformers = _with_extras(plan.source.installable(Path(scratch)), plan.packages)
-            order = Order(self._store, folder, torch, transformers, plan.packages, plan.limits)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:  # The order's files may hold logins.
+            transformers = _with_extras(plan.source.installable(Path(scratch, "source")), plan.packages)
+            order = Order(self._store, Path(scratch), torch, transformers, plan.packages, plan.limits)
             choose = functools.partial(order.choose, self.installer, plan.locked, what=what, version=version)
             arguments = order.arguments(choose() if plan.locked else ())
             if version:

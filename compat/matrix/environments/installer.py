@@ -94,6 +94,11 @@ class Installer:
                 f"{what} needs Python {needs[2].rstrip(',')}, and torch runs on {needs[1]}; "
                 "name a newer interpreter with --torch-from"
             )
+        if wheel := re.search(r"Failed to (?:download and )?build `(tokenizers|safetensors)(==[^`]*)?`", output):
+            raise SetupError(
+                f"{what} needs {wheel[1]}{wheel[2] or ''}, which has no wheel for this Python and did not compile; "
+                f"name an older interpreter, such as Python 3.11, with --torch-from. uv said: {_cause(done.stderr)}"
+            )
         # uv asks for several packages' pages at once, and names whichever fails first.
         if version and (url := re.search(r"Failed to fetch:? `?([^`\s]+)/[\w.-]+/`?\s", output)):
             self._unreachable = SetupError(f"cannot reach the package index at {url[1]}: {_cause(done.stderr)}")

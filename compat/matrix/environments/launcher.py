@@ -70,6 +70,9 @@ class Launcher:
     def close(self) -> None:
         self._stack.close()
 
+    def stop_forking(self) -> None:
+        self._may_fork = False
+
     @contextmanager
     def start(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..record.config import SHARED_PACKAGES
+from ..record.config import OWN_NAMES, SHARED_PACKAGES
 from ..system.store import Store
 from .installer import Installer
 from .shared_torch import SharedTorch
@@ -24,6 +24,12 @@ class Limits:
 
 
 NO_LIMITS = Limits()
+
+
+def write_list(store: Store, path: Path, lines: Sequence[str]) -> Path:
+    """Write a file for one of uv's options. uv splits their paths at spaces, and it runs in the store."""
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return path.relative_to(store.root)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Order:
     def _options(self, excluded: Sequence[str], pins: Sequence[str] = ()) -> list[str]:
         files = {
             # uv cannot see the shared torch or the copy of kvcompat, and would install others.
-            "excludes": [*excluded, "kvcompat"],
+            "excludes": [*excluded, *OWN_NAMES],
             # What the release installs hides torch's own copy, so it has to suit torch as well.
             "constraints": [*self.torch.needs, *self.limits.constraints, *pins],
             # Otherwise uv would move transformers to fit a package's cap, or take an old release of the package.
@@ -52,9 +58,7 @@ class Order:
         return [f"--{kind}={self._write(kind, lines)}" for kind, lines in files.items()]
 
     def _write(self, name: str, lines: Sequence[str]) -> Path:
-        (self.folder / f"{name}.txt").write_text("\n".join(lines), encoding="utf-8")
-        # uv splits the paths of its options at spaces, and it runs in the store.
-        return self.folder.relative_to(self.store.root) / f"{name}.txt"
+        return write_list(self.store, self.folder / f"{name}.txt", lines)
 
     def choose(
         self, installer: Installer, locked: Locked, *, what: str, version: Version | None, fit_torch: bool = False

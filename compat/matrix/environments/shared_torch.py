@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from ..errors import InputError, SetupError
-from ..record.config import SHARED_PACKAGES
+from ..record.config import SHARED_PACKAGES, bundled_matrix
 from ..system.files import digest, user_path
 from ..system.pip_settings import pip_setting
 from ..system.processes import Children
@@ -24,6 +25,12 @@ from .interpreters import OLDEST_PYTHON, Interpreter, inspect_interpreter, top_l
 
 # The newest transformers needs this much.
 TORCH_REQUIREMENT = "torch>=2.6"
+
+
+def _measured_torch() -> str:
+    """An index's newest torch may break releases in ways that the shipped results do not know."""
+    measured = [Version(block.base.torch.partition("+")[0]) for block in bundled_matrix().measured]
+    return f"{TORCH_REQUIREMENT},<={max(measured)}" if measured else TORCH_REQUIREMENT
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,9 @@ class TorchProvider:
             self._outcome = failure
             raise failure
 
-        name = digest(self.interpreter.identity, local[1] if local else self._device, self._installer.inputs)
+        name = digest(
+            self.interpreter.identity, local[1] if local else (self._device, _measured_torch()), self._installer.inputs
+        )
         return inspect_interpreter(str(self._store.built("bases", name, build)), self._children)
 
     def _local_wheel(self) -> tuple[str, list[str]] | None:
@@ -135,11 +144,11 @@ class TorchProvider:
         backend = "cpu" if self._device == "cpu" else "auto"
         yield (
             f"Installing a {self._device.upper()} build of torch from PyTorch's index, once for all releases",
-            [f"--torch-backend={backend}", TORCH_REQUIREMENT],
+            [f"--torch-backend={backend}", _measured_torch()],
         )
         size = " That is a CUDA build: about 3 GB to download." if sys.platform == "linux" else ""
         yield (
             f"PyTorch's index did not serve it, so torch comes from the default index.{size} "
             "To borrow one instead, press Ctrl-C and use --torch-from PYTHON.",
-            [TORCH_REQUIREMENT],
+            [_measured_torch()],
         )

@@ -86,16 +86,12 @@ def _from_git(url: str, children: Children) -> Source:
         reached, output = _git(children, "ls-remote", "--", url, *names, cwd=Path("/"))
         if not reached:
             reason = next(iter(output.strip().splitlines()), "no answer")
-            raise SetupError(_without_credentials(f"cannot reach {url}: {reason}"))
+            raise SetupError(f"cannot reach {url}: {reason}")
         commits = {line.split()[1]: line.split()[0] for line in output.splitlines()}
         commit = next((commits[name] for name in names if name in commits), "")
         if not commit:
-            raise InputError(_without_credentials(f"main: {url} has no branch or tag {ref!r}"))
+            raise InputError(f"main: {url} has no branch, tag or other reference {ref!r}")
     return Source(f"transformers @ git+{url}@{commit}", commit)
-
-
-def _without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
 
 
 def _from_folder(folder: Path, children: Children) -> Source:

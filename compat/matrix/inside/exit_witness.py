@@ -1,9 +1,11 @@
 """Notes how each Python ends, which a pipe or `make` may hide."""
 
 import atexit
+import builtins
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,9 +29,13 @@ def watch_exit() -> None:
         exit_at_once(status)
 
     os._exit = noted_exit
-    atexit.register(note, "ended", status=0)
     sys.addaudithook(_on_event)
-    _write_status_at_exit()
+    statuses = [0]
+    atexit.register(lambda: note("ended", status=statuses[-1]))
+    try:
+        _write_status_at_exit()
+    except (ImportError, AttributeError):
+        _hear_system_exit(statuses.append)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -41,10 +47,27 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _write_status_at_exit() -> None:
     """Python tells no hook its exit status. glibc does, after Python has gone: it calls `fputc(status, file)`."""
-    with suppress(ImportError, AttributeError):
-        import ctypes
+    import ctypes
 
-        libc = ctypes.CDLL(None)
-        on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
-        if file := libc.fopen(os.fsencode(f"{LOG}.{os.getpid()}"), b"ae"):
-            on_exit(libc.fputc, ctypes.c_void_p(file))
+    libc = ctypes.CDLL(None)
+    on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
+    if file := libc.fopen(os.fsencode(f"{LOG}.{os.getpid()}"), b"ae"):
+        on_exit(libc.fputc, ctypes.c_void_p(file))
+
+
+def _hear_system_exit(on_status: Callable[[int], None]) -> None:
+    """For macOS and musl. A SystemExit that ends Python is the one whose code is read with no frame left."""
+
+    class SystemExit(builtins.SystemExit):
+        __module__, __qualname__ = "builtins", "SystemExit"
+
+        def __getattribute__(self, name: str) -> Any:
+            value = super().__getattribute__(name)
+            if name == "code" and sys._getframe().f_back is None:
+                on_status(value & 0xFF if isinstance(value, int) else int(value is not None))
+            return value
+
+    def exit_(status: object = None, /) -> NoReturn:
+        raise SystemExit() if status is None else SystemExit(status)
+
+    vars(builtins)["SystemExit"], sys.exit = SystemExit, exit_

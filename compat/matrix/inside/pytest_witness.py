@@ -4,11 +4,9 @@ from __future__ import annotations  # A locked pytest may be older than these na
 
 import sys
 import traceback
-from pathlib import Path
 
 import pytest
 
-from ..system.traces import listing
 from .notes import MAX_TEXT, note
 
 
@@ -27,11 +25,6 @@ def _note_failed_start() -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):  # Under pytest-xdist the controller hears of every test.
         config.pluginmanager.register(_Reporter())
-
-
-@pytest.hookimpl(optionalhook=True, tryfirst=True)  # It came with pytest 8.
-def pytest_collect_directory(path: Path) -> None:
-    note("collected", path=str(path), state=listing(str(path), only_tests=True))
 
 
 class _Reporter:

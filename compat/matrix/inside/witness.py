@@ -3,29 +3,24 @@
 import site
 import sys
 
-from ..system.traces import listing, state
 from .deprecation_witness import watch_deprecations
 from .exit_witness import watch_exit
-from .file_witness import FileWitness
-from .notes import note
+from .import_witness import watch_imports
 from .unittest_witness import watch_unittest
-
-__all__ = ["listing", "note", "state", "watch"]
 
 _started: list[bool] = []
 
 
-def watch(project_folders: list[str], unwatched: list[str], homes: list[str]) -> None:
-    """Within `homes`, the files that the command looks for and finds are noted too."""
+def watch(project_folders: list[str], library_folders: list[str]) -> None:
     if _started:  # A virtual environment runs its .pth files twice.
         return
     _started.append(True)
     put_first(project_folders)
-    libraries = (*unwatched, sys.base_prefix + "/lib/")
+    libraries = (*library_folders, sys.base_prefix + "/lib/")
     watch_exit()
     watch_unittest()
     watch_deprecations(tuple(f"{folder}/" for folder in project_folders), libraries)
-    FileWitness((*libraries, "/dev/", "/proc/", "/sys/"), tuple(homes)).start()
+    watch_imports(libraries)
 
 
 def put_first(folders: list[str]) -> None:

@@ -66,6 +66,7 @@ def is_wrong(state: State) -> bool:
 class ModelTable:
     rows: dict[str, dict[Origin, Row]] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)  # Measured only by name, so that ANY_OTHER does not speak for them.
+    configs: dict[str, str] = field(default_factory=dict)  # For a folder or a Hub name, what it held when it ran.
 
     @property
     def models(self) -> list[str]:
@@ -88,7 +89,16 @@ class ModelTable:
             del rows[old]
         rows[origin] = row
 
+    def forget(self, model: str) -> None:
+        self.rows.pop(model, None)
+        self.configs.pop(model, None)
+        self.named.discard(model)
+
     def update(self, other: "ModelTable") -> None:
+        for model in other.rows:
+            if self.configs.get(model) != other.configs.get(model):
+                self.forget(model)
+        self.configs |= other.configs
         swept = (self.rows.keys() - self.named) | (other.rows.keys() - other.named)
         self.named = (self.named | other.named) - swept
         for origin in other.rows.get(ANY_OTHER, ()):  # A model that the release lacks has no row of its own.
@@ -138,7 +148,7 @@ def model_pin(rows: Mapping[Release, Row], catalog: Catalog, side: str = "stock"
     admitted = {version for version, row in versions.items() if _is_admitted(row, side)}
     if not admitted:
         return None
-    catalog = Catalog(tuple(sorted({*catalog.versions, *versions})), catalog.yanked)
+    catalog = catalog.joined(versions)
     return specifier_for(admitted | _assumed(admitted, versions, catalog.minors.values()), catalog)
 
 
@@ -149,7 +159,7 @@ def _is_admitted(row: Row, side: str) -> bool:
 
 
 def _assumed(admitted: set[Version], tried: Collection[Version], minors: Iterable[list[Version]]) -> set[Version]:
-    """As in the matrix, a minor's last patch speaks for the earlier ones that have not run. The lowest stays exact."""
+    """A minor's last patch speaks for the earlier ones that have not run. The lowest stays exact."""
     earlier = {patch for patches in minors if patches[-1] in admitted for patch in patches}
     return {patch for patch in earlier if patch not in tried and patch > min(admitted)}
 

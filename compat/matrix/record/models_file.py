@@ -45,6 +45,7 @@ def to_json(table: ModelTable) -> dict[str, Any]:
         "rows": list(rows),
         "models": models,
         "named": sorted(table.named),
+        "configs": dict(sorted(table.configs.items())),
     }
 
 
@@ -75,6 +76,7 @@ def from_json(stored: Any, path: Path) -> ModelTable:
                 for model, spans in stored["models"].items()
             },
             set(map(str, stored["named"])),
+            {model: str(content) for model, content in stored.get("configs", {}).items()},
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a whole file of `kvcompat models`") from error

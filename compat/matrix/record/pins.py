@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from ..errors import InputError, PinError
+from ..errors import InputError, PinError, SetupError
 from ..releases import Catalog, Minor, Release, compact, minor_name, minor_of
 from ..system.tables import suggestion
 from .config import DEPENDENCIES, Matrix
+from .published import Published, known_releases
 from .staleness import Evidence
 from .support import Measurement
 
@@ -22,7 +24,7 @@ class Pin:
     extra: str
     specifier: str
     measured: list[Version]
-    assumed: list[Version]  # Untested patches of minors whose last patch passed.
+    not_run: list[Version]  # Patches of those minors that it excludes only for lack of a run.
 
 
 def pin_name(extra: str) -> str:
@@ -63,26 +65,39 @@ def derive_pins(matrix: Matrix, code: str, known_features: Collection[str]) -> l
                 f"{matrix.path}: `extras.{extra}` needs the unknown feature `{feature}`; "
                 + suggestion(feature, known_features)
             )
-    return [derive_pin(extra, needs, matrix.catalog, matrix.measured, code) for extra, needs in matrix.extras.items()]
+    known = known_releases(matrix)
+    return [
+        derive_pin(extra, needs, matrix.catalog, known, matrix.measured, code) for extra, needs in matrix.extras.items()
+    ]
 
 
 def derive_pin(
-    extra: str, features: Sequence[str], catalog: Catalog, measured: Sequence[Measurement], code: str
+    extra: str, features: Sequence[str], catalog: Catalog, known: Catalog, measured: Sequence[Measurement], code: str
 ) -> Pin:
+    """`catalog` is the list in matrix.toml, and `known` also has the releases that it leaves out."""
     current = [measurement for measurement in measured if measurement.code == code]
     verdicts = {version: _is_accepted(version, features, current) for version in catalog.versions}
     _require_evidence(extra, features, verdicts, catalog, measured, code)
-    accepted = [version for version, verdict in verdicts.items() if verdict]
-    assumed = [
-        patch
-        for patches in catalog.minors.values()
-        for patch in patches
-        if verdicts[patches[-1]] and verdicts[patch] is None
-    ]
+    accepted = [version for version, verdict in verdicts.items() if verdict and version not in known.yanked]
     if not accepted:
         raise PinError(f"no release has every feature that {pin_name(extra)} needs")
-    _require_failures_renewed(extra, features, [*accepted, *assumed], measured, code)
-    return Pin(extra, specifier_for({*accepted, *assumed}, catalog), accepted, assumed)
+    _require_failures_renewed(extra, features, accepted, measured, code)
+    minors = set(map(minor_of, accepted))
+    not_run = [version for version in known.versions if minor_of(version) in minors and verdicts.get(version) is None]
+    return Pin(extra, specifier_for(accepted, known), accepted, not_run)
+
+
+def require_all_run(pins: Sequence[Pin], published: Published) -> None:
+    """A pin is derived offline. Before it is written, the index must have no other release that it allows."""
+    for pin in pins:
+        if published.unseen_in(pin.specifier):
+            raise SetupError(f"without the package index there is no telling what {pin_name(pin.extra)} would allow")
+        allowed = SpecifierSet(pin.specifier).filter(published.everything.versions)
+        if new := " ".join(str(version) for version in allowed if version not in pin.measured):
+            raise PinError(
+                f"{pin_name(pin.extra)} would allow new releases that have not run. "
+                f"Run: kvcompat releases --write && kvcompat run {new} --write"
+            )
 
 
 def is_admitted(
@@ -110,9 +125,8 @@ def _require_evidence(
     measured: Sequence[Measurement],
     code: str,
 ) -> None:
-    # Once a patch has been tried it is never assumed again, since it may be the one that failed.
-    tried = {release for measurement in measured for release in measurement.cells}
-    needed = {*catalog.last_patches, *tried}
+    # A patch that has never run is just excluded. One that went stale would narrow the pin unnoticed.
+    needed = {*catalog.last_patches, *(release for old in measured if old.code != code for release in old.cells)}
     lacking = [version for version, verdict in verdicts.items() if verdict is None and version in needed]
     if not lacking:
         return
@@ -147,7 +161,8 @@ def _require_failures_renewed(
 
 
 def specifier_for(admitted: Collection[Version], catalog: Catalog) -> str:
-    """Write the range that admits these releases of the catalog and no others."""
+    """Write the range that allows these releases, and no other that the catalog has."""
+    catalog = catalog.joined(admitted)
     floor, top, minors = min(admitted), max(admitted), catalog.minors
     clauses = [f">={floor}"]
     for minor in _minors_between(minor_of(floor), minor_of(top), minors):

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ..errors import InputError, SetupError
 from ..releases import Catalog, Release, Span, minor_of
+from ..system.indexes import read_index_settings
 from .config import Matrix, bundled_matrix
 
 
@@ -16,6 +18,10 @@ class Published:
     listed: Catalog
     current: Catalog  # With the newer minors and patches. Gaps in the list were left on purpose, and stay.
     everything: Catalog  # Older and left-out releases too.
+    unseen: tuple[Version, ...] = ()  # Where the index gave no answer: the next releases that it may have.
+
+    def unseen_in(self, specifier: str) -> list[Version]:
+        return list(SpecifierSet(specifier).filter(self.unseen))
 
     def catalog_for(self, requests: Sequence[str]) -> Catalog:
         """A version that the list has keeps its meaning there."""
@@ -60,21 +66,30 @@ def select(matrix: Matrix, requests: Sequence[str], *, all_patches: bool = False
     return find_published(matrix, lambda _: None).current.select(requests, all_patches=all_patches)
 
 
+def known_releases(matrix: Matrix) -> Catalog:
+    """Give those that are known without an index: the file's own, and those that kvcompat ships."""
+    shipped = matrix.catalog if matrix.is_bundled else bundled_matrix().catalog
+    return matrix.catalog.joined(shipped.versions, shipped.yanked)
+
+
 def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
     from .index import yanked_by_version  # HTTP and TLS take long to import.
 
-    listed = matrix.catalog
+    listed, known, unseen = matrix.catalog, known_releases(matrix), []
     try:
         on_index = yanked_by_version()
+        # A mirror may hide a yank.
+        yanked = known.yanked.union(version for version, is_yanked in on_index.items() if is_yanked)
+        everything = listed.joined(on_index, yanked)
     except SetupError as error:
         notify(f"New releases are not checked: {error}\n{_describe_age(matrix)}")
-        shipped = bundled_matrix().catalog
-        on_index = dict.fromkeys(shipped.versions, False) | dict.fromkeys(shipped.yanked, True)
-    # A yanked release cannot be installed, even if it is listed.
-    yanked = listed.yanked | {version for version, is_yanked in on_index.items() if is_yanked}
-    everything = sorted({*listed.versions, *on_index} - yanked)
-    current = [version for version in everything if version in listed.versions or _is_newer(version, listed)]
-    return Published(listed, Catalog(tuple(current), yanked), Catalog(tuple(everything), yanked))
+        everything = known
+        newest = everything.versions[-1]
+        unseen = [f"{newest.major}.{newest.minor + 1}.0", f"{newest.major + 1}.0.0"]
+        if not read_index_settings().is_offline:  # A person who works offline has chosen to do without new patches.
+            unseen += [f"{last.major}.{last.minor}.{last.micro + 1}" for last in everything.last_patches]
+    current = [version for version in everything.versions if version in listed.versions or _is_newer(version, listed)]
+    return Published(listed, Catalog(tuple(current), everything.yanked), everything, tuple(map(Version, unseen)))
 
 
 def _is_newer(version: Version, listed: Catalog) -> bool:

@@ -16,6 +16,8 @@ from .parts import SuitePart
 if TYPE_CHECKING:  # `require` reads this module where only transformers' own dependencies are installed.
     from ..system.store import Store
 
+WITNESS_FOLDER, WITNESS_PACKAGE = "for-commands", "kvcompat_witness"
+
 _RUN_TIME = ("shims", "testing", "suite", "examples")
 # What the checks of `kvcompat models` can reach.
 _OF_MODELS = re.compile(
@@ -94,11 +96,16 @@ class Snapshot:
 
         def write(folder: Path) -> None:
             for name, text in files.items():
-                path = folder / "kvcompat" / name
+                path = folder / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, encoding="utf-8")
 
-        files = {**self._support_files, **self.files}
+        files = {f"kvcompat/{name}": text for name, text in (self._support_files | self.files).items()}
+        # The witnesses get a name of their own, since a project that does not declare kvcompat must not find it.
+        files |= {
+            name.replace("kvcompat/matrix/inside/", f"{WITNESS_FOLDER}/{WITNESS_PACKAGE}/"): text
+            for name, text in files.items()
+        }
         return store.built("code", digest(files), write)
 
     @cached_property

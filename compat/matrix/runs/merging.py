@@ -55,7 +55,7 @@ def merge_folders(matrix: Matrix, folders: Sequence[Path], store: Store) -> Merg
             raise InputError(f"a shard ran {result.release}, which {matrix.path} does not list")
     found = measurements(_whole_rows(results))
     with store.in_use():
-        record(matrix.path, [*(broken for part in parts for broken in part.broken), *found], store)
+        record(matrix.path, found, store)
     order = in_order(result.release for result in results)
     return Merged(sorted(results, key=lambda result: order.index(result.release)), differences(matrix.measured, found))
 

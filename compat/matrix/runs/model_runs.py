@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -12,23 +12,24 @@ from typing import Any, Protocol
 from ..environments.environments import Environment, Environments
 from ..environments.launcher import Launcher
 from ..errors import INCOMPATIBLE, NO_ENVIRONMENT, InputError, KvcompatError, SetupError, worst_status
-from ..record.config import Matrix
+from ..record.config import Matrix, bundled_matrix
 from ..record.models import ANY_OTHER, CHECKS, LACKING, Cell, ModelTable, Origin, Row, uniform_row
 from ..record.models_file import load_table, save_table
 from ..record.snapshot import judging_code, models_code
-from ..releases import Release
+from ..releases import Release, in_order
 from ..states import State
 from ..system.files import digest
 from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
 from ..system.store import Store
 from .identity import verified_base
+from .ignored_settings import SettingsUse, saved_by, why_another_model
 from .journal import Journal
+from .model_fetching import Fetcher
 from .model_sources import ModelSource, find_source
 from .runner import MAX_WORKERS
 from .supervisor import Supervisor
 
-_FETCH_SECONDS = 300
 _ADDRESS = re.compile(r"0x[0-9a-f]+|/\S+/(?:site-packages|kvcompat)/")
 
 
@@ -55,12 +56,27 @@ class ModelRun:
     sources: Sequence[ModelSource] = ()
     errors: dict[Release, str] = field(default_factory=dict)  # The releases that gave no result.
     signal: int = 0
+    is_a_shard: bool = False
 
     @property
     def status(self) -> int:
         rows = (row for by_origin in self.table.rows.values() for row in by_origin.values())
         statuses = [NO_ENVIRONMENT] * len(self.errors) + [INCOMPATIBLE for row in rows if has_failure(row)]
+        statuses += [NO_ENVIRONMENT] * len(self.unchecked)
         return 128 + self.signal if self.signal else worst_status(statuses)
+
+    @property
+    def unchecked(self) -> list[str]:
+        """List the named models on which no check ran. In a run of every architecture, that is all or none."""
+
+        def states(model: str) -> set[State]:
+            return {cell.stock for row in self.table.rows[model].values() for cell in row.values()}
+
+        idle = {State.NOT_RUN, State.ABSENT}
+        # One shard may have only releases that lack a model. `merge` sees them all.
+        models = [name for name in self.table.models if not (self.is_a_shard and states(name) == {State.ABSENT})]
+        unchecked = [name for name in models if states(name) <= idle]
+        return unchecked if unchecked == models else [name for name in unchecked if name in self.table.named]
 
 
 def has_failure(row: Row) -> bool:
@@ -107,15 +123,56 @@ class _ModelRunner:
         self._launcher = Launcher(settings, children, len(request.releases))
         self._code, self._tool = models_code(), digest(judging_code(), settings.device)
         self._records: dict[str, str] = {}
-        self._keeps_results = not settings.emulator and request.against is None
+        self._uses: dict[str, dict[Release, SettingsUse]] = {}
 
     def run(self) -> None:
-        found = (find_source(name, self._fetch) for name in self._request.models)
+        releases, notify = self._request.releases, self._listener.notice
+        fetcher = Fetcher(self._environments, self._store, self._children, releases[-1], notify)
+        found = (fetcher.source(name, with_code=self._request.trust_remote_code) for name in self._request.models)
         self._run.sources = list({source.name: source for source in found}.values())
         with closing(self._launcher):
             if self._request.against is not None:
                 self._record(self._request.against)
-            self._children.each(self._run_release, self._request.releases, self._settings.jobs)
+            self._children.each(self._run_release, releases, self._settings.jobs)
+            if self._uses:
+                self._rule_out_other_models()
+
+    def _rule_out_other_models(self) -> None:
+        """A release that ignores a setting passes every check, but not with the user's model."""
+        sources = [source for source in self._run.sources if source.name in self._uses]
+        writers, newest = {saved_by(source) for source in sources}, bundled_matrix().catalog.versions[-1]
+
+        def measure(release: Release) -> None:
+            try:
+                environment = self._environments.prepare(
+                    release, lambda: self._listener.notice(f"{release}: installing")
+                )
+                folder = self._store.new_folder("runs", prefix=f"{release}-settings-")
+                for journal in self._supervise(environment, folder, (), settings_only=True):
+                    verified_base(journal, environment)
+                    self._note_uses(release, {name: found.get("settings") for name, found in journal.outcomes.items()})
+            except SetupError as error:
+                if release in writers:
+                    raise SetupError(
+                        f"{release} must show which settings of the configuration count: {error}"
+                    ) from error
+                self._listener.notice(f"The settings are not compared with {release}: {error}")
+
+        others = in_order({newest, *filter(None, writers)}.difference(self._request.releases))
+        try:
+            self._children.each(measure, others, self._settings.jobs)
+        finally:
+            for name, uses in self._uses.items():
+                for origin in list(self._run.table.rows.get(name, ())):
+                    if origin.release in uses and (reason := why_another_model(origin.release, uses)):
+                        self._run.table.add(name, origin, uniform_row(State.FAULT, reason))
+
+    def _note_uses(self, release: Release, found: Mapping[str, SettingsUse | None]) -> None:
+        with self._lock:
+            for name, use in found.items():
+                if use:
+                    uses = {**self._uses.get(name, {}), release: use}
+                    self._uses[name] = {other: uses[other] for other in in_order(uses)}
 
     def _record(self, release: Release) -> None:
         """Have that release save each model's checkpoint and logits, for the others to load."""
@@ -132,23 +189,6 @@ class _ModelRunner:
             raise InputError(f"{_portable(problems[0])}; log: {logs}")
         for problem in problems:
             self._listener.notice(_portable(problem))
-
-    def _fetch(self, name: str) -> Path:
-        release, folder = self._request.releases[-1], self._store.new_folder("runs", prefix="config-")
-        environment = self._environments.prepare(release, lambda: self._listener.notice(f"{release}: installing"))
-        command = [
-            str(environment.folder / "bin" / "python"),
-            "-m",
-            "kvcompat.architectures.custom.fetching",
-            name,
-            str(folder),
-        ]
-        command += ["*.py"] if self._request.trust_remote_code else []
-        done = self._children.run(command, cwd=folder, env=environment.variables(), timeout=_FETCH_SECONDS)
-        if done.returncode:
-            reason = done.stderr.strip().rpartition("\n")[2]
-            raise InputError(f"{name} is no folder, and the Hub does not give its config.json: {reason}")
-        return folder
 
     def _run_release(self, release: Release) -> None:
         try:
@@ -170,7 +210,7 @@ class _ModelRunner:
     def _measure(self, release: Release) -> tuple[ModelTable, int, str]:
         """Return the release's rows, how many of them were reused, and the folder of its logs."""
         plan, trust = self._environments.plan(release), self._request.trust_remote_code
-        keys = [source.key(trust=trust) for source in self._run.sources]
+        keys = [source.name for source in self._run.sources]
         path = self._store.folder("outcomes") / f"{plan.name}-models-{digest(self._code, self._tool, keys)}.json"
         table = self._reusable(path)
         reused = table.models
@@ -194,13 +234,21 @@ class _ModelRunner:
                 raise SetupError(f"the check of models stopped early; see {folder}")
             for name, outcome in journal.outcomes.items():
                 table.add(name, origin, _row(outcome))
+            self._note_uses(release, {name: found.get("settings") for name, found in journal.outcomes.items()})
         if keys:
             table.named = set(table.rows)
+            table.configs = {found.name: found.content(trust=trust) for found in self._run.sources if found.folder}
         else:
             table.add(ANY_OTHER, origin, uniform_row(State.ABSENT, LACKING))
         if self._keeps_results:
             save_table(table, path)
         return table, len(reused), str(folder)
+
+    @property
+    def _keeps_results(self) -> bool:
+        """Only for transformers' own types are all the inputs known."""
+        are_types = all(source.is_a_type for source in self._run.sources)
+        return are_types and not self._settings.emulator and self._request.against is None
 
     def _reusable(self, path: Path) -> ModelTable:
         try:
@@ -209,7 +257,13 @@ class _ModelRunner:
             return ModelTable()
 
     def _supervise(
-        self, environment: Environment, folder: Path, reused: Sequence[str], *, is_recording: bool = False
+        self,
+        environment: Environment,
+        folder: Path,
+        reused: Sequence[str],
+        *,
+        is_recording: bool = False,
+        settings_only: bool = False,
     ) -> list[Journal]:
         sources, release = self._run.sources, environment.release
         # Releases side by side come first, and spare cores share the models of one.
@@ -219,7 +273,7 @@ class _ModelRunner:
         def work(worker: int) -> Journal:
             def on_progress(done: int, total: int) -> None:
                 counts[worker] = done, total
-                if not is_recording:
+                if not (is_recording or settings_only):
                     self._listener.progress(release, *map(sum, zip(*counts, strict=True)))
 
             orders = {
@@ -233,6 +287,9 @@ class _ModelRunner:
             if self._records:
                 orders |= {"records": self._records, "is_recording": is_recording, "legacy": self._request.legacy}
                 module += ".against"
+            elif sources:
+                orders["settings_only"] = settings_only
+                module += ".custom"
             (own := folder / str(worker)).mkdir()
             shared = environment, self._settings, self._children, self._launcher
             return _ModelSupervisor(*shared, own, 1, (), on_progress, more_orders=orders, module=module).run()

@@ -50,6 +50,9 @@ def load_shards(folders: Sequence[Path]) -> ModelRun:
             joined.errors |= {exact_release(release): str(error) for release, error in stored["errors"].items()}
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a whole file of `kvcompat models`") from error
+        for model in table.configs:
+            if joined.table.configs.get(model, table.configs[model]) != table.configs[model]:
+                raise InputError(f"{path} has another configuration of {model} than the other shards; run them again")
         joined.table.update(table)
     for found in shards.values():
         count = next(iter(found)).count
@@ -71,7 +74,7 @@ def new_failures(known: ModelTable, new: ModelTable) -> list[NewFailure]:
     """Find the cells that are not right, and were when last seen: on the same release, or else on one before."""
     found = []
     for model in new.models:
-        old = known.by_release(model)
+        old = known.by_release(model) if known.configs.get(model) == new.configs.get(model) else {}
         for release, row in new.by_release(model).items():
             order = in_order([*old, release])
             earlier = [other for other in order[: order.index(release) + 1] if other in old]

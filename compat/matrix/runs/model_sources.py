@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..downstream.project import read_code
 from ..errors import InputError
 from ..record.models_file import read_json
-from ..system.files import digest, file_hash, user_path
+from ..system.files import digest, user_path
 
 CONFIG = "config.json"
 MAX_CONFIG_BYTES = 10_000_000
@@ -24,13 +25,23 @@ class ModelSource:
     folder: Path | None = None
     model_type: str = ""
     has_own_code: bool = False
+    code_from: tuple[str, ...] = ()  # Other repositories that its `auto_map` names.
+    saved_by: str = ""  # The release of transformers that wrote its configuration.
 
-    def key(self, *, trust: bool) -> str:
-        """Name all that its results depend on."""
+    WITH_CODE = "code:"
+
+    @property
+    def is_a_type(self) -> bool:
+        return self.name == self.model_type
+
+    def content(self, *, trust: bool) -> str:
+        """Name its configuration, and its code if that runs."""
         if self.folder is None:
-            return self.name
-        files = [self.folder / CONFIG, *(sorted(self.folder.glob("*.py")) if trust else ())]
-        return f"{self.name}/{digest(trust, [(path.name, file_hash(path)) for path in files])}"
+            return ""
+        config = read_json(self.folder / CONFIG, MAX_CONFIG_BYTES)
+        if not (trust and self.has_own_code):
+            return digest(config)
+        return self.WITH_CODE + digest(config, {path.name: read_code(path) for path in self.folder.glob("*.py")})
 
 
 def find_source(text: str, fetch: Fetch | None = None) -> ModelSource:
@@ -56,4 +67,8 @@ def _of_folder(name: str, folder: Path) -> ModelSource:
     own_code = config.get("auto_map") or {}
     if not isinstance(own_code, dict):
         raise InputError(f"`auto_map` in the {CONFIG} of {name} must be an object")
-    return ModelSource(name, folder, config["model_type"], any(key.startswith("AutoModel") for key in own_code))
+    has_own_code = any(key.startswith("AutoModel") for key in own_code)
+    classes = [str(value) for key, value in own_code.items() if key.startswith(("AutoModel", "AutoConfig"))]
+    repositories = sorted({place.partition("--")[0] for place in classes if "--" in place})
+    saved_by = str(config.get("transformers_version"))
+    return ModelSource(name, folder, config["model_type"], has_own_code, tuple(repositories), saved_by)

@@ -32,8 +32,8 @@ class ProjectRuns:
         fresh: bool,
         without: Collection[str] = (),
     ) -> Result:
-        """A project has one feature, so no run is asked to do without some."""
-        trial = self.trials.confirm(self.trials.run(release, on_stage, fresh=fresh), on_stage)
+        """A project has one feature, so no run is asked to do without some. `fresh` is for the whole run."""
+        trial = self.trials.confirm(self.trials.run(release, on_stage), on_stage)
         return as_result(trial, self.environments.expected_base, self.code, filtered=self.is_filtered)
 
 

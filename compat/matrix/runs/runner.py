@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -15,12 +15,11 @@ from ..downstream.trials import Trials
 from ..environments.environments import Environments
 from ..environments.installed import Installed
 from ..environments.launcher import Launcher
-from ..errors import BrokenReleaseError, InputError, KvcompatError, SetupError, worst_status
+from ..errors import InputError, KvcompatError, SetupError, worst_status
 from ..record.config import Matrix
 from ..record.recording import record
 from ..record.results import Result, measurements
 from ..record.staleness import Evidence
-from ..record.support import Measurement
 from ..releases import Release
 from ..states import State
 from ..system.processes import Cancelled, Children
@@ -81,7 +80,6 @@ class Run:
     recorded: int = 0  # Releases written to matrix.toml.
     signal: int = 0  # What interrupted it.
     code: str = ""
-    broken: Sequence[Measurement] = ()
     evidence: Evidence | None = None  # None if it was interrupted before it began.
 
     @property
@@ -106,15 +104,13 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
         if matrix.project:
             declared = None if request.allow_skips else find_declared(project_job(matrix, matrix.project).root)
             results = hold_back_lost_tests(results, declared, listener.notice)
-        found, broken = measurements(results) if request.write else [], runner.broken_patches()
-        if request.write and (found or broken):
-            record(matrix.path, [*found, *broken], Store(settings.cache_dir))
+        if found := measurements(results) if request.write else []:
+            record(matrix.path, found, Store(settings.cache_dir))
     return Run(
         results,
         sum(len(measurement.cells) for measurement in found),
         children.signal,
         runner.evidence.code,
-        broken,
         runner.evidence,
     )
 
@@ -144,12 +140,13 @@ class _Runner:
         self._environments = Environments(matrix, settings, store, children, listener.notice)
         self.evidence = current_evidence(matrix, self._environments.snapshot)
         self._launcher = Launcher(settings, children, count)
-        self._broken: set[Release] = set()
         self._results: dict[Release, Result] = {}
         shared = settings, store, children, self._environments, self._launcher
         self._tests: _Tests
+        self._whole_run: AbstractContextManager[None] = nullcontext()
         if matrix.project:
             trials = Trials(project_job(matrix, matrix.project, request.pytest_arguments), *shared, listener.notice)
+            self._whole_run = trials.resumable(request.releases, fresh=request.fresh)
             self._tests = ProjectRuns(trials, self._environments, self.evidence.code, bool(request.pytest_arguments))
         else:
             # Releases side by side come first; spare cores go to pytest-xdist.
@@ -159,17 +156,9 @@ class _Runner:
                 self._tests = InstalledRuns(suite, installed, request.parts, installed.why_no_release(matrix))
 
     def run(self) -> list[Result]:
-        with closing(self._launcher):
+        with closing(self._launcher), self._whole_run:
             self._children.each(self._run_release, self._request.releases, self._settings.jobs)
         return [self._results[release] for release in self._request.releases if release in self._results]
-
-    def broken_patches(self) -> list[Measurement]:
-        """Mark as tried the patches that a pin would otherwise admit as untested."""
-        known = {*self._matrix.catalog.last_patches, *(r for old in self._matrix.measured for r in old.cells)}
-        states = dict.fromkeys(self.evidence.expectations.features, State.ENVIRONMENT_ERROR)
-        cells: dict[Release, dict[str, State]]
-        cells = {release: states for release in self._broken - known if isinstance(release, Version)}
-        return [Measurement(self._environments.expected_base(), self.evidence.code, cells)] if cells else []
 
     def _run_release(self, release: Release) -> None:
         start = time.monotonic()
@@ -187,7 +176,7 @@ class _Runner:
         run = partial(self._tests.run, release, stage, progress, fresh=self._request.fresh)
         stage("preparing")
         self._check_flash_attn()
-        if not self._request.stale:
+        if not self._request.stale or self._matrix.project:  # Nothing tells what a project's tests depend on.
             return run()
         features, base = self.evidence.expectations.features, self._environments.expected_base()
         recorded = recorded_result(self._matrix.measured, self.evidence, base, release)
@@ -206,8 +195,6 @@ class _Runner:
             )
 
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
-        if isinstance(error, BrokenReleaseError) and not (self._request.installed or self._settings.emulator):
-            self._broken.add(release)
         state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
         features = dict.fromkeys(self.evidence.expectations.features, state)
         filtered = bool(self._request.pytest_arguments)

@@ -4,15 +4,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ..errors import InputError, PinError
 from ..record.results import Result, require_plain_types, result_from_json
-from ..record.support import Base, Measurement
 from ..releases import Release, compact, exact_release
-from ..states import State
 from ..system.files import digest, write_atomically
 
 FORMAT = 1
@@ -51,7 +49,6 @@ class Part:
     device: str
     code: str
     results: Sequence[Result]
-    broken: Sequence[Measurement] = ()
 
     @property
     def bases(self) -> tuple[str, ...]:
@@ -72,7 +69,6 @@ def save_part(part: Part, folder: Path) -> None:
         "device": part.device,
         "code": part.code,
         "results": [result.to_json() for result in part.results],
-        "broken": [[asdict(found.base), list(map(str, found.cells)), found.features] for found in part.broken],
     }
     write_atomically(folder / f"shard-{part.name}.json", json.dumps(stored).encode())
 
@@ -84,21 +80,12 @@ def _load_part(path: Path) -> Part:
         stored = json.loads(path.read_bytes())
         if stored["format"] != FORMAT:
             raise InputError(f"{path} has format {stored['format']}, and this kvcompat reads format {FORMAT}")
-        broken = [
-            Measurement(
-                Base(**base),
-                stored["code"],
-                {exact_release(r): dict.fromkeys(rows, State.ENVIRONMENT_ERROR) for r in releases},
-            )
-            for base, releases, rows in stored["broken"]
-        ]
         releases, results = (
             tuple(map(exact_release, stored["releases"])),
             list(map(result_from_json, stored["results"])),
         )
-        part = Part(Shard.parse(stored["shard"]), releases, stored["device"], stored["code"], results, broken)
-        for record in (part, *(found.base for found in broken)):
-            require_plain_types(record)
+        part = Part(Shard.parse(stored["shard"]), releases, stored["device"], stored["code"], results)
+        require_plain_types(part)
         if not {result.release for result in results} <= set(releases):
             raise ValueError("a result belongs to another run")
         return part

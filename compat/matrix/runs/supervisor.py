@@ -12,7 +12,7 @@ from ..environments.environments import Environment
 from ..environments.installed import Installed
 from ..environments.launcher import Launcher, Process
 from ..errors import InputError, SetupError
-from ..system.logs import cap
+from ..system.logs import writing_to
 from ..system.processes import POLL_SECONDS, Children, describe_exit
 from ..system.settings import Settings
 from .journal import Journal
@@ -72,7 +72,7 @@ class Supervisor:
         }
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (
-            self.log.open("ab") as log,
+            writing_to(self.log) as log,
             self.launcher.start(
                 self.environment, self._command(), cwd=Path.cwd(), env=self._variables(), output=log
             ) as process,
@@ -98,7 +98,6 @@ class Supervisor:
         while process.poll() is None:
             time.sleep(POLL_SECONDS)
             self.children.check_cancelled()
-            cap(self.log)
             now = time.monotonic()
             if journal.catch_up():
                 last_event = now

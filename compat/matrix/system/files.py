@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..logins import redact
 
 MAX_BYTES = 1_000_000
 
@@ -111,5 +112,5 @@ def read_events(path: Path, start: int) -> tuple[list[dict[str, Any]], int]:
     events = []
     for line in filter(None, lines):
         with suppress(ValueError):  # Its writer was killed in the middle, so its test stays unfinished.
-            events.append(json.loads(line))
+            events.append(json.loads(redact(line.decode())))
     return events, start + sum(len(line) + 1 for line in lines)

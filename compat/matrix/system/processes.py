@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from ..errors import SetupError
+from ..logins import redact
 
 POLL_SECONDS = 0.1
 
@@ -138,7 +139,7 @@ class Children:
             for _ in range(int(timeout / POLL_SECONDS)):
                 with suppress(subprocess.TimeoutExpired):
                     stdout, stderr = (data.decode(errors="replace") for data in process.communicate(None, POLL_SECONDS))
-                    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+                    return subprocess.CompletedProcess(command, process.returncode, stdout, redact(stderr))
                 self.check_cancelled()
         raise SetupError(f"{Path(command[0]).name} gave no answer in {timeout:g} s")
 

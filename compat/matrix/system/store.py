@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,9 +12,11 @@ from pathlib import Path
 from filelock import FileLock, ReadWriteLock, Timeout
 
 from ..errors import SetupError
+from ..logins import redact
 from .files import digest, write_atomically
 
 _LOCK_POLL_SECONDS = 0.2
+_WITH_A_URL = re.compile(r'(?m)^(?:Requires-Dist:|.*"url":).*')
 
 
 class Store:
@@ -106,12 +109,24 @@ class Store:
             folder = self.new_folder(kind, name, prefix="")
             try:
                 build(folder)
+                _redact_metadata(folder)
             except BaseException:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
             stamp = {"folder": folder.name, "fingerprint": _fingerprint(folder)}
             write_atomically(home / "stamp.json", json.dumps(stamp).encode())
             return folder
+
+
+def _redact_metadata(folder: Path) -> None:
+    """An installed package remembers the URLs that it and its requirements came from."""
+    for site in (folder, folder / "site-packages", *folder.glob("lib/*/site-packages")):
+        for path in (*site.glob("*.dist-info/direct_url.json"), *site.glob("*.dist-info/METADATA")):
+            text = path.read_text(encoding="utf-8", errors="surrogateescape")
+            clean = _WITH_A_URL.sub(lambda line: redact(line[0]), text)
+            # A borrowed torch is linked in, and is not ours to change.
+            if clean != text and not path.parent.is_symlink():
+                write_atomically(path, clean.encode(errors="surrogateescape"))
 
 
 def is_intact(folder: Path) -> bool:

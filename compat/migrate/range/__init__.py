@@ -1,1 +1,1 @@
-"""Finds the releases on which a user's command passes."""
+"""Finds the releases on which a user's command passes, in three steps: `plan`, `run` and `summary`."""

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +10,12 @@ from packaging.version import Version
 
 from ...matrix.downstream.lost_tests import without_parameters
 from ...matrix.downstream.trials import Trial
-from ...matrix.releases import Release
+from ...matrix.releases import Catalog, Release, in_order
 from ...matrix.states import State
 from ..changes import Change, load_changes
 from ..explain.explanation import Explanation, explain, users_frame
 from ..explain.tracebacks import clean_lines, parse_failures
 from ..history import load_history
-from .search import Outcome
 
 FAILING = (State.FAIL, State.CRASH)  # A timeout may come from the machine's load.
 
@@ -38,29 +37,24 @@ class Reading:
     explanation: Explanation | None = None
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Hashable:
+        """The same for releases that pass the same tests, or have the same error at the same place."""
         state = self.trial.state
         if state is State.PASS:
             passed = frozenset(map(without_parameters, self.trial.with_outcome("passed")))
-            return Outcome(True, (passed, frozenset(self.trial.skipped)))
-        kind = state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
-        return Outcome(False, kind, state in FAILING)
+            return passed, frozenset(self.trial.skipped)
+        return state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
 
 
 @dataclass(frozen=True)
 class Segment:
     releases: list[Release]
-    run: list[Release]
     reading: Reading
     suspects: list[Change]  # Without an explanation: the known changes since the release before.
 
     @property
     def state(self) -> State:
         return self.reading.trial.state
-
-    @property
-    def inferred(self) -> list[Release]:
-        return [release for release in self.releases if release not in self.run]
 
 
 def read_trial(trial: Trial) -> Reading:
@@ -92,19 +86,20 @@ def _mask(release: Release) -> int:
     return load_history().timeline.only(release)
 
 
-def join_segments(stretches: Sequence[Sequence[Release]], readings: Mapping[Release, Reading]) -> list[Segment]:
-    """An inferred release has its neighbour's reading. One without any, as after an interruption, ends a segment."""
+def join_segments(readings: Sequence[Reading], catalog: Catalog) -> list[Segment]:
+    """A minor that did not run ends a segment, so that none seems to cover it. main stands alone."""
+    found = {reading.trial.release: reading for reading in readings}
+    minors = {release.release[:2] for release in found if isinstance(release, Version)}
+    order = in_order([*found, *(version for version in catalog.last_patches if version.release[:2] not in minors)])
     segments: list[Segment] = []
-    for stretch in stretches:
-        before: Release | None = None
-        for outcome, group in itertools.groupby(stretch, lambda r: readings[r].outcome if r in readings else None):
-            releases = list(group)
-            if outcome:
-                reading = readings[releases[0]]
-                run = [release for release in releases if readings[release].trial.release == release]
-                is_open = reading.trial.state is State.FAIL and not reading.explanation
-                segments.append(Segment(releases, run, reading, _suspects(before, releases[0]) if is_open else []))
-            before = releases[-1] if outcome else None
+    before: Release | None = None
+    for key, group in itertools.groupby(order, lambda r: r in found and (found[r].outcome, isinstance(r, Version))):
+        releases = list(group)
+        if key:
+            reading = found[releases[0]]
+            is_open = reading.trial.state is State.FAIL and not reading.explanation
+            segments.append(Segment(releases, reading, _suspects(before, releases[0]) if is_open else []))
+        before = releases[-1] if key else None
     return segments
 
 

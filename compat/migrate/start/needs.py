@@ -9,6 +9,7 @@ from ...matrix.downstream.declarations import read_pyproject, table_at
 from ...matrix.downstream.groups import group_names, group_requirements
 from ...matrix.downstream.setup_script import extra_names
 from ...matrix.errors import InputError
+from ...matrix.logins import has_login
 from ...matrix.system.files import read_text_file
 
 _NAMES = ("test", "tests", "testing", "dev")
@@ -29,7 +30,8 @@ def choose_test_needs(root: Path) -> tuple[list[str], str]:
             if name in extras:
                 return [f".[{name}]"], f"the extra `{name}`"
             if name in groups:
-                return group_requirements(root, name), f"the group `{name}`"
+                needs = group_requirements(root, name)
+                return [f"--group {name}"] if any(map(has_login, needs)) else needs, f"the group `{name}`"
             for file in (pattern.format(name) for pattern in _FILES):
                 if (root / file).is_file():
                     return [file], "that file"

@@ -25,7 +25,7 @@ def own_source() -> str | None:
         url, commit = _origin_of(Path(url2pathname(urlparse(url).path)), commit)
     # A runner has no SSH key, and a login must not end up in a workflow.
     found = re.fullmatch(
-        r"git\+(?:https://(?:[^/]+@)?([^/@]+)|ssh://(?:[^/]+@)?([^/@:]+)(?::\d+)?)(/.+)", git_url(url, None)
+        r"git\+(?:https://(?:[^/]+@)?([^/@]+)|ssh://(?:[^/]+@)?([^/@:]+)(?::\d+)?)(/[^?]+)", git_url(url, None)
     )
     if not (found and commit):
         return None

@@ -32,6 +32,10 @@ jobs:
   range:
     runs-on: ubuntu-latest
     timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ["1/4", "2/4", "3/4", "4/4"] # Each runs a part of the releases. A slow test suite needs more.
     steps:
       - uses: actions/checkout@v7
         with:
@@ -43,8 +47,8 @@ jobs:
       - uses: actions/cache@v6
         with:
           path: ~/.cache/uv
-          key: kvcompat-${{{{ runner.os }}}}-${{{{ github.run_id }}}}
-          restore-keys: kvcompat-${{{{ runner.os }}}}-
+          key: kvcompat-${{{{ runner.os }}}}-${{{{ strategy.job-index }}}}-${{{{ github.run_id }}}}
+          restore-keys: kvcompat-${{{{ runner.os }}}}-${{{{ strategy.job-index }}}}-
       - name: Install kvcompat
         env:
           SOURCE: {source}
@@ -55,7 +59,7 @@ jobs:
           fi
           pip install -- "$SOURCE"
       - name: Check that the tests pass on the declared range of transformers, new releases too
-        run: kvcompat range --check
+        run: kvcompat range --check --shard ${{{{ matrix.shard }}}}
         working-directory: {folder}
 """
 

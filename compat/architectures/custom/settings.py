@@ -1,0 +1,79 @@
+"""Finds the settings of a config.json that have an effect on this release, by building the model without each.
+
+A configuration class accepts keys that it does not use, so loading one shows nothing.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..building import build
+from ..subject import Subject
+
+_Path = tuple[str, ...]
+# RoPE's scaling shows only at positions like those of a long context.
+_FAR_APART = 20_011
+_SAMPLED_LOGITS = 16
+
+
+def measure_settings(subject: Subject) -> dict[str, Any]:
+    """List the settings that change the logits, those that the model needs, and a sample of its logits.
+
+    The subject is on the CPU, where a bad index only raises.
+    """
+    whole = _logits(subject, subject.settings)
+    effective, needed = [], []
+    for path in _paths(subject.architecture.settings):
+        if (fewer := _without(subject.settings, path)) == subject.settings:
+            continue
+        try:
+            found = _logits(subject, fewer)
+        except Exception:
+            needed.append(".".join(path))
+            continue
+        if len(found) != len(whole) or not all(map(torch.equal, found, whole)):
+            effective.append(".".join(path))
+    sample = [(logits[0, -1, :_SAMPLED_LOGITS] / logits.std()).nan_to_num().tolist() for logits in whole]
+    return {"effective": effective, "needed": needed, "logits": sample}
+
+
+def _paths(settings: dict[str, Any], outer: _Path = ()) -> Iterator[_Path]:
+    for name, value in settings.items():
+        yield (*outer, name)
+        if isinstance(value, dict) and all(key.isidentifier() for key in value) and name != "label2id":
+            yield from _paths(value, (*outer, name))
+
+
+def _without(settings: Any, path: _Path) -> Any:
+    if not isinstance(settings, dict) or path[0] not in settings:
+        return settings
+    rest = {name: value for name, value in settings.items() if name != path[0]}
+    return {**rest, path[0]: _without(settings[path[0]], path[1:])} if path[1:] else rest
+
+
+def _logits(subject: Subject, settings: dict[str, Any]) -> list[Tensor]:
+    model = build(subject.architecture, settings, "cpu")
+    for name, weight in model.named_parameters():  # By name, so that every release draws the same.
+        noise = torch.randn(weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+        scale = max(weight.shape[1:]) ** -0.5 if weight.ndim > 1 else 0.1
+        weight.copy_(noise * scale + (weight.ndim == 1 and not name.endswith("bias")))
+    built, prompt = replace(subject, settings=settings, model=model), subject.prompt
+    found = [built.uncached(prompt)]
+    # Learned positions end early.
+    has_rope = any("rotary" in name or "rope" in name for name, _ in model.named_modules())
+    if has_rope and "position_ids" in built.parameters and not (prompt.source or prompt.image):
+        far = (
+            torch.arange(
+                prompt.ids.shape[1],
+            ).expand_as(prompt.ids)
+            * _FAR_APART
+        )
+        with suppress(IndexError, RuntimeError):  # Old releases look them up in a table.
+            inputs = {"position_ids": far, "attention_mask": torch.ones_like(prompt.ids), "use_cache": False}
+            found.append(model(prompt.ids, **inputs).logits.float())
+    return found
