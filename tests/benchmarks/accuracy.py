@@ -1,7 +1,6 @@
 """Runs `kvcompat range` on each program of compat/suite/legacy_cases, and `kvcompat explain` on its tracebacks."""
 
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,15 +29,14 @@ def raising_segments(segments):
 
 
 def main(cases):
-    right, runs, explained = [], [], []
+    right, explained = [], []
     for case in cases:
         with tempfile.TemporaryDirectory() as folder:
             program = f"from kvcompat.suite.legacy_cases.{case} import main; main()"
             found = json.loads(kvcompat(folder, "range", "--no-project", "--json", "--", "python", "-c", program))
             expected = set(TIMELINE.members(passes_on(case))) & set(TIMELINE.catalog.last_patches)
             right.append(set(map(Version, found["passes"])) == expected)
-            runs.append(len(found["run"]))
-            print(f"{case}: {'right' if right[-1] else 'WRONG'}, {runs[-1]} releases run", flush=True)
+            print(f"{case}: {'right' if right[-1] else 'WRONG'}", flush=True)
             named = []
             for segment in raising_segments(found["segments"]):
                 changes = json.loads(kvcompat(folder, "explain", "--json", segment["log"]))["changes"]
@@ -46,7 +44,7 @@ def main(cases):
                 if not named[-1]:
                     print(f"  not explained on {segment['releases'][0]}: {segment['message'][:100]}", flush=True)
             explained += [all(named)] if named else []
-    print(f"range: right for {sum(right)} of {len(right)}; ran {statistics.mean(runs):.1f} minors, at most {max(runs)}")
+    print(f"range: right for {sum(right)} of {len(right)}")
     print(f"explain: right on every traceback for {sum(explained)} of the {len(explained)} cases that raise")
     return not all(right)
 

@@ -64,7 +64,7 @@ def main(versions):
             shutil.rmtree(folder)
             return first, second
 
-        measure = [*kvcompat, "range", *releases, "--exhaustive", "--fresh", "--json", "--", "pytest", "-q"]
+        measure = [*kvcompat, "range", *releases, "--json", "--", "pytest", "-q"]
         ours = new_and_reused("kvcompat", measure, measure, {})
 
         ask = [*kvcompat, "exec", releases[-1], "--", "python", "-c", "import torch; print(torch.__version__)"]

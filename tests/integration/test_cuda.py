@@ -77,7 +77,7 @@ def test_flash_attn_can_be_required_before_anything_is_installed(sandbox, tmp_pa
     assert list(tmp_path.glob("new/*/bases/*")) == []
 
 
-def test_a_machine_without_cuda_marks_no_patch_as_broken(sandbox, new_cache):
+def test_a_machine_without_cuda_records_nothing(sandbox, new_cache):
     sandbox.set_suite(one="pass")
     before = sandbox.matrix.read_text()
     result = sandbox.run("4.54.0", "--device", "cuda", "--write", CUDA_VISIBLE_DEVICES="")

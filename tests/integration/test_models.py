@@ -88,6 +88,49 @@ def test_a_models_own_code_is_judged_by_what_it_does(sandbox, tmp_path):
     assert (done.returncode, [name for name, pin in pins.items() if pin]) == (1, ["./sound"])
 
 
+def test_a_crash_is_never_absent(sandbox):
+    done, cells, _ = measured(sandbox, "4.56.2", ["qwen2_vl", "xglm"])
+    assert "unsupported operation" in cells["qwen2_vl", "decode"]["stock_reason"]
+    assert (states(cells["qwen2_vl", "decode"]), states(cells["xglm", "eviction"])) == (
+        ("fault", "mended"),
+        ("absent", "pass"),
+    )
+    assert done.returncode == 0
+
+
+def test_a_release_that_ignores_a_setting_is_left_out_of_the_pin(sandbox):
+    scaled = {"rope_type": "dynamic", "factor": 4.0}
+    configs = {
+        "new": {"rope_parameters": {**scaled, "rope_theta": 1e4}},
+        "usual": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}, "my_own_note": 1},
+        "both": {"rope_theta": 5e5, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}},
+        "old": {"rope_scaling": scaled, "rope_theta": 5e5},
+    }
+    for name, config in configs.items():
+        sandbox.write(f"{name}/config.json", json.dumps({"model_type": "llama", "num_hidden_layers": 2, **config}))
+    _, cells, pins = measured(sandbox, "4.56.2", configs)
+    assert [name for name, pin in pins.items() if not pin] == ["./new"]
+    assert cells["new", "greedy"]["stock_reason"].startswith("it ignores `rope_parameters` in config.json")
+
+
+def test_a_hub_model_and_its_code_from_another_repository_are_found_offline(sandbox, tmp_path):
+    def cached(repository, name, text):
+        sandbox.write(f"../hub/models--me--{repository}/refs/main", "1" * 40)
+        sandbox.write(f"../hub/models--me--{repository}/snapshots/{'1' * 40}/{name}", text)
+
+    own_code = {"AutoConfig": "me/base--code.Config", "AutoModelForCausalLM": "me/base--code.Model"}
+    cached("base", "code.py", OWN_CODE.format(change="pass").replace("import sidekick", ""))
+    cached("tuned", "config.json", json.dumps({"model_type": "mine", "auto_map": own_code}))
+    sandbox.env |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    assert measured(sandbox, "4.56.2", ["me/tuned"], "--trust-remote-code", "--write")[2] == {
+        "me/tuned": ">=4.56.2,<4.57"
+    }
+    assert sandbox("report", "--model=me/tuned").returncode == 0
+    cached("tuned", "config.json", '{"model_type": "llama"}')
+    done = sandbox("report", "--model=me/tuned")
+    assert (done.returncode, "has changed since" in done.stderr) == (2, True)
+
+
 def test_positions_after_an_image(sandbox):
     tests = CHECKOUT / "tests" / "in_release" / "image_positions.py"
     # On 5.4 the hybrid model has a cache class of its own.

@@ -1,14 +1,13 @@
 """`kvcompat range` on real releases. The sandbox lists 4.54.0, 4.54.1, 4.56.2 and 5.0.0."""
 
 import json
-import os
 import signal
 
 import pytest
-from ranges import REACHES, READS_KEY_CACHE, measure, states
+from ranges import REACHES, READS_KEY_CACHE, RELEASE, measure, states
 from sandbox import commit_all, finish, git, make_wheel, wait_for
 
-from kvcompat.matrix.downstream.packages import copy_project
+from kvcompat.matrix.downstream.building import copy_project
 from kvcompat.matrix.downstream.project import source_files
 
 
@@ -16,7 +15,7 @@ def test_segments_name_the_line_and_the_change_and_a_cap_is_overridden(sandbox, 
     capped = make_wheel(tmp_path, "capped", "1", {"capped.py": ""}, "Requires-Dist: transformers<4.40\n")
     sandbox.write("pyproject.toml", '[project]\nname = "x"\nversion = "1"\ndependencies = ["transformers>=4.54,<5"]\n')
     sandbox.write("src/library.py", READS_KEY_CACHE)
-    command = "4.54..4.56", "--with", str(capped), "--", "python", "-c", "import capped, library"
+    command = "4.54.1", "4.56.2", "--with", str(capped), "--", "python", "-c", "import capped, library"
     result = measure(sandbox, "--check", *command)
     assert (result["status"], result["passes"], result["pin"]) == (1, ["4.54.1"], ">=4.54.1,<4.55")
     failing = result["segments"][1]
@@ -55,58 +54,50 @@ def test_a_broken_command_and_a_broken_environment_are_no_incompatibility(sandbo
     assert (result["status"], states(result)) == (3, [(["4.54.1"], "environment error")])
 
 
-def test_it_resumes_and_never_reuses_a_result_of_other_code(sandbox, tmp_path):
-    outside, data = tmp_path / "outside.py", sandbox.write("data.txt", "1")
-    outside.write_text("VALUE = 1")
-    sandbox.write(
-        "it.py",
-        f"""
-        import os, sys, time, transformers
-        sys.path.append({str(tmp_path)!r})
-        import outside
-        log = open("runs.txt", "a")  # Left open, as scripts do.
-        log.write(transformers.__version__ + " ")
-        if transformers.__version__ == "4.56.2" and not os.path.exists("stopped"):
-            os.mkdir("stopped")
-            time.sleep(600)
-        assert outside.VALUE == int(open("data.txt").read())
-        """,
-    )
-    arguments = "4.54..4.56", "--", "python", "it.py"
-    process = sandbox.start("range", *arguments)
-    wait_for((sandbox.folder / "stopped").exists, "the second release")
-    process.send_signal(signal.SIGINT)
-    assert finish(process).returncode == 130
-    assert measure(sandbox, *arguments)["passes"] == ["4.54.1", "4.56.2"]
-    assert (sandbox.folder / "runs.txt").read_text().split() == ["4.54.1", "4.56.2"]
+def test_only_an_interrupted_run_of_the_same_code_is_resumed(sandbox):
+    program = f"""{REACHES}{RELEASE}import os, time
+open("runs.txt", "a").write(RELEASE + " ")
+if RELEASE == "4.56.2" and os.path.exists("slow"):
+    os.rmdir("slow")
+    time.sleep(600)
+"""
+    script, arguments = sandbox.write("it.py", program), ("4.54..4.56", "--", "python", "it.py")
 
-    arguments = "4.54", *arguments[1:]
-    data.write_text("22")
-    assert measure(sandbox, *arguments)["passes"] == []
-    outside.write_text("VALUE = 22")
-    assert measure(sandbox, *arguments)["passes"] == ["4.54.1"]
+    def interrupt(number):
+        (sandbox.folder / "slow").mkdir()
+        process = sandbox.start("range", *arguments)
+        wait_for(lambda: not (sandbox.folder / "slow").exists(), "the second release")
+        process.send_signal(number)
+        assert finish(process).returncode in (128 + number, -number)
+
+    def ran(*options, **env):
+        runs = sandbox.write("runs.txt", "")
+        assert measure(sandbox, *options, *arguments, **env)["passes"] == ["4.54.1", "4.56.2"]
+        return runs.read_text().split()
+
+    interrupt(signal.SIGKILL)
+    assert [ran(), ran()] == [["4.56.2"], ["4.54.1", "4.56.2"]]
+    interrupt(signal.SIGINT)
+    assert ran("--fresh") == ["4.54.1", "4.56.2"]
+    interrupt(signal.SIGINT)
+    assert ran(GITHUB_EVENT_NAME="another") == ["4.54.1", "4.56.2"]
+    interrupt(signal.SIGINT)
+    script.write_text(f"{program}pass")
+    assert ran() == ["4.54.1", "4.56.2"]
 
 
-def test_a_new_test_a_new_data_file_and_a_restored_one_are_changes(sandbox):
-    sandbox.write(
-        "tests/test_a.py", f"{REACHES}import glob\ndef test_a(): [open(p).read() for p in glob.glob('data/*')]"
-    )
-    data = sandbox.write("data/one", "1")
+def test_a_projects_own_tests_always_run_again(sandbox):
+    sandbox.write("matrix.toml", 'format = 1\n[project]\ncommand = "python it.py"\n[releases]\nversions = ["4.54.1"]')
+    sandbox.write("it.py", f"{REACHES}import os; assert not os.system('test -e data')")
+    data = sandbox.write("data", "")
+    assert sandbox("run", "--write").returncode == 0
+    data.unlink()
+    assert sandbox("run", "--write", "--stale").returncode == 1
 
-    def is_reused():
-        done = sandbox("range", "4.54", "--no-project", "--", "pytest", "--junitxml=out.xml", "tests")
-        assert done.returncode == 0, done.stdout
-        return "(reused)" in done.stderr
 
-    assert [is_reused(), is_reused()] == [False, True]
-    sandbox.write("tests/inner/test_b.py", "def test_b(): pass")
-    assert not is_reused()
-    sandbox.write("data/two", "2")
-    assert not is_reused()
-    before = data.stat()
-    data.write_text("2")
-    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert not is_reused()
+def test_a_script_that_sets_up_torchs_start_gets_a_fresh_process(sandbox):
+    program = f"{REACHES}import os, sys\nos.environ['MKL_NUM_THREADS'] = '7'\nassert 'torch' not in sys.modules"
+    assert measure(sandbox, "4.54..4.56", "--", "python", "-c", program)["passes"] == ["4.54.1", "4.56.2"]
 
 
 @pytest.mark.parametrize("fork", ["auto", "never"])
@@ -118,12 +109,6 @@ def test_a_test_that_clears_the_variables_is_still_watched(sandbox, fork):
     assert measure(sandbox, *command)["passes"] == ["4.54.1", "4.56.2"]
     data.write_text("2")
     assert states(measure(sandbox, *command)) == [(["4.54.1", "4.56.2"], "fail")]
-
-
-def test_a_shell_script_without_a_suffix_is_code(sandbox):
-    for status, passes in ((0, ["4.54.1"]), (1, [])):
-        sandbox.write("check", f'python -c "{REACHES}"\nexit {status}')
-        assert measure(sandbox, "4.54", "--", "sh", "check")["passes"] == passes
 
 
 def test_an_installed_copy_of_the_project_does_not_stand_in_for_it(sandbox):

@@ -28,18 +28,25 @@ def test_the_workflow_of_init_turns_red_when_a_breaking_release_is_published(san
     sandbox.write("test_it.py", "import transformers\ndef test_it(): transformers.old_name()")
     assert sandbox("init", "5.27.1").returncode == 0
     workflow = yaml.safe_load(Path(sandbox.folder, ".github/workflows/kvcompat.yml").read_text())
-    program, *arguments = shlex.split(workflow["jobs"]["range"]["steps"][-1]["run"])
-    assert (program, sandbox(*arguments).returncode) == ("kvcompat", 0)
+    job = workflow["jobs"]["range"]
+
+    def errors():
+        lines = [
+            job["steps"][-1]["run"].replace("${{ matrix.shard }}", part) for part in job["strategy"]["matrix"]["shard"]
+        ]
+        runs = [sandbox(*shlex.split(line.removeprefix("kvcompat"))) for line in lines]
+        return [(done.returncode, done.stderr.splitlines()[-1]) for done in runs if done.returncode]
+
+    assert errors() == []
     publish("5.90.0", "")
-    done = sandbox(*arguments)
-    assert (done.returncode, "the declared range admits releases that fail: 5.90.0" in done.stderr) == (1, True)
+    assert errors() == [(1, "error: the declared range allows releases that fail: 5.90.0")]
 
 
 def test_a_check_of_no_admitted_release_is_no_pass(sandbox):
     declare(sandbox, "transformers==4.36.2")
-    result = measure(sandbox, "4.54", "--check", "--", "python", "-c", REACHES)
+    result = measure(sandbox, "4.54.1", "--check", "--", "python", "-c", REACHES)
     assert (result["status"], result["admitted_not_run"]) == (3, ["4.36.2"])
-    assert "Admitted, and not checked: 4.36.2" in result["stderr"]
+    assert "were left out: 1 (4.36.2)" in result["stderr"]
 
 
 def test_offline_it_says_how_old_its_list_is(sandbox):

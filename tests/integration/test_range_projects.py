@@ -10,6 +10,7 @@ VERSION = "from importlib.metadata import version\n"
 LOCKS = {
     "uv.lock": '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ registry = "https://pypi.org/simple" }}\n',
     "poetry.lock": '[[package]]\nname = "{}"\nversion = "{}"\n',
+    "pylock.toml": '[[packages]]\nname = "{}"\nversion = "{}"\n',
 }
 
 
@@ -19,7 +20,7 @@ def test_locked_versions_stay_unless_the_release_needs_another(sandbox, name):
     locked = {"idna": "3.7", "tokenizers": "0.19.1", "transformers": "4.44.2"}
     sandbox.write(name, "".join(LOCKS[name].format(*entry) for entry in locked.items()))
     command = "--", "python", "-c", f"{REACHES}{VERSION}assert version('idna') == '3.7'"
-    result = measure(sandbox, "4.54", "--write", *command)
+    result = measure(sandbox, "4.54.1", "--write", *command)
     assert result["passes"] == ["4.54.1"]
     assert [(move["package"], move["locked"], move["used"][:4]) for move in result["moved"]] == [
         ("tokenizers", "0.19.1", "0.21")
@@ -69,7 +70,7 @@ def test_torchvision_gets_the_build_of_the_shared_torch(sandbox, tmp_path):
 
 def test_a_release_that_the_requirements_rule_out_is_excluded_and_written_out(sandbox):
     pyproject = declare(sandbox, "transformers>=4.54", "tokenizers>=0.22")
-    result = measure(sandbox, "4.54..4.56", "--write", "--", "python", "-c", REACHES)
+    result = measure(sandbox, "4.54.1", "4.56.2", "--write", "--", "python", "-c", REACHES)
     assert (result["status"], states(result)) == (0, [(["4.54.1"], "excluded"), (["4.56.2"], "pass")])
     assert "rule it out: Because transformers==4.54.1 depends on tokenizers" in result["segments"][0]["message"]
     assert "transformers>=4.56.2,<4.57" in pyproject.read_text()
@@ -77,7 +78,7 @@ def test_a_release_that_the_requirements_rule_out_is_excluded_and_written_out(sa
 
 def test_what_only_the_tests_need_excludes_nothing(sandbox):
     declare(sandbox, "transformers>=4.54", more='[dependency-groups]\ntest = ["tokenizers>=0.22"]')
-    result = measure(sandbox, "4.54", "--check", "--group", "test", "--", "python", "-c", REACHES)
+    result = measure(sandbox, "4.54.1", "--check", "--group", "test", "--", "python", "-c", REACHES)
     assert (result["status"], result["excluded"]) == (3, [])
     assert result["segments"][0]["message"].startswith("users can install it, but not with what the tests need")
 
@@ -102,11 +103,41 @@ def test_write_names_a_dependencys_cap_and_the_minors_that_never_ran(sandbox, tm
     )
     declare(sandbox, "transformers>=4.54", f"capped[hf] @ {capped.as_uri()}")
     sandbox.write("it.py", REACHES)
-    result = measure(sandbox, "4.54", "4.56", "--write", "--", "python", "it.py")
+    result = measure(sandbox, "4.54.1", "4.56.2", "--write", "--", "python", "it.py")
     assert result["caps"] == [{"package": "capped 1", "specifier": "<4.55", "releases": ["4.56.2"]}]
-    assert "never ran, so the range leaves them out: 4.55.4" in result["stderr"]
-    advice = shlex.split(result["stderr"].partition("To run them: kvcompat range")[2].splitlines()[0])
-    assert measure(sandbox, *advice)["pin"] == ">=4.54.1,<4.57"
+    assert "only because they did not run: 7" in result["stderr"]
+    assert "To run them: kvcompat range 4.54..4.56 --write -- python it.py" in result["stderr"]
+
+
+def test_a_compiled_requirements_file_locks_and_excludes_nothing(sandbox):
+    sandbox.write("requirements.in", "transformers>=4.54.1,<4.55\nidna")
+    sandbox.write("requirements.txt", "idna==3.7\ntokenizers==0.22.0\ntransformers==4.56.2\n")
+    result = measure(sandbox, "--check", "--", "python", "-c", f"{REACHES}{VERSION}assert version('idna') == '3.7'")
+    assert (result["status"], states(result)) == (0, [(["4.54.1"], "pass")])
+    assert [move["package"] for move in result["moved"]] == ["tokenizers"]
+
+
+def test_kvcompat_is_there_only_if_it_is_declared(sandbox, tmp_path):
+    def state(*options):
+        sandbox.write("test_it.py", f"{REACHES}def test_it(): import kvcompat")
+        return measure(sandbox, "4.54", *options, "--", "pytest")["segments"][0]["state"]
+
+    user = make_wheel(tmp_path, "user", "1", {}, "Requires-Dist: kvcompat\n")
+    declare(sandbox, "transformers")
+    assert [state(), state("--no-project"), state("--with", str(user))] == ["fail", "pass", "pass"]
+    declare(sandbox, "transformers", "kvcompat @ git+https://example.invalid/kvcompat")
+    assert state() == "pass"
+
+
+def test_a_project_is_built_with_the_shared_torch(sandbox, tmp_path):
+    make_wheel(tmp_path, "torch", "99", {"torch/__init__.py": ""})
+    make_wheel(tmp_path, "build_tool", "1", {"build_tool.py": ""}, "Requires-Dist: torch\n")
+    declare(sandbox, more='[build-system]\nrequires = ["setuptools", "build-tool"]')
+    setup = f"{VERSION}import build_tool, setuptools\nopen('built.py', 'w').write('TORCH = ' + repr(version('torch')))"
+    sandbox.write("setup.py", f"{setup}\nsetuptools.setup(py_modules=['built'])")
+    sandbox.env["KVCOMPAT_TORCH_FROM"] = sandbox.python("4.54", "import sys; print(sys.executable)")
+    program = f"{REACHES}{VERSION}import built; assert built.TORCH == version('torch')"
+    assert measure(sandbox, "4.54", "--", "python", "-c", program, UV_FIND_LINKS="..")["passes"] == ["4.54.1"]
 
 
 def test_a_failure_prints_the_command_that_repeats_it(sandbox, tmp_path):

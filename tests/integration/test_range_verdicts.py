@@ -45,6 +45,30 @@ def test_a_pipe_hides_nothing(sandbox, file, text, command, state):
     assert states(result) == [(["4.54.1"], state)]
 
 
+WITHOUT_ON_EXIT = """\
+import os
+__path__ = [os.path.join(os.path.dirname(os.__file__), "ctypes")]
+with open(os.path.join(__path__[0], "__init__.py")) as source:
+    exec(source.read())
+CDLL.__getitem__ = lambda self, name, find=CDLL.__getitem__: find(self, name.replace("on_exit", "not_there"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        ("sys.exit(1)", "fail"),
+        ("raise SystemExit('why')", "fail"),
+        ("try: sys.exit(1)\nexcept SystemExit as stop: exit(stop.code - 1)", "pass"),
+    ],
+)
+def test_a_pipe_hides_no_status_without_glibc(sandbox, ending, state):
+    folder = sandbox.write("../other libc/ctypes.py", WITHOUT_ON_EXIT).parent
+    sandbox.write("it.py", f"{REACHES}import sys\n{ending}")
+    result = measure(sandbox, "4.54", "--", "sh", "-c", f"PYTHONPATH='{folder}' python it.py | tee log")
+    assert states(result) == [(["4.54.1"], state)]
+
+
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_make_cannot_ignore_a_failure(sandbox):
     sandbox.write("test_it.py", UNITTEST + "    def test_b(self): self.fail('why')")
@@ -79,10 +103,10 @@ def test_the_range_is_not_widened_over_lost_tests(sandbox, test):
     sandbox.write(
         "test_it.py", f"{REACHES}{RELEASE}import pytest\nIS_NEW = RELEASE > '4.55'\ndef test_a(): pass\n{test}"
     )
-    result = measure(sandbox, "4.54..4.56", "--write", "--", "pytest")
+    result = measure(sandbox, "4.54.1", "4.56.2", "--write", "--", "pytest")
     assert [segment["lost_tests"] for segment in result["segments"]] == [[], ["test_it.py::test_cache"]]
     assert (result["held_back"], ">=4.54.1,<4.55" in pyproject.read_text()) == (["4.56.2"], True)
-    measure(sandbox, "4.54..4.56", "--write", "--allow-skips", "--", "pytest")
+    measure(sandbox, "4.54.1", "4.56.2", "--write", "--allow-skips", "--", "pytest")
     assert "<4.57" in pyproject.read_text()
 
 
@@ -90,7 +114,7 @@ def test_a_new_release_alone_is_compared_with_an_admitted_one(sandbox):
     pyproject = declare(sandbox, "transformers>=4.54,<4.55")
     test = "@pytest.mark.skipif(RELEASE > '4.55', reason='')\ndef test_cache(): pass"
     sandbox.write("test_it.py", f"{REACHES}{RELEASE}import pytest\ndef test_a(): pass\n{test}")
-    result = measure(sandbox, "4.56", "--write", "--", "pytest")
+    result = measure(sandbox, "4.56.2", "--write", "--", "pytest")
     assert (result["held_back"], "transformers>=4.54,<4.55" in pyproject.read_text()) == (["4.56.2"], True)
 
 
@@ -122,39 +146,15 @@ def test_a_failure_that_does_not_come_again_narrows_nothing(sandbox, tmp_path, f
     program = f"import os, time\nif RELEASE == '4.54.1' and not os.path.exists({mark!r}):\n    os.mkdir({mark!r})\n"
     sandbox.write("it.py", f"{REACHES}{RELEASE}{program}    {first_try}")
     timeout = "5" if state == "timeout" else "300"
-    result = measure(sandbox, "4.54..4.56", "--write", "--timeout", timeout, "--", "python", "it.py")
+    result = measure(sandbox, "4.54.1", "4.56.2", "--write", "--timeout", timeout, "--", "python", "it.py")
     assert (result["segments"][0]["state"], result["status"]) == (state, 0 if state == "pass" else 3)
     assert "transformers>=4.54" in pyproject.read_text()
 
 
 def test_a_lasting_network_error_is_no_incompatibility(sandbox):
     declare(sandbox, "transformers>=4.54")
-    result = measure(sandbox, "4.54", "--check", "--", "python", "-c", f"{REACHES}raise ConnectionError('no route')")
+    result = measure(sandbox, "4.54.1", "--check", "--", "python", "-c", f"{REACHES}raise ConnectionError('no route')")
     assert (result["status"], states(result)) == (3, [(["4.54.1"], "environment error")])
-
-
-@pytest.mark.parametrize(
-    ("command", "added"),
-    [
-        (["python", "-c", f"{REACHES}import pathlib; assert not pathlib.Path('data/gold').exists()"], "data/gold"),
-        (["python", "-c", f"{REACHES}import os; assert not os.access('../gold', os.R_OK)"], "../gold"),
-        (
-            ["python", "-c", f"{REACHES}import sys; sys.path.append('..'); assert not importlib.util.find_spec('x1')"],
-            "../x1.py",
-        ),
-        (["python", "-c", f"{REACHES}import glob; assert not glob.glob('../.env*')"], "../.env.local"),
-        (["sh", "-c", f'python -c "{REACHES}" && test ! -e ignored.mk'], "ignored.mk"),
-        (["sh", "-c", f'python -c "{REACHES}" && ! ls data/*.json'], "data/gold.json"),
-    ],
-)
-def test_a_file_that_was_looked_for_ends_the_reuse_when_it_appears(sandbox, command, added):
-    declare(sandbox)
-    sandbox.write("data/other", "")
-    sandbox.write(".gitignore", "ignored.mk")
-    assert measure(sandbox, "4.54", "--", *command)["passes"] == ["4.54.1"]
-    assert "(reused)" in measure(sandbox, "4.54", "--", *command)["stderr"]
-    sandbox.write(added, "")
-    assert measure(sandbox, "4.54", "--", *command)["passes"] == []
 
 
 def test_code_behind_a_link_is_built_and_watched(sandbox):
@@ -209,4 +209,4 @@ def test_deprecations_are_reported_with_the_users_line(sandbox, command):
     found = [(item["path"], item["line"], item["removed_in"], item["releases"]) for item in result["deprecations"]]
     assert (result["status"], found) == (0, [("test_it.py", line, "4.56.0", ["4.54.1"]) for line in (4, 5)])
     again = measure(sandbox, "4.54", "--fail-on-deprecation", "--", *command)
-    assert (again["status"], "(reused)" in again["stderr"]) == (1, True)
+    assert again["status"] == 1

@@ -29,8 +29,8 @@ def provider(tmp_path, monkeypatch):
     page, links = tmp_path / "index" / "torch", tmp_path / "links"
     page.mkdir(parents=True)
     links.mkdir()
-    wheel = make_wheel(page, "torch", "2.99.0", {"torch/__init__.py": ""})
-    (page / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    wheels = [make_wheel(page, "torch", version, {"torch/__init__.py": ""}) for version in ("2.10.0", "2.99.0")]
+    (page / "index.html").write_text("".join(f'<a href="{wheel.name}">{wheel.name}</a>' for wheel in wheels))
     make_wheel(links, "torch", "2.9.0+cpu", {"torch/__init__.py": ""})
     monkeypatch.delenv("KVCOMPAT_TORCH_FROM", raising=False)
     monkeypatch.delenv("UV_FIND_LINKS", raising=False)
@@ -61,8 +61,17 @@ def test_the_default_index_comes_last_and_its_size_is_announced(provider, monkey
     if device == "cpu":  # For CUDA the CPU wheel is there, and must be passed over.
         monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "missing"))
     notices = []
-    assert provider(notices, device).get(lambda: None).versions == {"torch": "2.99.0"}
+    assert provider(notices, device).get(lambda: None).versions == {"torch": "2.10.0"}  # No result ships for 2.99.
     assert ["PyTorch's index" in notices[0], "3 GB" in notices[1]] == [True, True]
+
+
+def test_a_tokenizers_that_does_not_compile_suggests_an_older_python(tmp_path):
+    class Failing(Installer):
+        def attempt(self, *arguments):
+            return subprocess.CompletedProcess(arguments, 1, "", "Failed to build `tokenizers==0.19.1`\nno Rust")
+
+    with pytest.raises(SetupError, match=r"needs tokenizers==0.19.1, .* --torch-from. uv said: no Rust"):
+        Failing(Store(tmp_path), Children()).install(sys.executable, [], what="transformers 4.44.2", version=None)
 
 
 def test_no_torch_is_downloaded_for_a_release_that_cannot_be_had(provider):

@@ -94,13 +94,12 @@ def test_a_broken_environment_satisfies_no_fault_and_no_absence(sandbox, tmp_pat
     assert "a plain forward pass fails" in broken["error"]
 
 
-def test_a_patch_that_cannot_be_installed_is_never_assumed(sandbox):
+def test_a_patch_that_cannot_be_installed_stays_out_of_the_pin(sandbox):
     sandbox.set_suite(one="pass")
     sandbox.matrix.write_text(sandbox.matrix.read_text().replace(', "4.56.2", "5.0.0"', ""))
     sandbox.add_packages("4.54.0", "tokenizers<0.1")
     assert sandbox("run", "4.54.0", "4.54.1", "--write").returncode == 3
-    refused = sandbox("pin")
-    assert (refused.returncode, "Run: kvcompat run 4.54.0 --write" in refused.stderr) == (1, True)
+    assert "transformers>=4.54.1,<4.55\n" in sandbox("pin").stdout
 
 
 def test_a_rebuilt_wheel_gives_a_new_environment(sandbox, tmp_path):

@@ -70,6 +70,5 @@ def test_a_result_file_keeps_every_verdict(capsys):
 
 
 def test_a_stored_trial_opens():
-    Path("check_press.py").touch()
-    trial = trials._load(RELEASED / "trial.json", Version("4.54.1"))
+    trial = trials.load_trial(RELEASED / "trial.json", Version("4.54.1"))
     assert (trial.state, trial.tests, trial.reused) == ("pass", (("check_press.py::test_it", "passed", ""),), True)

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 from kvcompat.cli import main
+from kvcompat.matrix.record import index, published
 from kvcompat.matrix.record.config import load_matrix
 from kvcompat.matrix.record.recording import record
 from kvcompat.matrix.record.snapshot import Snapshot
@@ -73,6 +74,13 @@ class Project:
 
     def files(self):
         return {path.name: path.read_bytes() for path in self.matrix.parent.iterdir() if path.is_file()}
+
+
+@pytest.fixture
+def _only_listed_releases(project, monkeypatch):
+    """As if the index, and the list that kvcompat ships, had only the releases of the project's matrix.toml."""
+    monkeypatch.setattr(published, "bundled_matrix", lambda: load_matrix(project.matrix))
+    monkeypatch.setattr(index, "yanked_by_version", dict)
 
 
 @pytest.fixture

@@ -92,9 +92,8 @@ def test_a_release_without_a_result_is_named_first(project, shard):
         ('"error_status": 0', '"error_status": "x"'),
         ('"detail": ""', '"detail": null'),
         ('"commit": ""', '"commit": 1'),
-        ('"broken": []', '"broken": [], "code": []'),
-        ('"broken": []', '"broken": [], "releases": []'),
-        ('"broken": []', '"broken": [[{"python": 3, "torch": "", "device": "", "kernel": ""}, [], []]]'),
+        ('"results":', '"code": [], "results":'),
+        ('"results":', '"releases": [], "results":'),
         ('"commit": ""', '"commit": "", "base": null'),
     ],
 )

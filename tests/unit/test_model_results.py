@@ -78,7 +78,7 @@ def test_a_pin_admits_a_measured_release_only_if_it_is_right(measured):
     def is_right(cells):
         return cells["greedy"].stock is State.PASS and cells["beam"].stock not in (State.FAULT, State.CRASH)
 
-    pin, right = model_pin(measured, Catalog(tuple(VERSIONS), ())), [v for v in measured if is_right(measured[v])]
+    pin, right = model_pin(measured, Catalog(tuple(VERSIONS))), [v for v in measured if is_right(measured[v])]
     admitted = set(SpecifierSet(pin).filter([Version("4.55.4"), *VERSIONS, Version("5.2.0")])) if pin else set()
     assert admitted & measured.keys() == set(right)
     for version in admitted - measured.keys():
@@ -91,6 +91,43 @@ def test_a_new_run_forgets_a_model_that_the_release_lacks_but_not_a_named_one():
     table.update(table_of({"5.0.0": {"llama": row()}}))
     assert [cells["greedy"].stock for cells in table.by_release("gone").values()] == [State.ABSENT, State.PASS]
     assert table.by_release("rare") == {Version("5.0.0"): row()}
+
+
+def test_results_of_an_old_configuration_are_never_shown_for_a_new_one(project, recorded):
+    def record(release):
+        origin, content = Origin(Version(release), CPU, models_code()), find_source("./mine").content(trust=False)
+        recorded.update(ModelTable({"./mine": {origin: row()}}, {"./mine"}, {"./mine": content}))
+        save_table(recorded, project.matrix.with_name("models.json"))
+
+    (folder := project.matrix.with_name("mine")).mkdir()
+    (folder / "config.json").write_text('{"model_type": "llama", "rope_theta": 1}')
+    assert "No pin" in project("report", "--model", "./mine").out
+    record("5.0.0")
+    (folder / "config.json").write_text('\ufeff{"rope_theta": 1,\r\n "model_type": "llama"}')
+    assert "Pin: transformers>=5.0.0,<5.1" in project("report", "--model", "./mine").out
+    (folder / "config.json").write_text('{"model_type": "llama", "rope_theta": 2}')
+    done = project("report", "--model", "./mine")
+    assert (done.status, done.out, "stale" in done.err) == (2, "", True)
+    project.measure()
+    assert "./mine" not in project("report", "--format=html").out
+    record("5.1.0")
+    assert "Pin: transformers>=5.1.0,<5.2" in project("report", "--model", "./mine").out
+
+
+@pytest.mark.parametrize(
+    ("state", "named", "is_a_shard", "status"),
+    [
+        (State.NOT_RUN, True, False, 3),
+        (State.ABSENT, True, False, 3),
+        (State.ABSENT, True, True, 0),
+        (State.NOT_RUN, False, False, 0),
+        (State.FAULT, True, False, 0),
+    ],
+)
+def test_a_named_model_on_which_no_check_ran_gives_no_evidence(state, named, is_a_shard, status):
+    table = table_of({"5.0.0": {"llama": row(), "mine": uniform_row(state, "")}})
+    table.named = {"llama", "mine"} if named else set()
+    assert ModelRun(table, is_a_shard=is_a_shard).status == status
 
 
 def test_a_fault_on_a_gpu_beats_a_pass_on_a_cpu():

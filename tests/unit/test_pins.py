@@ -28,12 +28,14 @@ def test_a_pin_admits_exactly_the_accepted_releases(history):
     measurement = Measurement(Base("3.11", "2.6", "cpu", "none"), "code", {**cells, "main": {"read": State.FAIL}})
     catalog = Catalog(tuple(listed), frozenset(kinds) - frozenset(listed))
 
-    pin = derive_pin("extra", ["read"], catalog, [measurement], "code")
+    pin = derive_pin("extra", ["read"], catalog, catalog, [measurement], "code")
 
-    assumed = {version for version in listed if kinds[version] == "untested" and last[version.release[:2]] in good}
     unlisted = [f"{minor}.0" for minor in (*MINORS, "4.54", "5.3", "5.11", "6.0") if not history.get(minor)]
-    assert set(SpecifierSet(pin.specifier).filter([*kinds, *map(Version, unlisted)])) == good | assumed
-    assert (set(pin.measured), set(pin.assumed)) == (good, assumed)
+    assert set(SpecifierSet(pin.specifier).filter([*kinds, *map(Version, unlisted)])) == good == set(pin.measured)
+
+
+# 4.57.1 is listed and has not run. The next four are published, and matrix.toml leaves them out.
+FROM_4_56 = ">=4.56.2,!=4.57.0,!=4.57.1,!=4.57.2,!=4.57.3,!=4.57.4,!=4.57.5"
 
 
 def specifier(project):
@@ -44,10 +46,10 @@ def specifier(project):
 
 def test_floor_holes_and_ceiling(project):
     project.measure()
-    assert specifier(project) == ">=4.56.2,!=4.57.0,<5.2"
+    assert specifier(project) == f"{FROM_4_56},<5.2"
     project.measure("5.0.0", write="fault")
     project.measure("4.57.1", read="crash")
-    assert specifier(project) == ">=4.56.2,!=4.57.0,!=4.57.1,!=5.0.*,<5.2"
+    assert specifier(project) == f"{FROM_4_56},!=5.0.*,<5.2"
     project.measure("4.56.2 5.1.0", read="absent")
     assert specifier(project) == ">=4.57.6,<4.58"
 
@@ -55,13 +57,13 @@ def test_floor_holes_and_ceiling(project):
 def test_other_features_and_main_narrow_nothing(project):
     project.measure(beam="fail")
     project.measure("main", read="fail", commit="abc")
-    assert specifier(project) == ">=4.56.2,!=4.57.0,<5.2"
+    assert specifier(project) == f"{FROM_4_56},<5.2"
 
 
 def test_a_failure_on_any_base_excludes_the_release(project):
     project.measure()
     project.measure("5.1.0", torch="2.13.0", write="fail")
-    assert specifier(project) == ">=4.56.2,!=4.57.0,<5.1"
+    assert specifier(project) == f"{FROM_4_56},<5.1"
 
 
 def refusal(project):
@@ -77,7 +79,7 @@ def test_a_failure_that_went_stale_is_not_forgotten(project):
     project.measure("5.0.0", torch="2.13.0", code="older", write="fail")
     assert "torch 2.13.0, cpu. On that base run: kvcompat run 5.0.0 --write" in refusal(project)
     project.measure("5.0.0", torch="2.13.0")
-    assert specifier(project) == ">=4.56.2,!=4.57.0,<5.2"
+    assert specifier(project) == f"{FROM_4_56},<5.2"
 
 
 def test_missing_evidence_names_the_command(project):
@@ -97,7 +99,6 @@ def test_evidence_from_other_code_is_stale(project):
     assert "is stale" in refusal(project)
     project.measure("4.57.1", code="older", read="fail")
     project.measure()
-    # The one patch that failed must not come back as assumed.
     assert "kvcompat run 4.57.1 --write" in refusal(project)
 
 

@@ -2,7 +2,10 @@ import codecs
 
 import pytest
 
-PIN = ">=4.56.2,!=4.57.0,<5.2"
+pytestmark = pytest.mark.usefixtures("_only_listed_releases")
+
+
+PIN = ">=4.56.2,!=4.57.0,!=4.57.1,<5.2"
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +32,7 @@ def test_check_fails_until_write_has_changed_that_one_range(project):
         ('"transformers (<5)", "transformers-extra<1"', f'"transformers{PIN}", "transformers-extra<1"'),
         ('"six"', f'"six", "transformers{PIN}"'),
         (f'"transformers{PIN}", "transformers<9"', f'"transformers{PIN}", "transformers{PIN}"'),
-        ('"transformers <5.2, >=4.56.2, !=4.57.0"', '"transformers <5.2, >=4.56.2, !=4.57.0"'),
+        ('"transformers <5.2, >=4.56.2, !=4.57.0, !=4.57.1"', '"transformers <5.2, >=4.56.2, !=4.57.0, !=4.57.1"'),
     ],
 )
 @pytest.mark.parametrize(("mark", "newline"), [(b"", "\n"), (codecs.BOM_UTF8, "\r\n")], ids=["plain", "windows"])

@@ -12,6 +12,7 @@ def rows(text, feature):
     return [re.split(r"\s{2,}", line.strip())[1:] for line in text.splitlines() if line.startswith(f"{feature} ")]
 
 
+@pytest.mark.usefixtures("_only_listed_releases")
 def test_equal_neighbours_are_joined(project):
     project.measure()
     project.measure("5.0.0", write="fail")
@@ -19,8 +20,8 @@ def test_equal_neighbours_are_joined(project):
         "**Python 3.11, torch 2.6.0, cpu.** Releases run: 4. Earlier patches not run: 1.\n\n"
         "| feature | 4.56.2..4.57.6 | 5.0.0 | 5.1.0 |\n| --- | --- | --- | --- |\n"
         "| read | pass | pass | pass |\n| write | pass | fail | pass |\n\n"
-        "Extra `transformers`: `transformers>=4.56.2,!=4.57.0,!=5.0.*,<5.2` "
-        "(releases measured: 3; untested patches assumed: 1)\n"
+        "Extra `transformers`: `transformers>=4.56.2,!=4.57.0,!=4.57.1,!=5.0.*,<5.2` "
+        "(releases measured: 3; patches excluded until they have run (--all-patches): 1)\n"
     )
     assert rows(project("report").out, "write") == [["pass", "fail", "pass"]]
 

@@ -1,6 +1,7 @@
 from packaging.version import Version
 
 from kvcompat.matrix.downstream.trials import Trial
+from kvcompat.matrix.releases import Catalog
 from kvcompat.matrix.states import State
 from kvcompat.migrate.range.segments import join_segments, read_trial
 
@@ -12,6 +13,6 @@ def failing_in(release, path):
 
 def test_a_temporary_folder_does_not_split_a_segment_and_another_file_does():
     paths = {"5.1.0": "/tmp/pytest-7/a.py", "5.2.0": "/tmp/pytest-8/a.py", "5.3.0": "/tmp/pytest-9/b.py"}
-    readings = {Version(release): failing_in(release, path) for release, path in paths.items()}
-    segments = join_segments([list(readings)], readings)
+    readings = [failing_in(release, path) for release, path in paths.items()]
+    segments = join_segments(readings, Catalog(()))
     assert [list(map(str, segment.releases)) for segment in segments] == [["5.1.0", "5.2.0"], ["5.3.0"]]

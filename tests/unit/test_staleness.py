@@ -25,6 +25,8 @@ EVIDENCE = Evidence(
 keys = st.dictionaries(st.sampled_from([*PARTS, "gone"]), st.integers(0, 2))
 rows = st.dictionaries(st.sampled_from([*FEATURES, "removed"]), st.sampled_from(State), min_size=1)
 
+pytestmark = pytest.mark.usefixtures("_only_listed_releases")
+
 
 def block(keys, row):
     return Measurement(BASE, " ".join(["new:0", *(f"{name}:{key}" for name, key in keys.items())]), {RELEASE: row})
@@ -62,7 +64,7 @@ def code_before_an_edit_to(part):
 
 def test_a_pin_rests_on_its_own_parts_and_the_check_on_all(project):
     project.measure(code=code_before_an_edit_to("legacy"), legacy="pass")
-    assert project("pin", "--write").out.startswith("transformers: transformers>=4.56.2,!=4.57.0,<5.2\n")
+    assert project("pin", "--write").out.startswith("transformers: transformers>=4.56.2,!=4.57.0,!=4.57.1,<5.2\n")
     checked = project("pin", "--check")
     assert (checked.status, "the evidence for legacy on 4 of the releases is stale" in checked.err) == (1, True)
     assert checked.err.endswith("Run: kvcompat run 4.56.2..5.1.0 --write --stale\n")
