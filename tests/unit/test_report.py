@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from packaging.version import Version
 
 from kvcompat.cli.render.terminal import inert
