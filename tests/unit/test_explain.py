@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from kvcompat.cli.commands.explanations import as_record
-from kvcompat.migrate.explain.explanation import explain_text
+from kvcompat.migrate.explain.covered import form_of
+from kvcompat.migrate.explain.explanation import explain_text, users_frame
+from kvcompat.migrate.explain.tracebacks import Failure, Frame, parse_failures
 
 MESSAGE = "AttributeError: 'DynamicCacheWithRepeat' object has no attribute 'key_cache'"
 PLAIN = f"""\
@@ -86,6 +88,56 @@ def test_each_form_gives_the_change_and_the_users_line(explain, text):
     (found,) = json.loads(explain(text, "--json").out)["changes"]
     assert (found["change"], found["path"], found["line"]) == ("key-cache", "/my lib/press.py", 439)
     assert (found["works_on"], found["legacy"]) == (">=4.37.0,<4.56", True)
+
+
+PROSE = "we moved the model and used the command line again " * 30
+
+
+@pytest.mark.parametrize(
+    ("line", "path", "number"),
+    [
+        (f'{PROSE}File "[/my lib/it.py](https://host/#)", line 7, in f', "/my lib/it.py", 7),
+        (f'{PROSE}"File" File /My File s/it.py:7, in f(x)', "/My File s/it.py", 7),
+        (f"{PROSE} /my lib/it.py:7: in f", "/my lib/it.py", 7),
+        (f"{PROSE}:/my lib/it.py:7 in f", "/my lib/it.py", 7),
+        (f"{PROSE}[/lib/it.py](https://host:8080/#) in f(x)", "/lib/it.py", 0),
+        (f"{PROSE}x<ipython-input-3-ab> in <module>", "<ipython-input-3-ab>", 0),
+    ],
+    ids=["python", "ipython", "pytest", "rich", "link", "old ipython"],
+)
+def test_a_frame_at_the_end_of_a_long_line(line, path, number):
+    assert parse_failures(f"{PROSE}\n{line}\n  f(x)\nKeyError: 1") == [
+        Failure("KeyError", "1", (Frame(path, number, "f(x)"),))
+    ]
+
+
+def test_a_long_arrow_marks_the_code():
+    (failure,) = parse_failures(f"Cell In[3], line 1\n{'-' * 1900}> 12 f(x)\nKeyError: 1")
+    assert failure.frames == (Frame("Cell In[3]", 12, "f(x)"),)
+
+
+def test_a_keyword_makes_code_of_an_exception_only_just_before_it():
+    words = "we import it and raise " * 80
+    assert parse_failures(f"{words}KeyError") == []
+    assert parse_failures(f"{words}this: KeyError") == [Failure("KeyError", "")]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_the_users"),
+    [
+        ("/lib/python3.11" * 100 + "/site-packages/press/it.py", True),
+        ("/my-packages" + "/lib" * 400 + "/python3.11/json/decoder.py", False),
+        ("C:\\Python311\\Lib\\contextlib.py", False),
+    ],
+    ids=["package", "posix", "windows"],
+)
+def test_the_standard_library_is_not_the_users_code(path, is_the_users):
+    assert (users_frame(Failure("KeyError", "", (Frame(path, 1),))) is not None) == is_the_users
+
+
+def test_a_form_has_no_class_and_no_scopes():
+    scopes = f"{'x' * 900}.<locals>.inner.<locals>."
+    assert form_of(f"{'x' * 900}TypeError: {scopes}forward() takes 2") == "forward() takes N"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ..locate import definition_of
 
 PATH = Path(__file__).with_name("covered.json")
 
+_CLASS_OR_SCOPE = re.compile(r"^.*?(Error|Exception): |(?<![\w.])([\w.]*<locals>\.)+")
 _AFTER_THE_MESSAGE = re.compile(r"\.? Did you mean.*|(?<=') \(.*|(?<=')[.;`]*$|, got \d+(?=\))")
 
 
@@ -19,7 +20,7 @@ def form_of(message: str) -> str:
     def if_stock(found: re.Match[str]) -> str:
         return found[0] if definition_of(found[0], load_history()) or found[0] == "NoneType" else "Own"
 
-    text = _AFTER_THE_MESSAGE.sub("", re.sub(r"^.*?\w*(Error|Exception): |[\w.]*<locals>\.", "", message))
+    text = _AFTER_THE_MESSAGE.sub("", _CLASS_OR_SCOPE.sub("", message))
     return re.sub(r"\b\d+\b", "N", re.sub(r"\b[A-Z]\w+(?=' object|\.\w+\(\))", if_stock, text)).strip()[:100]
 
 

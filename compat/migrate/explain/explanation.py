@@ -16,8 +16,9 @@ from .wording import completed, requoted
 
 _NOT_THE_USERS = re.compile(
     r"-packages[/\\](transformers|torch|_pytest|pluggy|pytest|accelerate|IPython)[/\\]|[/\\]kvcompat[/\\](shims|matrix)"
-    r"|[/\\](lib|Lib)[/\\](python[\d.]+[/\\])?(?!.*-packages)(?(3)|\w+\.py)|^<frozen|[/\\]bin[/\\]pytest$"
+    r"|^<frozen|[/\\]bin[/\\]pytest$"
 )
+_STANDARD_LIBRARY = re.compile(r"[/\\](lib|Lib)[/\\](python[\d.]+[/\\]|\w+\.py)")
 # `None.key_cache` means that the cache did not arrive, and not that the attribute is gone.
 _PLAIN_OBJECT = re.compile(r"'(NoneType|tuple|list|dict|int|str|Tensor)' object")
 _WHOLE = re.compile(r"(^|attribute |argument:? )'\w+'$|\?$")
@@ -41,7 +42,11 @@ class Explanation:
 
 
 def users_frame(failure: Failure) -> Frame | None:
-    return next((frame for frame in reversed(failure.frames) if not _NOT_THE_USERS.search(frame.path)), None)
+    return next((frame for frame in reversed(failure.frames) if _is_the_users(frame.path)), None)
+
+
+def _is_the_users(path: str) -> bool:
+    return not (_NOT_THE_USERS.search(path) or _STANDARD_LIBRARY.search(path.rpartition("-packages")[2]))
 
 
 def explain_text(text: str) -> tuple[list[Explanation], list[Failure]]:

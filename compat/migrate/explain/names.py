@@ -15,7 +15,7 @@ _BASES = {
     "Model|LM|For[A-Z]": ("GenerationMixin", "PreTrainedModel"),
 }
 _MODULE = rf"'?{ROOT}\.?(?P<module>[\w.]*)'?"
-_CALLEE = r"(?:(?P<owner>\w+)\.)?(?P<function>\w+)\(\) "
+_CALLEE = r"\b(?:(?P<owner>\w+)\.)?(?P<function>\w+)\(\) "
 
 
 class Missed(NamedTuple):
@@ -106,5 +106,5 @@ def _override(owner: str, method: str, problem: str, history: History) -> Missed
 def _too_much(call: Call, problem: str) -> str:
     if keyword := re.search(r"unexpected keyword argument '(\w+)'", problem):
         return keyword[1] if keyword[1] in call.keywords else ""
-    counts = re.search(r"(\d+) positional arguments? but (\d+)", problem)
+    counts = re.search(r"\b(\d+) positional arguments? but (\d+)", problem)
     return f"argument {counts[1]}" if counts and call.positional + 1 >= int(counts[2]) else ""

@@ -10,24 +10,27 @@ _COLOUR = re.compile(
     r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|\u241b|\ufffd)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
 _PLAIN = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\xa0": " ", "\u2502": " "})
+# A search tries every start. Each pattern here allows one start in a stretch of text, or a long line would take
+# quadratic time.
+_SPACED_PATH = r"(?<![^\s:])(?<![^\s:] )(?P<path>[^\s:]+(?: [^\s:]+)*\.py)"
 _FRAMES = [
     re.compile(pattern)
     for pattern in (
-        r'File "\[?(?P<path>[^"\]]+)[^"]*", line (?P<line>\d+)',
-        r"File \[?(?P<path>[^\"\s][^\"]*?\.py):(?P<line>\d+)",
+        r'File "\[?(?P<path>[^"\]]+)(?:\][^"]*)?", line (?P<line>\d+)',
+        r'(?:^|")(?:(?!File \S)[^"])*File \[?(?P<path>[^"\s][^"]*?\.py):(?P<line>\d+)',
         r"(?P<path>Cell In ?\[\d+\]),? line (?P<line>\d+)",
-        r"(?P<path>[^\s:]+(?: [^\s:]+)*\.py):(?P<line>\d+):? in ",
-        r"(?P<path>[^\s\[]+\.py|<ipython-input-[\w-]+>)(?:\]\(\S*\))? in (?P<line>)[\w<]",
+        rf"{_SPACED_PATH}:(?P<line>\d+):? in ",
+        r"(?P<path>(?<![^\s\[])[^\s\[]+\.py|<ipython-input-[\w-]+>)(?:\]\([^\s(]*\))? in (?P<line>)[\w<]",
     )
 ]
-_PYTEST_PLACE = re.compile(r"(?P<path>[^\s:]+(?: [^\s:]+)*\.py):(?P<line>\d+):(?: \w+)? *$")
-_ARROW = re.compile(r"(?:-+>|\u2771) *(?P<line>\d+) (?P<code>.*)")
+_PYTEST_PLACE = re.compile(rf"{_SPACED_PATH}:(?P<line>\d+):(?: \w+)? *$")
+_ARROW = re.compile(r"(?:->|\u2771) *(?P<line>\d+) (?P<code>.*)")
 _PYTEST_CODE = re.compile(r"(?:^| )> {3,}(?P<code>\S.*)")
 _PYTEST_ASSERT = re.compile(r"(?:^| )E {3,}(?P<message>assert .*)")
 _EXCEPTION = re.compile(
     r"(?<![\w'\".])(?:\w+\.)*(?P<kind>(?:[A-Z]\w*)?(?:Error|Exception|Failed))(?:: *(?P<message>.*))?$"
 )
-_CODE = re.compile(r"\b(raise|except|class|import)\b[\w ,.(]*$")
+_CODE = re.compile(r"(?<![\w ,.(])(?=[\w ,.(]*$).*\b(raise|except|class|import)\b")
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def parse_failures(text: str) -> list[Failure]:
             if is_ended:
                 failures[-1], frames = replace(failures[-1], frames=(*failures[-1].frames, *frames)), []
             pending_code, is_ended = "", False
-        elif frame and not (error and error[0] < frame.start()):
+        elif frame and not (error and error[0] < frame.start("path")):
             frames.append(Frame(frame["path"].strip(), int(frame["line"] or 0)))
             awaits_code, is_ended = True, False
             continue
