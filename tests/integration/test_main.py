@@ -81,6 +81,20 @@ def test_a_url_can_name_a_tag(sandbox, small_upstream):
     assert (done.returncode, "no branch or tag 'v2'" in done.stderr) == (2, True)
 
 
+def test_a_url_can_name_a_pull_request_and_follows_it(sandbox, small_upstream):
+    base, url = commit_all(small_upstream), f"{small_upstream.as_uri()}@refs/pull/7/head"
+    for text in ("proposed", "amended"):
+        (small_upstream / "transformers" / "__init__.py").write_text(f"print({text!r})")
+        commit = commit_all(small_upstream)
+        # As with a pull request from a fork, no branch or tag leads to the commit.
+        git(small_upstream, "update-ref", "refs/pull/7/head", commit)
+        git(small_upstream, "reset", "--hard", base)
+        assert imported(sandbox, url) == text
+        assert main_source(url, Path(), Children()).revision == commit
+    done = sandbox("run", "main", "--main", url.replace("/7/", "/8/"))
+    assert (done.returncode, "'refs/pull/8/head'" in done.stderr) == (2, True)
+
+
 def test_a_wheel_is_known_by_its_content(sandbox, tmp_path):
     for text in ("first", "again"):
         wheel = make_wheel(tmp_path, "transformers", "9.0.0.dev0", {"transformers/__init__.py": f"print({text!r})"})
