@@ -202,7 +202,7 @@ def test_what_is_deprecated_is_listed_once_and_is_no_finding(scan):
             model(ids, past_key_values=cache)
             model(ids, past_key_values=cache)  # kvcompat: ignore
     """
-    result = scan({"it.py": text}, "--to", "5.27")
+    result = scan({"it.py": text}, "--to", str(TIMELINE.releases[-1]))
     (found,) = result["deprecated"]
     assert (found["line"], found["other_lines"], found["removal"], result["findings"]) == (4, [5], "5.40", [])
     assert scan({"it.py": text}, "--to", "4.57")["deprecated"] == []
