@@ -1,6 +1,6 @@
 """Scores `scan` on libraries from PyPI. A model listed the places that break in each, without seeing scan's output.
 
-python score.py [developed-on|held-out]
+python score.py [developed-on|held-out]     It exits 1 below the figures in docs/downstream.md.
 """
 
 import subprocess
@@ -15,10 +15,14 @@ from uv import find_uv_bin
 from kvcompat.migrate.history import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from documented import falls_short, places_found
+
 TARGET = load_history().timeline.only(Version("5.27.1"))
 
 
 def score(labels, folder):
+    """Return how many of the labelled places are found."""
     install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
     subprocess.run([*install, "--target", folder, labels["requirement"]], check=True)
     flagged = [
@@ -34,9 +38,19 @@ def score(labels, folder):
     print(f"{labels['requirement']}: {', '.join(parts)}; {len(unlisted)} of {len(flagged)} findings are elsewhere")
     for file, line in unlisted:
         print(f"  {file}:{line}")
+    return sum(any(lines & found for found in flagged) for _, lines in sites)
+
+
+def main(groups):
+    is_short = False
+    for group in groups:
+        found = 0
+        for path in sorted(Path(__file__).with_name(group).glob("*.toml")):
+            with tempfile.TemporaryDirectory() as scratch:
+                found += score(tomlkit.loads(path.read_text()).unwrap(), Path(scratch))
+        is_short |= falls_short(f"places found, {group}", found, places_found()[group])
+    return is_short
 
 
 if __name__ == "__main__":
-    for path in sorted(Path(__file__).parent.glob(f"{''.join(sys.argv[1:2]) or '*'}/*.toml")):
-        with tempfile.TemporaryDirectory() as scratch:
-            score(tomlkit.loads(path.read_text()).unwrap(), Path(scratch))
+    sys.exit(main(sys.argv[1:] or places_found()))

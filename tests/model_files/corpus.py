@@ -1,6 +1,7 @@
 """Makes model folders from old wheels, and has `kvcompat models --legacy --against` judge them.
 
 python corpus.py [--set NAME] [--only REGEX] [RELEASE...]
+It exits 1 if a file newly goes wrong, or below the figures in docs/model-files.md.
 """
 
 import argparse
@@ -16,6 +17,9 @@ import tomlkit
 
 from kvcompat.matrix.record.models import BASIC_CHECKS
 from kvcompat.suite.old_files import copy_model
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from documented import falls_short, files_right
 
 CORPUS = tomlkit.loads(Path(__file__).with_suffix(".toml").read_text()).unwrap()
 KVCOMPAT = [sys.executable, "-m", "kvcompat"]
@@ -101,13 +105,17 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 found = judge(old, entries, options.releases, Path(folder)) if entries else {}
             for (release, entry), (state, reasons) in found.items():
-                counts[name, release, state] += 1
+                counts[name, release.rpartition(".")[0] or release, state] += 1
                 is_well &= state == "right" or f"{old} {entry}" in CORPUS["known"].get(state, ())
                 by_reason = {reason[:200]: check for check, reason in reversed(reasons.items())}
                 if by_reason:
                     print(f"{old} {entry} on {release}: {state}: {by_reason}", flush=True)
     for (name, release, state), count in sorted(counts.items()):
         print(f"{name} on {release}: {count} {state}")
+    # A release that gave no result has no files to go wrong, and a known file may go wrong on more releases.
+    for (name, minor), documented in files_right(CORPUS["sets"]).items():
+        if name in (options.set or CORPUS["sets"]) and minor in options.releases and not options.only:
+            is_well &= not falls_short(f"right files, {name} on {minor}", counts[name, minor, "right"], documented)
     return 0 if is_well and counts else 1
 
 

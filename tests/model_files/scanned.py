@@ -1,6 +1,7 @@
-"""Counts the corpus's files that fail on the newest release, and in which `scan` flags the cause of the first failure.
+"""Counts the corpus's files that fail on 5.27, and in which `scan` flags the cause of the first failure.
 
 python scanned.py [FOLDER]     With a folder, the runs are kept there and used again.
+It exits 1 below the figures in docs/downstream.md.
 """
 
 import ast
@@ -13,13 +14,16 @@ import tempfile
 from pathlib import Path
 
 from corpus import CORPUS, KVCOMPAT, make_folder, package_of
+from packaging.version import Version
 
 from kvcompat.migrate.explain.explanation import explain_text
 from kvcompat.migrate.history import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
-TIMELINE, TARGET = load_history().timeline, 0.9
-NEWEST = TIMELINE.releases[-1]
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from documented import falls_short, files_flagged
+
+TIMELINE, TARGET = load_history().timeline, Version("5.27.1")
 
 
 def inside(release, action, folders):
@@ -43,7 +47,7 @@ def failures(top):
                 make_folder(package, entries[folder], folder)
             inside(old, "record", new)
     if untried := [folder for folder in folders if not Path(f"{folder}.kept/failure.json").exists()]:
-        inside(str(NEWEST), "try", untried)
+        inside(str(TARGET), "try", untried)
     return {folder: json.loads(Path(f"{folder}.kept/failure.json").read_text()) for folder in folders}
 
 
@@ -58,9 +62,9 @@ def statement_at(path, line):
 
 def is_flagged(folder, failure):
     """An exception may come from far away, as where a class lists its tied weights. Then `explain` names the cause."""
-    findings = scan_paths([folder], TIMELINE.only(NEWEST)).findings
+    findings = scan_paths([folder], TIMELINE.only(TARGET)).findings
     if failure["kind"] == "silent":
-        silent = {found.advice.change for found in findings if found.silent & TIMELINE.only(NEWEST)} - {""}
+        silent = {found.advice.change for found in findings if found.silent & TIMELINE.only(TARGET)} - {""}
         return failure["mended"] and any(f"the repair {change}" in failure["repairs"] for change in silent)
     if failure["place"]:
         name, line = failure["place"]
@@ -82,7 +86,9 @@ def main(top):
                 print("missed:", folder.parent.name, folder.name, failure.get("traceback", "silent").splitlines()[-1])
     for kind in ("raises", "silent"):
         print(f"{kind}: {counts[kind, True]} of {counts[kind, True] + counts[kind, False]} flagged")
-    return counts["raises", True] + counts["silent", True] < TARGET * counts.total() or not counts
+    in_all, silent = files_flagged()
+    is_short = falls_short("files flagged", counts["raises", True] + counts["silent", True], in_all)
+    return falls_short("silent files flagged", counts["silent", True], silent) or is_short
 
 
 if __name__ == "__main__":
