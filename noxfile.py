@@ -242,7 +242,6 @@ def history(session: nox.Session) -> None:
     if session.posargs != ["guide"]:
         session.run("python", "-m", "kvcompat.migrate.survey")
         session.run("pytest", "-q", "tests/migration/every_name.py")
-    session.run("python", "tests/migration/covered.py")
     for path, module, function in (
         ("docs/migration.md", "guide", "guide_text"),
         ("docs/upstream.md", "upstream_page", "upstream_text"),
@@ -251,6 +250,7 @@ def history(session: nox.Session) -> None:
         program = f"from kvcompat.migrate.{module} import {function}; print(end={function}())"
         text = session.run("python", "-c", program, silent=True)
         (ROOT / path).write_text(str(text), encoding="utf-8")
+    session.run("python", "tests/migration/covered.py")  # It runs legacy mode, which reads lost_members.py.
 
 
 @nox.session(name="legacy-suite", python=False)

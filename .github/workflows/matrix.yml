@@ -14,11 +14,10 @@ concurrency:
 jobs:
   plan:
     runs-on: ubuntu-latest
-    timeout-minutes: 10
+    timeout-minutes: 90
     outputs:
       shards: ${{ steps.jobs.outputs.shards }}
       everything: ${{ steps.jobs.outputs.everything }}
-      news: ${{ steps.news.outputs.news }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -26,17 +25,17 @@ jobs:
       - uses: ./.github/actions/setup
         with:
           cache-name: plan
-          torch: "false"
-      - id: news
-        run: |
+      # The history writes a file of the shims, so the shards must run after it, or their results would be stale.
+      - run: |
           kvcompat releases --write >> "$GITHUB_STEP_SUMMARY"
-          git diff --quiet matrix.toml || echo news=true >> "$GITHUB_OUTPUT"
+          git diff --quiet matrix.toml || nox --sessions history
+          git diff --binary > "$RUNNER_TEMP/plan.patch"
       - id: jobs
         run: python .github/jobs.py >> "$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v7
         with:
-          name: matrix
-          path: matrix.toml
+          name: plan
+          path: ${{ runner.temp }}/plan.patch
 
   shard:
     needs: plan
@@ -55,7 +54,9 @@ jobs:
           cache-name: shard-${{ strategy.job-index }}
       - uses: actions/download-artifact@v8
         with:
-          name: matrix
+          name: plan
+          path: ${{ runner.temp }}
+      - run: git apply --allow-empty "$RUNNER_TEMP/plan.patch"
       - id: run
         run: kvcompat run "$EVERYTHING" --all-patches --shard "$SHARD"
         env:
@@ -78,7 +79,7 @@ jobs:
     needs: [plan, shard]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 15
     outputs:
       proposal: ${{ steps.proposal.outcome }}
     steps:
@@ -90,7 +91,9 @@ jobs:
           cache-name: merge
       - uses: actions/download-artifact@v8
         with:
-          name: matrix
+          name: plan
+          path: ${{ runner.temp }}
+      - run: git apply --allow-empty "$RUNNER_TEMP/plan.patch"
       - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
@@ -99,20 +102,15 @@ jobs:
         run: kvcompat merge kvcompat-results --markdown > changes.md
       - if: ${{ !cancelled() }}
         run: cat changes.md >> "$GITHUB_STEP_SUMMARY"
-      # A new failure still gets its pull request. A missing shard prints no changes, and gets none.
+      # A new failure still gets its pull request. A missing shard prints no changes, and gets none. Nor do stale results.
       - id: pin
         if: ${{ !cancelled() }}
-        run: test -s changes.md && kvcompat pin --write
-      # The new matrix is worth proposing even if this fails.
-      - if: ${{ !cancelled() && steps.pin.outcome == 'success' && needs.plan.outputs.news == 'true' }}
-        run: nox --sessions history
-        continue-on-error: true
-        timeout-minutes: 30
+        run: test -s changes.md && kvcompat pin --write && kvcompat pin --check
       - if: ${{ !cancelled() && steps.pin.outcome == 'success' }}
         run: |
           nox --sessions readme
           kvcompat report --format html > report.html
-          git diff > proposal.patch
+          git diff --binary > proposal.patch
       - id: proposal
         if: ${{ !cancelled() && hashFiles('proposal.patch') != '' }}
         uses: actions/upload-artifact@v7
@@ -144,11 +142,16 @@ jobs:
           TITLE: Update the support matrix and the pins
         run: |
           test -s "$RUNNER_TEMP/proposal.patch" || exit 0
-          git apply --index --include=matrix.toml --include=models.json --include=pyproject.toml \
-            --include=README.md --include=docs/migration.md --include=docs/upstream.md \
-            --include=compat/migrate/history.json "$RUNNER_TEMP/proposal.patch"
+          files=(
+            matrix.toml models.json pyproject.toml README.md docs/migration.md docs/upstream.md
+            compat/migrate/history.json compat/migrate/history.zip compat/migrate/explain/covered.json
+            compat/matrix/record/fingerprints.json compat/shims/legacy/_imports/lost_members.py
+          )
+          git apply "${files[@]/#/--include=}" "$RUNNER_TEMP/proposal.patch"
+          # This fails if the patch has any other file, since a part of the patch would not pass the checks.
+          git apply --reverse --check "$RUNNER_TEMP/proposal.patch"
           git -c user.name="github-actions[bot]" -c user.email="github-actions[bot]@users.noreply.github.com" \
-            commit --message "$TITLE"
+            commit --message "$TITLE" -- "${files[@]}"
           git push --force origin "HEAD:refs/heads/$BRANCH"
           head -c 60000 "$RUNNER_TEMP/changes.md" > "$RUNNER_TEMP/body.md"
           if [ -n "$(gh pr list --head "$BRANCH" --json number --jq '.[].number')" ]; then

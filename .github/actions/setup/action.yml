@@ -1,12 +1,9 @@
 name: Set up kvcompat
-description: Install Python, nox and this checkout, with uv's downloads cached.
+description: Install Python, nox, torch and this checkout, with uv's downloads cached.
 inputs:
   cache-name:
     description: Tells this job's downloads from the others'.
     required: true
-  torch:
-    description: Whether to install torch.
-    default: "true"
 runs:
   using: composite
   steps:
@@ -22,8 +19,7 @@ runs:
     - run: pip install nox --editable .
       shell: bash
     # The torch of the largest measured block, so that a new torch does not start another block.
-    - if: ${{ inputs.torch == 'true' }}
-      run: |
+    - run: |
         version=$(kvcompat report --json | jq --raw-output '.measured | max_by(.releases | length) | .base.torch')
         uv pip install --system --torch-backend=cpu "torch==$version"
       shell: bash
