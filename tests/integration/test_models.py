@@ -113,6 +113,16 @@ def test_a_release_that_ignores_a_setting_is_left_out_of_the_pin(sandbox):
     assert cells["new", "greedy"]["stock_reason"].startswith("it ignores `rope_parameters` in config.json")
 
 
+@pytest.mark.slow
+def test_a_release_that_ignores_a_size_is_left_out_too(sandbox):
+    for name, size in (("narrow", 64), ("usual", 128)):
+        config = {"model_type": "qwen2", "num_hidden_layers": 2, "head_dim": size}
+        sandbox.write(f"{name}/config.json", json.dumps(config))
+    _, cells, pins = measured(sandbox, "4.46.3", ["narrow", "usual"])
+    assert (pins["./narrow"], bool(pins["./usual"])) == (None, True)
+    assert cells["narrow", "greedy"]["stock_reason"].startswith("it ignores `head_dim`")
+
+
 def test_a_hub_model_and_its_code_from_another_repository_are_found_offline(sandbox, tmp_path):
     def cached(repository, name, text):
         sandbox.write(f"../hub/models--me--{repository}/refs/main", "1" * 40)

@@ -88,10 +88,14 @@ if RELEASE == "4.56.2" and os.path.exists("slow"):
 
 def test_a_projects_own_tests_always_run_again(sandbox):
     sandbox.write("matrix.toml", 'format = 1\n[project]\ncommand = "python it.py"\n[releases]\nversions = ["4.54.1"]')
-    sandbox.write("it.py", f"{REACHES}import os; assert not os.system('test -e data')")
+    sandbox.write("it.py", f"{REACHES}import os; assert not os.system('test -e data -a ! -e veto')")
     data = sandbox.write("data", "")
-    assert sandbox("run", "--write").returncode == 0
+    commit_all(sandbox.folder)
+    assert [sandbox(*command.split()).returncode for command in ("run --write", "pin")] == [0, 0]
     data.unlink()
+    assert "is stale" in sandbox("pin").stderr
+    data.touch()
+    sandbox.write("veto", "")
     assert sandbox("run", "--write", "--stale").returncode == 1
 
 
@@ -108,7 +112,7 @@ def test_a_test_that_clears_the_variables_is_still_watched(sandbox, fork):
     command = "4.54..4.56", "--fork", fork, "--", "pytest"
     assert measure(sandbox, *command)["passes"] == ["4.54.1", "4.56.2"]
     data.write_text("2")
-    assert states(measure(sandbox, *command)) == [(["4.54.1", "4.56.2"], "fail")]
+    assert states(measure(sandbox, *command)) == [(["4.54.1"], "fail"), (["4.56.2"], "fail")]
 
 
 def test_an_installed_copy_of_the_project_does_not_stand_in_for_it(sandbox):

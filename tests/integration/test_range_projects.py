@@ -109,24 +109,37 @@ def test_write_names_a_dependencys_cap_and_the_minors_that_never_ran(sandbox, tm
     assert "To run them: kvcompat range 4.54..4.56 --write -- python it.py" in result["stderr"]
 
 
-def test_a_compiled_requirements_file_locks_and_excludes_nothing(sandbox):
-    sandbox.write("requirements.in", "transformers>=4.54.1,<4.55\nidna")
+@pytest.mark.parametrize("source", ["requirements.in", "requirements/base.in"])
+def test_a_compiled_or_frozen_requirements_file_locks_and_excludes_nothing(sandbox, source):
+    sandbox.write(source, "transformers>=4.54.1,<4.55\nidna")
     sandbox.write("requirements.txt", "idna==3.7\ntokenizers==0.22.0\ntransformers==4.56.2\n")
-    result = measure(sandbox, "--check", "--", "python", "-c", f"{REACHES}{VERSION}assert version('idna') == '3.7'")
+    result = measure(
+        sandbox,
+        "--check",
+        f"--declared-in={source}",
+        "--",
+        "python",
+        "-c",
+        f"{REACHES}{VERSION}assert version('idna') == '3.7'",
+    )
     assert (result["status"], states(result)) == (0, [(["4.54.1"], "pass")])
     assert [move["package"] for move in result["moved"]] == ["tokenizers"]
 
 
 def test_kvcompat_is_there_only_if_it_is_declared(sandbox, tmp_path):
-    def state(*options):
-        sandbox.write("test_it.py", f"{REACHES}def test_it(): import kvcompat")
-        return measure(sandbox, "4.54", *options, "--", "pytest")["segments"][0]["state"]
+    def state(test, *options):
+        sandbox.write("test_it.py", f"{REACHES}def test_it(): {test}")
+        return measure(sandbox, "4.54", *options, "--", "pytest", PYTHONPATH="")["segments"][0]["state"]
 
     user = make_wheel(tmp_path, "user", "1", {}, "Requires-Dist: kvcompat\n")
+    sandbox.write("library.py", "import kvcompat")
     declare(sandbox, "transformers")
-    assert [state(), state("--no-project"), state("--with", str(user))] == ["fail", "pass", "pass"]
-    declare(sandbox, "transformers", "kvcompat @ git+https://example.invalid/kvcompat")
-    assert state() == "pass"
+    in_a_test, in_the_library = "import kvcompat", "import kvcompat, library"
+    assert [state(in_a_test), state(in_a_test, "--no-project")] == ["fail", "pass"]
+    assert [state(test, "--with=kvcompat") for test in (in_a_test, in_the_library)] == ["pass", "fail"]
+    for requirement in ("kvcompat @ git+https://example.invalid/kvcompat", f"user @ {user.as_uri()}"):
+        declare(sandbox, "transformers", requirement)
+        assert state(in_the_library) == "pass"
 
 
 def test_a_project_is_built_with_the_shared_torch(sandbox, tmp_path):

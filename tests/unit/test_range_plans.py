@@ -13,7 +13,8 @@ from packaging.version import Version
 
 from kvcompat.matrix.downstream.trials import Trial
 from kvcompat.matrix.errors import SetupError
-from kvcompat.matrix.record import index
+from kvcompat.matrix.record import index, published
+from kvcompat.matrix.record.config import bundled_matrix, load_matrix
 from kvcompat.matrix.states import State
 from kvcompat.migrate.range import run
 
@@ -30,6 +31,7 @@ requests = st.lists(st.sampled_from(["4.56", "4.57.2", "4.56..5.0", "5.1..", "..
 
 @pytest.fixture
 def measure(project, monkeypatch):
+    monkeypatch.setattr(published, "bundled_matrix", lambda: load_matrix(project.matrix))
     planted, ran = {}, []
 
     class Trials:
@@ -124,6 +126,8 @@ def test_no_release_changes_shards_when_another_is_published(measure, monkeypatc
 def test_shards_that_ran_nothing_are_not_all_green(measure):
     nothing = dict.fromkeys(PUBLISHED, State.ABSENT)
     assert sorted(measure(">=5", "--check", f"--shard={i}/2", failing=nothing).status for i in (1, 2)) == [0, 3]
+    newest = dict.fromkeys(PUBLISHED[-2:], State.ABSENT)
+    assert [measure(">=5", "--check", f"--shard={i}/4", failing=newest).status for i in (1, 2, 3, 4)] == [0] * 4
     assert measure("==3.0.0", "--check", "--shard=2/2").status == 3
     assert measure(">=5", "--write", "--shard=2/2").status == 2
 
@@ -147,9 +151,15 @@ def test_without_the_index_it_vouches_for_no_release_that_may_exist(
         raise SetupError("no answer")
 
     monkeypatch.setattr(index, "yanked_by_version", unreachable)
+    monkeypatch.setattr(published, "bundled_matrix", bundled_matrix)
     monkeypatch.setenv("UV_OFFLINE", offline)
     done = measure(declared, *arguments.split())
     assert (done.status, status == 0 or done.written == SpecifierSet(declared)) == (status, True)
+
+
+def test_a_release_that_a_mirror_lacks_is_not_forgotten(measure, monkeypatch):
+    monkeypatch.setattr(published, "bundled_matrix", bundled_matrix)
+    assert measure("==4.57.*", "--check").ran >= versions("4.57.3 4.57.4 4.57.5")
 
 
 def test_pin_writes_no_range_that_allows_a_new_release(project, monkeypatch):

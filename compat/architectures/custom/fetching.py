@@ -1,7 +1,7 @@
 """`python -m ... NAME FOLDER [--code]` copies a Hub model's config.json, and its code. Only a release has the client.
 
 `python -m ... --code-of REPOSITORY...` puts the code of other repositories into the Hub's cache, where the checks,
-which run offline, find it.
+which run offline, find it. It prints their commits.
 """
 
 import shutil
@@ -26,7 +26,7 @@ def _copy(name: str, folder: str, *options: str) -> None:
 if __name__ == "__main__":
     try:
         if sys.argv[1] == "--code-of":
-            list(map(_code_of, sys.argv[2:]))
+            print(*(_code_of(repository).name for repository in sys.argv[2:]))
         else:
             _copy(*sys.argv[1:])
     except Exception as error:

@@ -3,6 +3,8 @@
 A configuration class accepts keys that it does not use, so loading one shows nothing.
 """
 
+import copy
+import functools
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +24,7 @@ _SAMPLED_LOGITS = 16
 
 
 def measure_settings(subject: Subject) -> dict[str, Any]:
-    """List the settings that change the logits, those that the model needs, and a sample of its logits.
+    """List the settings that change the logits, those that the model needs, and those that change its size.
 
     The subject is on the CPU, where a bad index only raises.
     """
@@ -39,7 +41,32 @@ def measure_settings(subject: Subject) -> dict[str, Any]:
         if len(found) != len(whole) or not all(map(torch.equal, found, whole)):
             effective.append(".".join(path))
     sample = [(logits[0, -1, :_SAMPLED_LOGITS] / logits.std()).nan_to_num().tolist() for logits in whole]
-    return {"effective": effective, "needed": needed, "logits": sample}
+    # Shrinking can make a size equal to its default, so that leaving it out shows nothing.
+    sizes = [".".join(path) for path in _paths(subject.architecture.settings) if _is_a_used_size(subject, path)]
+    return {
+        "effective": effective,
+        "needed": needed,
+        "logits": sample,
+        "sizes": sizes,
+        "weights": _count_weights(subject, subject.architecture.settings),
+    }
+
+
+def _is_a_used_size(subject: Subject, path: _Path) -> bool:
+    doubled = copy.deepcopy(subject.settings)
+    holder = functools.reduce(lambda part, name: part.get(name) or {}, path[:-1], doubled)
+    if type(holder.get(path[-1])) is not int or path[-1].endswith("_id"):
+        return False
+    holder[path[-1]] *= 2
+    return _count_weights(subject, doubled) != _count_weights(subject, subject.settings)
+
+
+def _count_weights(subject: Subject, settings: dict[str, Any]) -> int | None:
+    with suppress(Exception), torch.device("meta"):
+        config = subject.architecture.config_class(**copy.deepcopy(settings))
+        model = subject.architecture.model_class._from_config(config)
+        return sum(weight.numel() for _, weight in model.named_parameters(remove_duplicate=False))
+    return None
 
 
 def _paths(settings: dict[str, Any], outer: _Path = ()) -> Iterator[_Path]:

@@ -65,7 +65,7 @@ def _note_failures(report: RangeReport) -> None:
     if report.fails_everywhere:
         complain("the command fails in the same way on every release, so transformers is not the likely cause")
     if any("No module named 'kvcompat'" in message for message in messages):
-        notice("The project imports kvcompat and does not declare it. Add it to its dependencies, or to its tests'.")
+        notice("The project imports kvcompat and does not declare it. Add it to the project's dependencies.")
     elif report.fails_everywhere and any("No module named" in message for message in messages):
         notice("Name the missing package with --with, or its dependency group with --group")
     if allowed := report.options.allowed(report.failures):

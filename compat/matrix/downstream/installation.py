@@ -3,9 +3,11 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -23,6 +25,7 @@ from .job import Job
 from .packages import Gatherer, Packages
 
 _PYTESTS_OWN = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_TESTRUNUID")
+_USERS_EXTRA = re.compile(r"\.\[(?!(tests?|testing|dev)\]).*\]")
 
 
 class RuledOutError(SetupError):
@@ -34,6 +37,7 @@ class Installation:
     job: Job
     environment: Environment
     packages: Packages
+    of_users: Callable[[], Packages]  # Without what only the tests need.
 
     def variables(self, function: str = "put_first", *arguments: object) -> dict[str, str]:
         """Each Python starts by calling this function of the witness with the project's folders."""
@@ -43,7 +47,11 @@ class Installation:
             variables |= {name: os.environ[name] for name in names}
         folders = self.packages.folders
         code = self.environment.code
-        own = [str(code / WITNESS_FOLDER), *([str(code)] if self._has_kvcompat() else [])]
+        has_kvcompat, guard = self._has_kvcompat(), ""
+        own = [str(code / WITNESS_FOLDER), *([str(code)] if has_kvcompat else [])]
+        if has_kvcompat and not self.job.is_lent_kvcompat and not self._asks_for_kvcompat(self.of_users()):
+            homes = [str(place) for pair in folders.items() for place in pair]
+            guard = f"; from {WITNESS_PACKAGE}.test_only import keep_for_the_tests; keep_for_the_tests({homes!a})"
         scripts = [str(site / "bin") for site, source in folders.items() if site != source]
         return {
             **variables,
@@ -52,21 +60,21 @@ class Installation:
             "KVCOMPAT_STARTUP": (
                 f"import sys; sys.path += [place for place in {own!a} if place not in sys.path]; "
                 f"from {WITNESS_PACKAGE}.witness import {function}; "
-                f"{function}(*{[list(map(str, folders)), *arguments]!a})"
+                f"{function}(*{[list(map(str, folders)), *arguments]!a}){guard}"
             ),
         }
 
     def _has_kvcompat(self) -> bool:
         """A project finds kvcompat only if its requirements would have installed it."""
-        if self.job.lends_kvcompat or self.job.root is None or self.packages.asks_for_kvcompat:
-            return True
-        is_its_command = any("kvcompat.legacy" in word.split() for word in self.job.command)
-        return is_its_command or any(canonicalize_name(need.name) in OWN_NAMES for need in self._needs())
+        return self.job.is_lent_kvcompat or self._asks_for_kvcompat(self.packages)
 
-    def _needs(self) -> list[Requirement]:
-        """List the project's requirements, and theirs in turn."""
+    def _asks_for_kvcompat(self, packages: Packages) -> bool:
+        return packages.asks_for_kvcompat or any(canonicalize_name(n.name) in OWN_NAMES for n in self._needs(packages))
+
+    def _needs(self, packages: Packages) -> list[Requirement]:
+        """List these requirements, and theirs in turn."""
         interpreter = replace(self.environment.torch.interpreter, search_path=(str(self.environment.site_packages),))
-        return [*map(Requirement, self.packages.needs), *interpreter.closure(self.packages.needs)[1]]
+        return [*map(Requirement, packages.needs), *interpreter.closure(packages.needs)[1]]
 
     def _distributions(self) -> list[metadata.Distribution]:
         return list(metadata.distributions(path=[str(self.environment.site_packages)]))
@@ -75,7 +83,7 @@ class Installation:
         """List the dependencies that limit transformers, each with its range."""
         interpreter = self.environment.torch.interpreter
         extras: dict[str, set[str]] = {}
-        for need in self._needs():
+        for need in self._needs(self.packages):
             extras.setdefault(canonicalize_name(need.name), set()).update(need.extras)
         found = [
             (f"{package.name} {package.version}", str(need.specifier))
@@ -115,7 +123,9 @@ class Installations:
             release, packages.needs, packages.lock.versions if packages.lock else None, packages.limits
         )
         try:
-            return Installation(self._job, environments.carry_out(plan, on_install), packages)
+            return Installation(
+                self._job, environments.carry_out(plan, on_install), packages, partial(self._of_users, release)
+            )
         except BrokenReleaseError as error:
             is_installable = packages.needs and environments.resolves(environments.plan(release))
             if is_installable and environments.resolves(plan, on_any_release=True):
@@ -129,10 +139,20 @@ class Installations:
         """They get neither the extras and groups of the tests, nor the project's overrides and constraints."""
         if self._job.root is None:
             return False
-        environments = self._environments
-        gatherer = Gatherer(self._store, environments.installer, environments.torch(release), lambda _: None)
-        needs = gatherer.gather(self._job.root, (), uses_lock=self._job.uses_lock).needs
-        return environments.resolves(replace(environments.plan(release), packages=needs))
+        needs = self._gather_quietly(release, ()).needs
+        return self._environments.resolves(replace(self._environments.plan(release), packages=needs))
+
+    def _of_users(self, release: Release) -> Packages:
+        """Users can ask for an extra, unless it is that of the tests."""
+        return self._gather_quietly(
+            release, [entry for entry in self._job.packages if _USERS_EXTRA.fullmatch(entry[0])]
+        )
+
+    def _gather_quietly(self, release: Release, others: Sequence[tuple[str, Path]]) -> Packages:
+        gatherer = Gatherer(
+            self._store, self._environments.installer, self._environments.torch(release), lambda _: None
+        )
+        return gatherer.gather(self._job.root, others, uses_lock=self._job.uses_lock)
 
     def _gathered(self, release: Release) -> Packages:
         torch = self._environments.torch(release)

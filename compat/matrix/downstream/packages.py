@@ -23,7 +23,7 @@ from ..system.files import digest, file_hash, user_path
 from ..system.store import Store
 from . import poetry
 from .building import Builder
-from .declarations import dynamic_requirement_files, find_declared, read_pyproject, table_at
+from .declarations import dynamic_requirement_files, read_pyproject, table_at
 from .groups import as_path, group_requirements
 from .locks import Lock, find_lock, read_lock
 from .origins import Origin, find_origins
@@ -172,7 +172,7 @@ class _Gathering:
             requirement.marker = None
             self._packages.needs.append(str(requirement))
 
-    def _listed(self, path: Path, *, is_published: bool = False, is_frozen: bool = False) -> Iterator[str]:
+    def _listed(self, path: Path, *, is_published: bool = False) -> Iterator[str]:
         """List a file's requirements. The pins of a compiled or frozen one only lock, so that they exclude nothing."""
         source = None if is_published else source_of(path)
         is_lock = functools.cache(lambda file: not is_published and is_compiled(file))
@@ -180,7 +180,7 @@ class _Gathering:
             yield from self._listed(source)
         lines = list(read_lines(path))
         pinned = {canonicalize_name(found.name) for line in lines if (found := line.requirement) and _pin(found)}
-        is_frozen &= "transformers" in pinned
+        is_frozen = not is_published and "transformers" in pinned
         for line in lines:
             requirement = line.requirement
             if requirement and (pin := _pin(requirement)) and (is_frozen or is_lock(line.file)):
@@ -219,8 +219,7 @@ class _Gathering:
         needs += [text for file in files for text in self._listed(file, is_published=True)]
         usual = [folder / name for name in REQUIREMENT_FILES if (folder / name).is_file()]
         if not needs and not files and usual:
-            declared = find_declared(folder)
-            needs += self._listed(usual[-1], is_frozen=declared is not None and declared.source != usual[-1])
+            needs += self._listed(usual[-1])
         wanted = set(map(canonicalize_name, extras))
         return [*needs, *(text for name in optional if canonicalize_name(name) in wanted for text in optional[name])]
 

@@ -1,19 +1,24 @@
 """Finds a project, and names the state of its code."""
 
 import re
+import shutil
+import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError
-from ..system.files import digest
+from ..system.files import digest, repository_root
 from ..system.listing import user_files
+from ..system.processes import environment_without
 from .declarations import without_ranges
 from .requirement_files import REQUIREMENT_FILES
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _CODE = re.compile(r".*\.(pyi?|pyx|ipynb|sh|bash|mk|toml|ini|cfg|c|cc|cpp|cu|cuh|h|hpp|rs)|Makefile")
+# Prose, the settings of other tools, lock files, which `pin --write` outdates, and kvcompat's own records.
+_NO_INPUT = re.compile(r"(.*/)?\..*|.*\.(md|rst|lock)|(LICENSE|NOTICE).*|matrix\.toml|models\.json")
 
 
 def find_root(start: Path) -> Path | None:
@@ -88,6 +93,22 @@ def content(path: Path) -> str:
         with suppress(InputError):  # A file that cannot be read as text counts whole.
             return digest(without_ranges(path).replace("\r\n", "\n"))
     return digest(read_code(path))
+
+
+def tracked_data(root: Path) -> dict[str, str]:
+    """Name the content of the other files that git tracks, since a test may read any of them. Outputs are untracked."""
+
+    def git(*arguments: str, lines: Iterable[str] = ()) -> list[str]:
+        command, text = ["git", "-c", "core.quotePath=false", *arguments], "".join(f"{line}\n" for line in lines)
+        options = {"cwd": root, "env": environment_without("GIT_"), "errors": "surrogateescape"}
+        return list(subprocess.run(command, input=text, capture_output=True, **options).stdout.splitlines())  # type: ignore[call-overload]
+
+    if not (shutil.which("git") and repository_root(root)):
+        return {}
+    paths = [root / name for name in git("ls-files") if not _NO_INPUT.fullmatch(name) and (root / name).is_file()]
+    data = sorted(set(paths).difference(_only_code(paths)))
+    names = [path.relative_to(root).as_posix() for path in data]
+    return dict(zip(names, git("hash-object", "--stdin-paths", lines=map(str, data)), strict=False))
 
 
 def code_digest(root: Path) -> str:

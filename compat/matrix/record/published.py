@@ -78,9 +78,8 @@ def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
     listed, known, unseen = matrix.catalog, known_releases(matrix), []
     try:
         on_index = yanked_by_version()
-        # A mirror may hide a yank.
-        yanked = known.yanked.union(version for version, is_yanked in on_index.items() if is_yanked)
-        everything = listed.joined(on_index, yanked)
+        # A mirror may hide a yank, or lack a release that others can install.
+        everything = known.joined(on_index, (version for version, is_yanked in on_index.items() if is_yanked))
     except SetupError as error:
         notify(f"New releases are not checked: {error}\n{_describe_age(matrix)}")
         everything = known

@@ -33,6 +33,9 @@ def why_another_model(release: Release, uses: Mapping[Release, SettingsUse]) -> 
         # With equal logits the setting is only this release's default, or is given twice in two spellings.
         if ignored and not _agree(own["logits"], theirs["logits"]):
             return f"it ignores `{ignored[0]}` in config.json, which changes the logits on {other}"
+        ignored = [name for name in theirs["sizes"] if name not in own["sizes"]]
+        if ignored and None not in (own["weights"], theirs["weights"]) and own["weights"] != theirs["weights"]:
+            return f"it ignores `{ignored[0]}` in config.json, which changes the size of the weights on {other}"
     return ""
 
 

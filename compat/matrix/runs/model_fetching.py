@@ -1,7 +1,7 @@
 """Gets what a model needs from the Hub, with the client in a release's environment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..environments.environments import Environments
@@ -35,10 +35,10 @@ class Fetcher:
         source = find_source(name, fetch)
         if with_code and source.code_from:
             problem = f"the Hub does not give the code of {name}, which is in {', '.join(source.code_from)}"
-            self._run(problem, "--code-of", *source.code_from)
+            return replace(source, commits=self._run(problem, "--code-of", *source.code_from))
         return source
 
-    def _run(self, problem: str, *arguments: str) -> None:
+    def _run(self, problem: str, *arguments: str) -> str:
         environment = self.environments.prepare(self.release, lambda: self.notify(f"{self.release}: installing"))
         command = [str(environment.folder / "bin" / "python"), "-m", "kvcompat.architectures.custom.fetching"]
         done = self.children.run(
@@ -46,6 +46,7 @@ class Fetcher:
         )
         if done.returncode:
             raise InputError(f"{problem}: {done.stderr.strip().rpartition(chr(10))[2]}")
+        return done.stdout.strip()
 
 
 def why_outdated(
@@ -56,12 +57,12 @@ def why_outdated(
         source = find_source(name)
         if source.is_a_type:
             return ""
-        if source.folder is None:
+        with_code = table.configs.get(name, "").startswith(ModelSource.WITH_CODE)
+        if source.folder is None or (with_code and source.code_from):
             children, store = Children(), Store(settings.cache_dir)
             with store.in_use():
                 environments = Environments(matrix, settings, store, children, notify)
                 release = next(reversed(table.by_release(name)))
-                with_code = table.configs.get(name, "").startswith(ModelSource.WITH_CODE)
                 source = Fetcher(environments, store, children, release, notify).source(name, with_code=with_code)
     except InputError as error:
         return str(error)

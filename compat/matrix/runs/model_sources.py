@@ -27,6 +27,7 @@ class ModelSource:
     has_own_code: bool = False
     code_from: tuple[str, ...] = ()  # Other repositories that its `auto_map` names.
     saved_by: str = ""  # The release of transformers that wrote its configuration.
+    commits: str = ""  # Of those repositories, once they are fetched.
 
     WITH_CODE = "code:"
 
@@ -41,7 +42,9 @@ class ModelSource:
         config = read_json(self.folder / CONFIG, MAX_CONFIG_BYTES)
         if not (trust and self.has_own_code):
             return digest(config)
-        return self.WITH_CODE + digest(config, {path.name: read_code(path) for path in self.folder.glob("*.py")})
+        return self.WITH_CODE + digest(
+            config, self.commits, {path.name: read_code(path) for path in self.folder.glob("*.py")}
+        )
 
 
 def find_source(text: str, fetch: Fetch | None = None) -> ModelSource:

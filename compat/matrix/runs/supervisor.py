@@ -12,6 +12,8 @@ from ..environments.environments import Environment
 from ..environments.installed import Installed
 from ..environments.launcher import Launcher, Process
 from ..errors import InputError, SetupError
+from ..logins import redact
+from ..system.files import write_atomically
 from ..system.logs import writing_to
 from ..system.processes import POLL_SECONDS, Children, describe_exit
 from ..system.settings import Settings
@@ -46,6 +48,12 @@ class Supervisor:
     def run(self) -> Journal:
         journal = Journal(self.folder / "journal.jsonl")
         journal.path.touch()
+        try:
+            return self._run_to_the_end(journal)
+        finally:  # A model's own code may raise an error with a login.
+            write_atomically(journal.path, redact(journal.path.read_text(errors="replace")).encode())
+
+    def _run_to_the_end(self, journal: Journal) -> Journal:
         while True:
             finished, journal.postponed = set(journal.outcomes), 0
             ending = self._attempt(journal)

@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import suppress
 from html.parser import HTMLParser
 from http import HTTPStatus
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
@@ -95,7 +95,8 @@ def _read_page(page: Index, settings: IndexSettings) -> list[File]:
             is_missing = error.code == HTTPStatus.NOT_FOUND
             error.close()
         kind = _NotThere if is_missing else SetupError
-        raise kind(f"cannot read the package index at {url}: {error}") from error
+        cause = "its URL is not valid" if isinstance(error, InvalidURL) else error  # That may quote half a password.
+        raise kind(f"cannot read the package index at {url}: {cause}") from error
 
 
 def _opener(page: Index, settings: IndexSettings) -> urllib.request.OpenerDirector:

@@ -46,6 +46,7 @@ class Plan:
     published: Published
     decisive: frozenset[Release] = frozenset()  # A failure there fails the check or narrows the declared range.
     baseline: Version | None = None  # An allowed release that shows which tests should pass, if no other does.
+    stand_ins: Sequence[Release] = ()  # Other shards' releases, to try if the project rules out all of this one's.
     unseen: Sequence[Version] = ()  # They would have had to run, and the index could not say whether they exist.
 
 
@@ -68,7 +69,12 @@ def plan_range(options: RangeOptions, matrix: Matrix, notify: Callable[[str], No
         return Plan(releases=releases, all_shards=whole, published=published, decisive=decisive, baseline=baseline)
     spans = [span for span in map(Span.parse, options.versions) if not span.is_one_release]
     unseen = [v for v in options.allowed(published.unseen) if not options.versions or covers(spans, v)]
-    return Plan(releases=releases, all_shards=whole, published=published, decisive=decisive, unseen=unseen)
+    # One shard makes sure that the project does not rule out every release, which would leave them all green.
+    judged = options.judged(whole)[::-1]
+    stand_ins = [release for release in judged if release not in decisive] if decisive & {*judged[:1]} else []
+    return Plan(
+        releases=releases, all_shards=whole, published=published, decisive=decisive, stand_ins=stand_ins, unseen=unseen
+    )
 
 
 def _choose(options: RangeOptions, published: Published) -> list[Release]:

@@ -12,6 +12,7 @@ from ...matrix.environments.environments import Environments
 from ...matrix.environments.launcher import Launcher
 from ...matrix.record.config import Matrix
 from ...matrix.releases import Release, in_order
+from ...matrix.states import State
 from ...matrix.system.processes import Cancelled, Children
 from ...matrix.system.settings import Settings
 from ...matrix.system.store import Store
@@ -29,6 +30,7 @@ class Listener(Protocol):
 class RangeResults:
     trials: dict[Release, Trial] = field(default_factory=dict)
     baseline: set[str] = field(default_factory=set)  # The tests that pass on the plan's baseline.
+    has_stand_in: bool = False  # Another shard has a release that the project can be installed with.
     signal: int = 0
 
 
@@ -59,6 +61,9 @@ def run_range(
             children.each(attempt, plan.releases, settings.jobs)
             while not children.signal and (doubtful := _to_confirm(plan, found)):
                 children.each(confirm, doubtful, settings.jobs)
+            if not children.signal and all(found[release].state is State.ABSENT for release in plan.decisive):
+                tried = (trials.run(release, lambda stage: None) for release in plan.stand_ins)
+                results.has_stand_in = any(trial.state is not State.ABSENT for trial in tried)
             tested = {release for release, trial in found.items() if trial.with_outcome("passed")}
             if plan.baseline and tested and tested.isdisjoint(plan.decisive):
                 listener.notice(f"Running {plan.baseline}, which the declared range allows, to compare the tests")

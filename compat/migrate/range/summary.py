@@ -68,7 +68,7 @@ class RangeReport:
     def has_checked_something(self) -> bool:
         """Of several shards, only the one with the last judged release must have, since the others may be empty."""
         judged = self.options.judged(self.plan.all_shards)
-        is_for_another_shard = bool(judged) and judged[-1] not in self.plan.releases
+        is_for_another_shard = self.results.has_stand_in or (bool(judged) and judged[-1] not in self.plan.releases)
         return is_for_another_shard or not self.plan.decisive.isdisjoint([*self.passes, *self.failures])
 
     @property
