@@ -1,6 +1,6 @@
 """Legacy mode: old cache names and calls on new releases, for code that one cannot edit.
 
-python -m kvcompat.legacy [--report] (SCRIPT | -m MODULE) [ARGUMENTS...]
+python -m kvcompat.legacy [--written-for RELEASE] [--packages NAMES] [--report] (SCRIPT | -m MODULE) [ARGUMENTS...]
 """
 
 from .shims.legacy import LegacyError, Use, adapt, disable, enable, uses

@@ -70,6 +70,11 @@ class History:
         """The root package has more names than these, which only `forms` gives."""
         return self.modules.get(module) or self._entry(entry_of(module)).get(module, {})
 
+    def model_files(self) -> list[str]:
+        entries = [name for name in self._opened.namelist() if name.startswith("models/")] if self._opened else []
+        modules = {*self.modules, *(module for name in entries for module in self._entry(name))}
+        return sorted(module for module in modules if ".modeling_" in module)
+
     def deprecation(self, symbol: str) -> tuple[str, str] | None:
         """Return the release that is to remove a symbol of the newest one, and its successor, which may be empty."""
         found = self._entry(DEPRECATED).get(symbol)

@@ -19,7 +19,6 @@ CASES = sorted(path.stem for path in Path(__file__).with_name("legacy_cases").gl
 REFUSED = {
     "cache_processor": "kvcompat.quantized_cache",
     "layer_without_position_embeddings": "Pass position_embeddings=",
-    "llama_flash_attention2": "kvcompat.on_attention",
     "update_causal_mask_override": "four-dimensional attention_mask",
 }
 

@@ -11,8 +11,17 @@ from inside import run_inside
 
 from kvcompat.migrate.explain.covered import PATH, form_of
 from kvcompat.migrate.explain.explanation import explain_text
+from kvcompat.migrate.history import load_history
 
-ORDERS = {name: {"before": example.before, "after": example.after} for name, example in EXAMPLES.items()}
+
+def last_working(change):
+    return next(map(str, reversed(load_history().timeline.members(change.works))), None)
+
+
+ORDERS = {
+    name: {"before": example.before, "after": example.after, "written_for": last_working(example.change)}
+    for name, example in EXAMPLES.items()
+}
 
 
 def errors_in(replayed):

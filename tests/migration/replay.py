@@ -102,11 +102,11 @@ def names():
     }
 
 
-def run(code, path, legacy=False):
+def run(code, path, legacy=False, written_for=None):
     path.write_text(code)  # Tracebacks and legacy mode both read the source.
     try:
         if legacy:
-            kvcompat.legacy.enable()
+            kvcompat.legacy.enable(written_for)
         module = sys.modules["example"] = ModuleType("example")  # transformers looks up the file of a model's class.
         vars(module).update(names(), __file__=str(path))
         exec(compile(code, path, "exec"), vars(module))
@@ -123,6 +123,14 @@ def run(code, path, legacy=False):
     return {"outcome": "right"}
 
 
+def run_as_advised(example, path):
+    """Legacy mode may ask for the release that the code was written for."""
+    found = run(example["before"], path, legacy=True)
+    if found["outcome"] == "refused" and "Name the release" in found["traceback"]:
+        return run(example["before"], path, legacy=True, written_for=example["written_for"])
+    return found
+
+
 def main(examples, results):
     warnings.simplefilter("ignore")
     found = {}
@@ -134,7 +142,7 @@ def main(examples, results):
             found[name] = {
                 "before": run(example["before"], Path(folder, f"{name}-before.py")),
                 "after": run(example["after"], Path(folder, f"{name}-after.py")),
-                "legacy": run(example["before"], Path(folder, f"{name}-legacy.py"), legacy=True),
+                "legacy": run_as_advised(example, Path(folder, f"{name}-legacy.py")),
                 "after in legacy mode": run(example["after"], Path(folder, f"{name}-both.py"), legacy=True),
             }
     Path(results, f"{transformers.__version__}.json").write_text(json.dumps({"changes": found, "cases": cases}))

@@ -1,11 +1,14 @@
 """Switches legacy mode on and off."""
 
+import re
 import threading
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
 
 from . import (
+    _callers,
     _constructors,
     _generation,
     _generation_helpers,
@@ -17,7 +20,7 @@ from . import (
     _repairs,
     _subclasses,
 )
-from ._mode import MODE, LegacyError, Use
+from ._mode import MODE, LegacyError, Minor, Use
 
 __all__ = ["LegacyError", "Use", "adapt", "disable", "enable", "uses"]
 
@@ -25,9 +28,15 @@ _Model = TypeVar("_Model")
 _lock = threading.RLock()
 
 
-def enable() -> None:
-    """Bring back old cache names with their old meanings. Call it before importing the code that needs them."""
+def enable(written_for: str | None = None, packages: Iterable[str] | None = None) -> None:
+    """Bring back old cache names with their old meanings. Call it before importing the code that needs them.
+
+    `written_for` is a release such as "4.37". With `packages`, only those get old meanings. Further calls add to them.
+    """
+    release, names = _release(written_for), _names_of(packages)
     with _lock:
+        if release or names is not None or not MODE.is_on:
+            _callers.take_for_old(names, release)
         if MODE.is_on:
             return
         MODE.is_on = True
@@ -49,6 +58,25 @@ def enable() -> None:
         except BaseException:
             MODE.switch_off()
             raise
+
+
+def _release(text: str | None) -> Minor | None:
+    if text is None:
+        return None
+    # As a number, 4.40 would be 4.4.
+    if not isinstance(text, str) or not (found := re.fullmatch(r"v?([3-9])\.(\d{1,3})(\.\w+)*", text.strip())):
+        raise ValueError(f'written_for takes a release of transformers as text, such as "4.37", not {text!r}')
+    return int(found[1]), int(found[2])
+
+
+def _names_of(packages: Iterable[str] | None) -> list[str] | None:
+    if packages is None:
+        return None
+    names = [packages] if isinstance(packages, str) else list(packages)
+    for name in names or [""]:
+        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError(f'packages takes names as they are imported, such as ["snapkv"], not {name!r}')
+    return names
 
 
 def disable() -> None:

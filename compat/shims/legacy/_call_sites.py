@@ -5,13 +5,22 @@ error: it is the first row of the batch.
 """
 
 import ast
+import builtins
 import functools
 import linecache
+import re
+import symtable
+from collections.abc import Iterator
 from math import inf
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
 ANY_SIZE = 0
+FIRST_ITEM = -1  # Only `[0]` is taken, which a tensor allows too.
+
+_MOST_SIBLINGS = 100
+_MESSAGE = re.compile(r"print|write|warn|warning(_once)?|info(_once)?|debug|error|exception|critical|log")
 
 _Function = ast.FunctionDef | ast.Lambda | ast.Module
 
@@ -24,14 +33,74 @@ def parsed(path: str) -> ast.Module:
         return ast.Module([], [])
 
 
+@functools.lru_cache(maxsize=64)
+def _definitions(tree: ast.Module) -> dict[tuple[str, int], _Function]:
+    found: dict[tuple[str, int], _Function] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.FunctionDef, ast.Lambda)):
+            first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+            found.setdefault((getattr(node, "name", "<lambda>"), first), node)
+    return found
+
+
 def _definition(code: CodeType) -> _Function | None:
     tree = parsed(code.co_filename)
-    for node in ast.walk(tree):
-        if isinstance(node, (ast.FunctionDef, ast.Lambda)) and getattr(node, "name", "<lambda>") == code.co_name:
-            first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
-            if first == code.co_firstlineno:
-                return node
-    return tree if code.co_name == "<module>" else None
+    return tree if code.co_name == "<module>" else _definitions(tree).get((code.co_name, code.co_firstlineno))
+
+
+def siblings(module: str | None, path: str) -> list[str]:
+    """List the files beside a module of a package. A script has none, since anything may lie beside it."""
+    is_in_package = "." in str(module) or Path(path).stem == "__init__"
+    return sorted(map(str, Path(path).parent.glob("*.py")))[:_MOST_SIBLINGS] if is_in_package else []
+
+
+def _working_nodes(tree: ast.AST) -> Iterator[ast.AST]:
+    """Walk a tree without the text that is only for people: docstrings, messages, and strings that nothing reads."""
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    pending = [(tree, False)]
+    while pending:
+        node, is_for_people = pending.pop()
+        if not (is_for_people and isinstance(node, ast.Constant)):
+            yield node
+        if isinstance(node, ast.Call):
+            is_for_people = (
+                bool(_MESSAGE.fullmatch(getattr(node.func, "attr", None) or getattr(node.func, "id", "")))
+                or is_for_people
+            )
+        elif isinstance(node, ast.Assign):
+            is_for_people = all(isinstance(target, ast.Name) and target.id not in read for target in node.targets)
+            is_for_people &= not any(isinstance(part, (ast.Call, ast.Subscript)) for part in ast.walk(node.value))
+        elif isinstance(node, ast.stmt):
+            is_for_people = isinstance(node, ast.Raise) or (
+                isinstance(node, ast.Expr) and isinstance(node.value, (ast.Constant, ast.JoinedStr))
+            )
+        message = getattr(node, "msg", None)
+        pending += [(child, is_for_people or child is message) for child in ast.iter_child_nodes(node)]
+
+
+def _words_in(tree: ast.AST) -> frozenset[str]:
+    fields = ("value", "arg", "attr")
+    found = (getattr(node, field, None) for node in _working_nodes(tree) for field in fields)
+    return frozenset(word for word in found if isinstance(word, str))
+
+
+@functools.lru_cache(maxsize=4096)
+def _words_of(function: _Function) -> frozenset[str]:
+    return _words_in(function)
+
+
+def used_strings(code: CodeType) -> frozenset[str] | None:
+    """Collect the strings and keywords that a function works with. None means that it has no source."""
+    return None if (function := _definition(code)) is None else _words_of(function)
+
+
+@functools.cache
+def words_in_file(path: str) -> frozenset[str]:
+    return _words_in(parsed(path))
+
+
+def _names_it(node: ast.AST, word: str) -> bool:
+    return any(word in getattr(part, "id", getattr(part, "attr", "")) for part in ast.walk(node))
 
 
 def _unpacked(target: ast.AST) -> int | None:
@@ -51,8 +120,8 @@ def _size_by_use(function: _Function, name: str, since: int) -> int | None:
     for parent in ast.walk(function):
         for child in uses.intersection(ast.iter_child_nodes(parent)):
             if isinstance(parent, ast.Subscript) and parent.value is child and not isinstance(parent.slice, ast.Tuple):
-                index = parent.slice.value if isinstance(parent.slice, ast.Constant) else 0
-                sizes.append(3 if index == 2 else ANY_SIZE)
+                index = parent.slice.value if isinstance(parent.slice, ast.Constant) else None
+                sizes.append(3 if index == 2 else FIRST_ITEM if index == 0 else ANY_SIZE)
             elif isinstance(parent, ast.Assign) and (size := _unpacked(parent.targets[0])) is not None:
                 sizes.append(size)
             elif not isinstance(parent, (ast.Return, ast.Starred)) and not _is_call_of(parent, "len", "list"):
@@ -84,10 +153,10 @@ def updates_a_cache(code: CodeType) -> bool:
 
 
 def is_set_from(code: CodeType, name: str, word: str) -> bool:
-    """Tell whether a function assigns to `name` a value in whose text `word` occurs."""
+    """Tell whether a function assigns to `name` a value that has a name with `word` in it."""
     function = _definition(code)
     steps = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Assign))
-    return any(getattr(step.targets[0], "id", "") == name and word in ast.unparse(step.value) for step in steps)
+    return any(getattr(step.targets[0], "id", "") == name and _names_it(step.value, word) for step in steps)
 
 
 def adds(code: CodeType, word: str) -> bool:
@@ -95,7 +164,7 @@ def adds(code: CodeType, word: str) -> bool:
     for node in () if (function := _definition(code)) is None else ast.walk(function):
         if isinstance(node, (ast.BinOp, ast.AugAssign)) and isinstance(node.op, ast.Add):
             terms = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.value,)
-            if any(word in ast.unparse(term) for term in terms):
+            if any(_names_it(term, word) for term in terms):
                 return True
     return False
 
@@ -104,6 +173,56 @@ def tests_for_none(code: CodeType, name: str) -> bool:
     function = _definition(code)
     tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))
     return any(getattr(test.left, "id", "") == name and isinstance(test.ops[0], (ast.Is, ast.IsNot)) for test in tests)
+
+
+def is_tested_for_none(frame: FrameType, attribute: str) -> bool:
+    function = _definition(frame.f_code)
+    tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))
+    return any(
+        getattr(test.left, "attr", "") == attribute and isinstance(test.ops[0], (ast.Is, ast.IsNot)) for test in tests
+    )
+
+
+def passes_a_literal(frame: FrameType, method: str) -> bool:
+    calls = (node for node in ast.walk(parsed(frame.f_code.co_filename)) if isinstance(node, ast.Call))
+    here = (call for call in calls if call.lineno <= frame.f_lineno <= (call.end_lineno or 0))
+    given = [
+        given
+        for call in here
+        if getattr(call.func, "attr", "") == method
+        for given in (*call.args, *(k.value for k in call.keywords))
+    ]
+    return bool(given) and all(isinstance(value, ast.Constant) for value in given)
+
+
+def indexes_by(code: CodeType, word: str, index: str) -> bool:
+    """Tell whether a function has something like `mask[:, :, index]`."""
+    nodes = () if (function := _definition(code)) is None else ast.walk(function)
+    slices = (node.slice for node in nodes if isinstance(node, ast.Subscript) and _names_it(node.value, word))
+    return any(getattr(part, "id", "") == index for found in slices for part in getattr(found, "elts", ()))
+
+
+@functools.cache
+def tests_for_tuples(path: str) -> bool:
+    """Such a file takes a layer's result in either form."""
+    calls = (node for node in ast.walk(parsed(path)) if _is_call_of(node, "isinstance"))
+    return any(_names_it(call, "tuple") or _names_it(call, "Tensor") for call in calls)
+
+
+def unbound_names(path: str, line: int) -> set[str]:
+    """If this line is a star import, name what the file uses and never binds."""
+    nodes = list(ast.walk(parsed(path)))
+    if not any(
+        isinstance(node, ast.ImportFrom) and node.lineno == line and node.names[0].name == "*" for node in nodes
+    ):
+        return set()
+    top = symtable.symtable("".join(linecache.getlines(path)), path, "exec")
+    bound = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
+    used, pending = set(), [top]
+    while pending:
+        pending += (table := pending.pop()).get_children()
+        used |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_referenced() and symbol.is_global()}
+    return {name for name in used - bound if not name.startswith("_") and not hasattr(builtins, name)}
 
 
 def size_of_result(frame: FrameType) -> int | None:
@@ -129,7 +248,7 @@ def _size_in(function: _Function, statement: ast.Assign | ast.Return | ast.Expr)
     while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and _is_first_item(value.func.value):
         value = value.func.value
     if _is_first_item(value):
-        return ANY_SIZE
+        return FIRST_ITEM
     if not isinstance(statement, ast.Assign) or not isinstance(value, ast.Call):
         return None
     target = statement.targets[0]

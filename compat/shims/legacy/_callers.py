@@ -2,12 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .. import _patching
-from ._mode import MISSING, MODE
+from ._call_sites import used_strings
+from ._mode import MISSING, MODE, Minor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _SHIMS = __name__.rpartition(".legacy.")[0]
 # These only pass a call on.
@@ -28,14 +31,53 @@ def _is_within(module: object, packages: Any) -> bool:
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
-@functools.cache
+# The packages that get old meanings, each with its release if the user named one. "" stands for all other code.
+_old: dict[str, Minor | None] = {}
+
+
+def take_for_old(packages: Sequence[str] | None, release: Minor | None) -> None:
+    _old.update({name: release or _old.get(name) for name in packages or [""]})
+    MODE.on_exit(_forget_packages)
+    clear_caches()
+
+
+def _forget_packages() -> None:
+    _old.clear()
+    clear_caches()
+
+
+_caches: list[Callable[[], object]] = []
+
+
+def until_the_packages_change(function: _Function) -> _Function:
+    """Like `functools.cache`, for an answer that depends on which code is old."""
+    cached = functools.cache(function)
+    _caches.append(cached.cache_clear)
+    return cast(_Function, cached)
+
+
+def clear_caches() -> None:
+    for clear in _caches:
+        clear()
+
+
+def _entry(name: str | None) -> str | None:
+    return max((package for package in _old if not package or _is_within(name, [package])), key=len, default=None)
+
+
+@until_the_packages_change
 def is_old_module(name: str | None) -> bool:
-    return not _is_within(name, _CURRENT)
+    return not _is_within(name, _CURRENT) and (not _old or _entry(name) is not None)
+
+
+@until_the_packages_change
+def told_release(name: str | None) -> Minor | None:
+    return _old.get(_entry(name) or "")
 
 
 def keep_current(*modules: str) -> None:
     _CURRENT.extend(modules)
-    is_old_module.cache_clear()
+    clear_caches()
 
 
 @functools.cache
@@ -56,6 +98,15 @@ def caller() -> FrameType:
     while frame.f_back and _is_plumbing(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return frame
+
+
+def old_callers() -> Iterator[FrameType]:
+    """List the running frames of old code, the nearest first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_old(frame) and str(frame.f_globals.get("__name__")).partition(".")[0] not in sys.stdlib_module_names:
+            yield frame
+        frame = frame.f_back
 
 
 def reader() -> FrameType:
@@ -132,25 +183,31 @@ def old_function(function: Any) -> Any:
 
 
 def words(function: Any) -> set[str]:
-    """Collect the attribute names, keywords and strings in a function's code."""
-    return _words_in([part.__code__ for part in wrapped_chain(function)])
+    """Collect the attribute names, keywords and strings that a function's code works with."""
+    return set[str]().union(*map(_words_of, wrapped_chain(function)))
 
 
 def old_words(function: Any) -> set[str]:
-    return _words_in([part.__code__ for part in old_parts(function)])
+    return set[str]().union(*map(_words_of, old_parts(function)))
 
 
-def _words_in(pending: list[Any]) -> set[str]:
-    found: set[str] = set()
+def _words_of(function: Any) -> set[str]:
+    names: set[str] = set()
+    strings: set[str] = set()
+    pending = [function.__code__]
     while pending:
         item = pending.pop()
         if isinstance(item, CodeType):
-            pending += [item.co_names, item.co_consts, item.co_varnames[: item.co_argcount + item.co_kwonlyargcount]]
+            names.update(item.co_names, item.co_varnames[: item.co_argcount + item.co_kwonlyargcount])
+            pending += item.co_consts
         elif isinstance(item, tuple):
             pending += item
         elif isinstance(item, str):
-            found.add(item)
-    return found
+            strings.add(item)
+    if is_old_module(function.__globals__.get("__name__")) and strings:
+        used = used_strings(function.__code__)
+        strings = set(filter(str.isidentifier, strings - {function.__doc__} if used is None else strings & used))
+    return names | strings
 
 
 def note_caller(name: str) -> None:

@@ -15,6 +15,10 @@ def main() -> None:
     parser.add_argument(
         "--report", action="store_true", help="afterwards, list the old names used and the repairs applied"
     )
+    parser.add_argument("--written-for", metavar="RELEASE", help="the release that the old code was written for")
+    parser.add_argument(
+        "--packages", metavar="NAMES", action="append", help="give old meanings only to these, separated by commas"
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM [ARGUMENTS...]")
     options = parser.parse_args()
@@ -23,7 +27,11 @@ def main() -> None:
     program, sys.argv = options.command[0], options.command
     if not (find_spec(program.partition(".")[0] or "?") if options.is_module else Path(program).exists()):
         parser.error(f"there is no {'module' if options.is_module else 'script'} {program!r}")
-    enable()
+    packages = options.packages and [name.strip() for names in options.packages for name in names.split(",")]
+    try:
+        enable(options.written_for, packages)
+    except ValueError as error:
+        parser.error(str(error))
     try:
         if options.is_module:
             runpy.run_module(program, run_name="__main__", alter_sys=True)

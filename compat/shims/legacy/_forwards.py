@@ -1,7 +1,10 @@
 """Gives a forward the arguments that its signature expects, and its caller the result that it expects."""
 
+import functools
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -9,20 +12,34 @@ from torch import Tensor
 from transformers import PreTrainedModel, modeling_utils
 
 from .._find import find_cache
-from . import _call_sites, _passes, _static
-from ._callers import adapter_of, bound_arguments, caller, is_old, note_caller, old_function
+from . import _backends, _call_sites, _passes, _returned_tuples, _static
+from ._age import callers_are_old
+from ._callers import adapter_of, bound_arguments, caller, is_adapter, is_old, note_caller, old_function
 from ._imports.placeholders import USE_HOOKS
 from ._keywords import Expectation, expectation
-from ._lists import refresh_lists
+from ._layer_results import wants_a_tuple
+from ._lists import keep_in_step, refresh_lists
+from ._mask_overrides import overridden_masks
 from ._methods import from_pairs, pairs
 from ._mode import MODE, LegacyError, refusal
-from ._repairs import additive_masks, cache_half, masks_of_ones, sliding_layers, tracing
+from ._repairs import (
+    additive_masks,
+    attention_weights,
+    built_halves,
+    cache_half,
+    embedding_scale,
+    masks_of_ones,
+    registered_attention,
+    sliding_layers,
+    tracing,
+)
 from ._subclasses import adapt_patched_update
 
 # https://github.com/huggingface/transformers/pull/35235
 TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both came with 4.48.
 
-_INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+|_upad_input)'|apply_rotary")
+_dispatching: ContextVar[Any] = ContextVar("legacy_dispatching", default=None)
+_INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+)'|apply_rotary")
 
 
 def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], bool], module: Any = None) -> Any:
@@ -43,6 +60,16 @@ def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], bo
         if running is not None and running.is_stock and not is_model:
             running.rotation = kwargs.get("position_embeddings")
             return forward(*args, **kwargs)
+        if module is None and not is_model and _dispatching.get() is not owner:
+            of_backend = _backends.forward_of(owner, old)
+            if of_backend is not None and of_backend is not adapted:
+                token = _dispatching.set(owner)  # It may call the plain class's forward in turn.
+                try:
+                    return (of_backend if is_adapter(of_backend) else _adapted(of_backend, prepare_model))(
+                        *args, **kwargs
+                    )
+                finally:
+                    _dispatching.reset(token)
         expects = expects or expectation(forward)  # On first use, to keep imports quick.
         call = _Call(forward, old, expects, owner, args, kwargs)
         if not is_model:
@@ -51,6 +78,9 @@ def adapt_forward(forward: Callable[..., Any], prepare_model: Callable[[Any], bo
 
     vars(adapted)["is_stock"] = old is None
     return adapted
+
+
+_adapted = functools.lru_cache(maxsize=64)(adapt_forward)
 
 
 class _Call:
@@ -106,22 +136,52 @@ class _Call:
                 _static.before_pass(cache, positions)
         if self._old is not None:
             sliding_layers.fit_layers(self._module, cache, _passes.new_tokens(self._inputs))
-        elif (mask := masks_of_ones.as_additive(self._module, self._inputs.get("attention_mask"))) is not None:
-            self._replace("attention_mask", mask)
+        else:
+            self._fit_stock_inputs()
+        keep_in_step(cache)
         adapt_patched_update(cache)
         outer, generating = _passes.current.get(), _passes.generation.get()
+        # A call that old code makes itself, on a model that it has not changed.
+        frame = caller() if TAKES_NO_TUPLES and self._old is None and outer is None and generating is None else None
+        if frame and is_old(frame) and not is_tuple:
+            _returned_tuples.check_not_used_twice(
+                frame, cache, self._inputs.get("attention_mask"), _passes.new_tokens(self._inputs)
+            )
+        is_eager = (
+            TAKES_NO_TUPLES and attention_weights.are_wanted(self._module, self._inputs) and callers_are_old((4, 53))
+        )
         running = _passes.begin(self._inputs, cache, is_stock=is_stock)
         running.model, running.owes_positions = self._module, self._old is None
         is_owed = outer.owes_positions if outer else generating is not None and not generating.has_old_helper
         token = _passes.current.set(running)
         try:
-            output = self._run(is_owed_positions=is_owed)
+            with attention_weights.computed_eagerly(self._module) if is_eager else nullcontext():
+                output = self._run(is_owed_positions=is_owed)
         finally:
             _passes.current.reset(token)
         refresh_lists()
         if outer is None and cache is None and generating is None and torch.jit.is_tracing():
             return tracing.with_traceable_cache(output)
+        if frame and cache is None and isinstance(output, (dict, tuple)):
+            cache = find_cache(output.values() if isinstance(output, dict) else output)
+            is_tuple = cache is not None and self._refuses_tuples() and _returned_tuples.is_expected(frame, cache)
         return with_tuple(output, cache) if is_tuple else output
+
+    def _fit_stock_inputs(self) -> None:
+        model, inputs = self._module, self._inputs
+        registered_attention.give_it_a_mask(model)
+        mask, keyword = inputs.get("attention_mask"), self._expects.keyword
+        changed = {
+            "attention_mask": masks_of_ones.as_additive(model, mask)
+            if isinstance(mask, Tensor) and mask.ndim == 4
+            else overridden_masks(model, mask, _passes.new_tokens(inputs)),
+            "inputs_embeds": embedding_scale.scaled(model, inputs.get("inputs_embeds")),
+        }
+        if keyword and self._cache is None:
+            changed[keyword] = built_halves.cache_for_cross_attention(model, inputs)
+        for name, value in changed.items():
+            if value is not None:
+                self._replace(name, value)
 
     def _refuses_tuples(self) -> bool:
         annotation = getattr(self._forward, "__annotations__", {}).get(self._expects.keyword)
@@ -150,6 +210,8 @@ class _Call:
         elif not is_old(frame):
             return output
         size = _call_sites.size_of_result(frame)
+        if size == _call_sites.FIRST_ITEM and isinstance(output, Tensor) and is_old(frame) and not wants_a_tuple(frame):
+            return output
         if size is not None:
             fitted = as_tuple(output, size, cache_half.as_returned(self._module, self._cache, inputs), inputs)
         else:
@@ -199,7 +261,7 @@ def as_tuple(output: Any, size: int, cache: Any, inputs: dict[str, Any]) -> Any:
         output = (output, cache) if inputs.get("use_cache") and size != 1 else (output,)
     elif isinstance(output, tuple) and len(output) == 1 and inputs.get("use_cache") and size != 1:
         output = (*output, cache)
-    if not isinstance(output, tuple) or size in (_call_sites.ANY_SIZE, len(output)):
+    if not isinstance(output, tuple) or size in (_call_sites.ANY_SIZE, _call_sites.FIRST_ITEM, len(output)):
         return output
     return output[:size] if size < len(output) else (*output, cache)
 

@@ -16,6 +16,7 @@ from ._methods import from_pairs
 from ._mode import MODE
 from ._models import prepare_model
 from ._quantized import current_options
+from ._repairs import embedding_scale
 
 
 def _adapt_generate(generate: Callable[..., Any]) -> Any:
@@ -63,6 +64,8 @@ def _current_arguments(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         kwargs[KEYWORD] = from_pairs(kwargs[KEYWORD])
     if kwargs.get("cache_config") is not None:
         kwargs["cache_config"] = current_options(kwargs["cache_config"])
+    if (embeddings := embedding_scale.scaled(model, kwargs.get("inputs_embeds"))) is not None:
+        kwargs["inputs_embeds"] = embeddings
     return kwargs
 
 

@@ -11,13 +11,15 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from .._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache, model_keyword
 from . import _call_sites, _passes
-from ._callers import adapter_of, caller, is_adapter, is_old, old_function
+from ._age import Age, age
+from ._callers import adapter_of, caller, is_adapter, is_old, old_function, old_words
 from ._keywords import AnyKeyword, Expectation, expectation, under_one_name
-from ._methods import pairs
+from ._methods import from_pairs, pairs
 from ._mode import MODE, on_each_subclass, refusal
 from ._models import adapt_attribute
 from ._repairs import own_outputs, own_positions
 from ._restoring import restore
+from ._written_for import written_for
 
 _PREPARE = "prepare_inputs_for_generation"
 _PREPARE_CACHE = "_prepare_cache_for_generation"
@@ -29,6 +31,7 @@ KEYWORD = model_keyword(_PREPARE_ARGUMENTS)
 _SLICES_BY_LENGTH = "next_sequence_length" in _PREPARE_ARGUMENTS
 _KNOWS_POSITIONS = "cache_position" in _PREPARE_ARGUMENTS
 _MAKES_POSITIONS = hasattr(GenerationMixin, "_prepare_position_ids_for_generation")
+_MAKES_A_CACHE_SINCE = 4, 42
 _ANY_KEYWORD = {*KEYWORDS, *MODEL_KEYWORDS}
 
 
@@ -59,6 +62,11 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
         return _as_update_used_to(result, kwargs) if isinstance(result, dict) and is_old(caller()) else result
     original = next((given for given in (*args, *kwargs.values()) if type(given) in (dict, AnyKeyword)), None)
     shown = None if original is None else AnyKeyword(original, KEYWORD)
+    # From 5.4 generate keeps no positions of the cache, which a replaced update moves on.
+    running = _passes.generation.get()
+    is_lent = shown is not None and running is not None and expects.wants_position and "cache_position" not in shown
+    if shown is not None and running is not None and is_lent and running.last_positions is not None:
+        shown["cache_position"] = running.last_positions()
     kwargs = {name: shown if given is original else given for name, given in kwargs.items()}
     if not expects.takes_any and kwargs.get("num_new_tokens") == 1 and "num_new_tokens" not in expects.names:
         del kwargs["num_new_tokens"]
@@ -68,7 +76,8 @@ def _share_model_kwargs(helper: Any, old: Any, expects: Expectation, args: Any, 
         changed = under_one_name(result if isinstance(result, dict) else shown, KEYWORD)
         # A replaced update knows nothing of the positions that generate keeps from 5.2.
         # https://github.com/huggingface/transformers/pull/43734
-        running = _passes.generation.get()
+        if is_lent:
+            changed.pop("cache_position", None)
         if isinstance(result, dict) and running and running.made_positions:
             _extend_positions(changed, original.get("position_ids"))
         original.clear()
@@ -113,7 +122,7 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
         return AnyKeyword(prepare(*args, **kwargs), KEYWORD)
     cache, running = find_cache((), kwargs), _passes.generation.get()
     is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in _ANY_KEYWORD)
-    is_hidden = False
+    is_hidden, as_tuples = False, None
     if is_own_signature and running is not None and not is_old(caller()):
         if "num_logits_to_keep" in expects.names:
             kwargs.setdefault("num_logits_to_keep", 0)  # All of them. The forward cannot take its default of None.
@@ -123,9 +132,13 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
         # Until 4.41 the first step had no cache, and code from then takes any cache for a processed prompt.
         # https://github.com/huggingface/transformers/pull/30536
         is_new = type(cache) is DynamicCache and running.made_cache and not cache.get_seq_length()
-        if is_hidden := is_new and not expects.wants_position:
+        written = age(old, _MAKES_A_CACHE_SINCE)
+        if is_hidden := is_new and (written is Age.OLD or not expects.wants_position):
             MODE.note("None for an empty cache", old)
             kwargs[str(expects.keyword)] = None
+        elif running.made_cache and _had_tuples(old, written, expects, running.model, cache):
+            MODE.note("a tuple as the cache", old)
+            kwargs[str(expects.keyword)] = as_tuples = tuple(pairs(cache))
     expects.drop_unknown(kwargs)
     inputs = prepare(*args, **kwargs)
     if len({id(found) for name in KEYWORDS if (found := dict.get(inputs, name)) is not None}) > 1 and cache:
@@ -134,9 +147,29 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
             "Call kvcompat.legacy.enable() before the library patches the model.",
         )
     inputs = under_one_name(inputs, KEYWORD)
-    if is_hidden and inputs.get(KEYWORD) is None:
+    if as_tuples is not None and isinstance(returned := inputs.get(KEYWORD), (tuple, list)):
+        inputs[KEYWORD] = cache if returned is as_tuples else from_pairs(returned)
+    elif (
+        is_hidden
+        and inputs.get(KEYWORD) is None
+        and not written_for(type(running and running.model)).runs_only_on_tuples
+    ):
         inputs[KEYWORD] = cache
     return AnyKeyword(inputs, KEYWORD) if is_old(caller()) else inputs
+
+
+def _had_tuples(helper: Any, written: Age, expects: Expectation, model: Any, cache: Any) -> bool:
+    """A helper from before 4.42 has a branch for each form, and `generate` only ever took it down that for tuples."""
+    is_from_then = written is Age.OLD or (written is Age.UNKNOWN and not expects.wants_position)
+    is_plain = type(cache) is DynamicCache and not any(getattr(cache, "is_sliding", ()))
+    has_both = {"isinstance", "Cache"} <= old_words(helper)
+    return (
+        is_from_then
+        and is_plain
+        and has_both
+        and not written_for(type(model)).is_foreign
+        and bool(cache.get_seq_length())
+    )
 
 
 def _as_generate_used_to(

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from .._find import find_cache
 from . import _call_sites, _passes
+from ._age import Age, age
 from ._callers import old_function, words, wrapped_chain
 from ._forwards import as_tuple
 from ._keywords import AnyKeyword, under_one_name
+from ._layer_results import BARE_SINCE, Watched, wants_a_tuple
 from ._mode import MODE
 from ._repairs import cache_half
 
@@ -60,10 +62,22 @@ class AdaptedHook:
         return shown
 
     def _after(self, module: Any, args: Any, given: list[Any], output: Any, cache: Any) -> Any:
-        if self._size is None or isinstance(output, dict):
+        size, hook = self._size, old_function(self.hook)
+        if isinstance(output, Tensor) and size is None and type(module).__name__.endswith("DecoderLayer"):
+            if (written := age(hook, BARE_SINCE)) is Age.OLD:
+                size = _call_sites.ANY_SIZE
+            elif (
+                written is Age.UNKNOWN
+                and type(output) is Tensor
+                and not _call_sites.tests_for_tuples(hook.__code__.co_filename)
+            ):
+                result = self.hook(module, args, *given, output.as_subclass(Watched))
+                return result.plain() if isinstance(result, Watched) else result
+        is_a_row = isinstance(output, Tensor) and size == _call_sites.FIRST_ITEM and not wants_a_tuple(hook)
+        if size is None or is_a_row or isinstance(output, dict):
             return self.hook(module, args, *given, output)
         cache = _passes.running_cache() if cache is None else cache
-        shown = as_tuple(output, self._size, cache_half.as_returned(module, cache, given[0] if given else {}), {})
+        shown = as_tuple(output, size, cache_half.as_returned(module, cache, given[0] if given else {}), {})
         if shown is not output:
             MODE.note("a layer's result as a tuple", old_function(self.hook))
         result = self.hook(module, args, *given, shown)

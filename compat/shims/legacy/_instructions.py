@@ -3,7 +3,9 @@
 import ast
 import dis
 import functools
+from collections.abc import Container
 from types import CodeType, FrameType
+from typing import Any
 
 from ._call_sites import parsed
 from ._callers import is_old
@@ -32,8 +34,22 @@ def looks_into_it(frame: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_looked_into(code: CodeType, offset: int) -> bool:
-    after = [step.opname for step in dis.get_instructions(code) if step.offset > offset][:2]
-    return after[0] in ("LOAD_ATTR", "LOAD_METHOD") or after == ["LOAD_CONST", "BINARY_SUBSCR"]
+    first, *rest = [step for step in dis.get_instructions(code) if step.offset > offset][:2]
+    # From Python 3.14 an index is one of the binary operators.
+    is_indexed = any(
+        step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]") for step in rest
+    )
+    return first.opname in ("LOAD_ATTR", "LOAD_METHOD") or (first.opname == "LOAD_CONST" and is_indexed)
+
+
+def assigns(function: Any, names: Container[str]) -> bool:
+    """From Python 3.13 one instruction may store two variables, or store one and load another."""
+    stores = (step for step in dis.get_instructions(function) if step.opname.startswith("STORE_FAST"))
+    stored = (
+        step.argval[: step.opname.count("STORE")] if isinstance(step.argval, tuple) else [step.argval]
+        for step in stores
+    )
+    return any(name in names for found in stored for name in found)
 
 
 def is_importing(frame: FrameType) -> bool:

@@ -31,6 +31,7 @@ class Expectation(NamedTuple):
         False  # It adds a mask to scores of its own, and calls no kernel that knows about causality.
     )
     allows_no_mask: bool = False
+    looks_up_mask_rows: bool = False  # On 4.38 the mask had a row for every position.
 
     def fit(self, kwargs: dict[str, Any]) -> str | None:
         """Rename the cache, in place. Return the name that it had, if that was another."""
@@ -95,8 +96,11 @@ def expectation(function: Any) -> Expectation:
     allows_no_mask = computes_scores and any(
         _call_sites.tests_for_none(part.__code__, "attention_mask") for part in old_parts(function)
     )
+    looks_up = wants_position and any(
+        _call_sites.indexes_by(part.__code__, "mask", "cache_position") for part in old_parts(function)
+    )
     return Expectation(
-        keyword, positional, frozenset(named), takes_any, wants_position, computes_scores, allows_no_mask
+        keyword, positional, frozenset(named), takes_any, wants_position, computes_scores, allows_no_mask, looks_up
     )
 
 

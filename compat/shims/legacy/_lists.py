@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import weakref
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,10 +22,12 @@ from .._storage.static import StaticStorage
 from . import _static
 from ._mode import refusal
 from ._restoring import restore
+from ._wrapping import wrap
 
 HAS_LAYERS = hasattr(cache_utils, "CacheLayerMixin")
 HAS_PROCESSORS = "CacheProcessor" in vars(cache_utils)
 
+_LISTS = "key_cache", "value_cache"
 # The old counter moved only in update(). This is how far it is from the count that the shims keep.
 _COUNTER_OFFSET = "_kvcompat_counter_offset"
 # What old code put in a list's unfilled places, such as None. A layer cannot hold it.
@@ -154,11 +158,14 @@ def _assign(entries: Entries, old: list[Any], new: list[Any]) -> None:
 def _through(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def live(self: LiveList, *args: Any) -> Any:
+        if self.entries is not None:
+            keep_in_step(self.entries.storage.cache)
         self.refresh()
         old = list.copy(self)
         result = method(self, *args)
         if self.entries is not None:
             _assign(self.entries, old, list.copy(self))
+            keep_in_step(self.entries.storage.cache)
         return result
 
     return live
@@ -177,8 +184,50 @@ def refresh_lists() -> None:
         live.refresh()
 
 
+@dataclass
+class _Assigned:
+    """A plain list that old code gave to a cache, and may go on changing."""
+
+    tensors: list[Any]
+    entries_of: Callable[[Any], Entries]
+    agreed: list[Any]  # What it held when the two were last the same.
+
+
+_assigned: dict[int, dict[str, _Assigned]] = {}
+
+
+def keep_in_step(cache: Any) -> None:
+    """Take over the edits of the lists that were assigned to this cache, and give them its new tensors."""
+    for own in _assigned.get(id(cache), {}).values():
+        entries = own.entries_of(cache)
+        _assign(entries, own.agreed, own.tensors)
+        own.agreed = own.tensors[:] = [entries.peek(layer) for layer in range(len(entries))]
+
+
+def _remember(cache: Any, name: str, tensors: Any, entries_of: Callable[[Any], Entries]) -> None:
+    if id(cache) not in _assigned:
+        _assigned[id(cache)] = {}
+        weakref.finalize(cache, _assigned.pop, id(cache), None)
+    _assigned[id(cache)].pop(name, None)
+    if type(tensors) is list:
+        _assigned[id(cache)][name] = _Assigned(tensors, entries_of, list(tensors))
+
+
+def _in_step_with_the_lists(method: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling() or not (_assigned or _handed_out):
+        return method(cache, *args, **kwargs)
+    keep_in_step(cache)
+    result = method(cache, *args, **kwargs)
+    keep_in_step(cache)
+    for name in _LISTS:
+        if (live := _handed_out.get((id(cache), name))) is not None:
+            live.refresh()
+    return result
+
+
 def list_property(name: str, entries_of: Callable[[Any], Entries]) -> property:
     def get(cache: Any) -> LiveList:
+        keep_in_step(cache)
         if (live := _handed_out.get((id(cache), name))) is None:
             live = LiveList()
             live.entries = entries_of(cache)
@@ -197,6 +246,8 @@ def list_property(name: str, entries_of: Callable[[Any], Entries]) -> property:
                 cache.layers = [copy.copy(layer) for layer in cache.layers]
             del _handed_out[id(cache), name]
             _assign(entries, list.copy(old), new)
+            if "layers" in vars(cache):
+                _remember(cache, name, tensors, entries_of)
 
     return property(get, rebind, lambda cache: rebind(cache, []))
 
@@ -238,8 +289,10 @@ def forget_edits(cache: Any) -> None:
 
 def install() -> None:
     if HAS_LAYERS:
-        for side, name in zip(SIDES, ("key_cache", "value_cache"), strict=True):
+        for side, name in zip(SIDES, _LISTS, strict=True):
             restore(Cache, **{name: list_property(name, functools.partial(_side_entries, side))})
+        for method in ("update", "get_seq_length", "reorder_cache"):
+            wrap(Cache, method, _in_step_with_the_lists)
         restore(Cache, seen_tokens=property(counter, set_counter), _seen_tokens=property(counter, set_counter))
     elif "seen_tokens" in vars(Cache):
         # From 4.39 it can no longer be assigned.

@@ -15,7 +15,9 @@ from .._storage.detect import storage_for
 from .._storage.lineage import cache_kind, halves, layer_kind, overrides
 from .._view.view import view
 from . import _static
-from ._callers import note_caller
+from ._age import means_the_old
+from ._call_sites import passes_a_literal
+from ._callers import caller, note_caller
 from ._lists import HAS_LAYERS, Entries, check_whole, clear_counter, counter, forget_edits, set_counter
 from ._restoring import restore
 
@@ -148,6 +150,8 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
     if tokens_to_remove is not None:
         return Cache.crop(cache, tokens_to_remove)  # type: ignore[no-any-return]
     kept = int(maximum_length if max_length is None else max_length)
+    if kept == 0 and stored and not _means_to_empty():
+        return Cache.crop(cache, 0)  # type: ignore[no-any-return]
     if -stored < kept < 0 and any(cache.is_sliding):
         return Cache.crop(cache, kept)  # type: ignore[no-any-return]
     kept = max(stored + kept, 0) if kept < 0 else kept
@@ -164,6 +168,12 @@ def crop(cache: Any, max_length: Any = None, *, maximum_length: Any = None, toke
         storage.cut(layer, min(kept, storage.stored(layer)))
         storage.set_eviction(layer, NO_EVICTION)
     return clear_counter(cache)
+
+
+def _means_to_empty() -> bool:
+    """From 5.14 the number is of the tokens to remove. Nobody writes a literal 0 for that."""
+    frame = caller()
+    return passes_a_literal(frame, "crop") or means_the_old(frame, (5, 14), "crop(0)")
 
 
 def reset(cache: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from types import MethodType
 from typing import Any
 from weakref import WeakSet
 
@@ -9,18 +10,20 @@ import torch
 from transformers import PreTrainedModel
 
 from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS
+from . import _backends
 from ._callers import (
     AdaptedAttribute,
     is_adapter,
     is_hook_wrapper,
     is_old_module,
     old_function,
-    words,
+    until_the_packages_change,
     wrapped_chain,
 )
 from ._forwards import adapt_forward
 from ._hooks import adapt_hooks, restore_hooks
-from ._mode import MODE, on_each_subclass, refusal
+from ._mask_overrides import check_mask_override
+from ._mode import MODE, on_each_subclass
 
 _touched: WeakSet[Any] = WeakSet()
 
@@ -44,8 +47,10 @@ def _adapt_class(cls: Any, *, wraps_a_layer: bool = False) -> None:
     forward = vars(cls).get("forward")
     if not inspect.isfunction(forward) or is_adapter(forward):
         return
-    if wraps_a_layer or takes_cache(cls):
+    if wraps_a_layer or takes_cache(cls) or issubclass(cls, PreTrainedModel):
         MODE.patch(cls, "forward", adapt_forward(forward, prepare_model))
+        if old_function(forward) is None and cls.__name__.endswith("Attention"):
+            _backends.stock_forwards[cls] = cls.forward
 
 
 def adapt_attribute(module: Any, name: str, adapt: Any) -> None:
@@ -64,35 +69,27 @@ def _wraps_a_layer(module: Any) -> bool:
 def adapt_module(module: Any) -> bool:
     """Tell also whether the module is free of old code."""
     cls: Any = type(module)
-    if not takes_cache(cls) and not _wraps_a_layer(module):
+    if not takes_cache(cls) and not isinstance(module, PreTrainedModel) and not _wraps_a_layer(module):
         return not is_old_module(cls.__module__)
     if not is_adapter(cls.forward):
         _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)), wraps_a_layer=True)
+    hooked = getattr(vars(module).get("_old_forward"), "__func__", None)
+    if hooked is not None and hooked is getattr(cls.forward, "__wrapped__", None):
+        # accelerate has kept the class's forward from before it was adapted, and calls that.
+        module._old_forward = MethodType(cls.forward, module)
+        vars(module.forward).pop("__wrapped__", None)
     if "forward" in vars(module):
         adapt_attribute(module, "forward", functools.partial(adapt_forward, prepare_model=prepare_model, module=module))
     if module._forward_hooks or module._forward_pre_hooks:
         adapt_hooks(module)
         _touched.add(module)
     if isinstance(module, PreTrainedModel):
-        _check_mask_override(module)
+        check_mask_override(module)
     is_patched = "forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks
-    return not is_patched and getattr(cls.forward, "is_stock", False)
+    return not is_patched and not _backends.is_patched(module) and getattr(cls.forward, "is_stock", False)
 
 
-def _check_mask_override(model: Any) -> None:
-    name = "_update_causal_mask"
-    if not any(owner.__module__.startswith("transformers.models.") for owner in type(model).__mro__):
-        return  # A model file of its own calls what it needs.
-    if old_function(vars(model).get(name) or getattr(type(model), name, None)) is None:
-        return
-    if not any(name in words(vars(owner).get("forward")) for owner in (model, *type(model).__mro__)):
-        raise refusal(
-            f"{type(model).__name__} overrides {name}, which nothing calls any more",
-            "Pass the model a four-dimensional attention_mask.",
-        )
-
-
-@functools.cache
+@until_the_packages_change
 def _may_hold_layers(cls: type) -> bool:
     is_container = issubclass(cls, (torch.nn.ModuleList, torch.nn.ModuleDict, PreTrainedModel))
     return is_container or takes_cache(cls) or is_old_module(cls.__module__)
@@ -117,4 +114,5 @@ def _restore_modules() -> None:
 
 def install() -> None:
     MODE.on_exit(_restore_modules)
+    MODE.on_exit(_backends.stock_forwards.clear)
     on_each_subclass(torch.nn.Module, _adapt_class)

@@ -9,20 +9,45 @@ from typing import Any
 
 from transformers.utils.import_utils import _LazyModule
 
+from . import _backends
+from ._call_sites import unbound_names
 from ._callers import importer, is_old, old_function
 from ._imports import cache_classes, old_values
-from ._imports.placeholders import USE_HOOKS, advice_for, placeholder
+from ._imports.placeholders import advice_for, placeholder
 from ._instructions import has_fallback, imports_module, is_importing, spells_out, would_crash_without
 from ._mode import MISSING, MODE, GoneAttributeError, GoneImportError, refusal
 
-__all__ = ["USE_HOOKS", "install", "serve_changed", "serve_merged_attention"]
-
 _STOCK = "_kvcompat_stock"
+_changed: dict[str, Callable[[Any], Any]] = {}
 
 
 class _Serving(ModuleType):
     def __getattr__(self, name: str) -> Any:
         return _old_name(self, name, sys._getframe(1))
+
+
+def _exported(module: ModuleType) -> Any:
+    """Before a module had `__all__`, a star import brought all its names. Old code gets those that it would miss."""
+    if is_old(frame := sys._getframe(1)):
+        for name in unbound_names(frame.f_code.co_filename, frame.f_lineno):
+            found = vars(module).get(name, MISSING)
+            if name not in frame.f_globals and found is MISSING:
+                found = cache_classes.old_class(module, name) or _old_value(module, name)
+            if found is not MISSING and (name not in frame.f_globals or _is_from_transformers(frame.f_globals[name])):
+                MODE.note_repair("removed-imports", frame)
+                is_changed = name in _changed and old_function(found) is None
+                frame.f_globals[name] = _changed[name](found) if is_changed else found
+    if "__all__" not in vars(module):
+        raise AttributeError("__all__")
+    return vars(module)["__all__"]
+
+
+def _is_from_transformers(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("transformers.")
+
+
+def _old_value(module: ModuleType, name: str) -> Any:
+    return _backends.old_class(module, name) or old_values.old_value(module, name)
 
 
 def _old_name(module: ModuleType, name: str, frame: FrameType) -> Any:
@@ -39,7 +64,7 @@ def _old_name(module: ModuleType, name: str, frame: FrameType) -> Any:
         raise refusal(what, advice_for(name), GoneImportError if is_importing(frame) else GoneAttributeError)
     MODE.note(name, frame)
     MODE.note_repair("removed-imports", frame)
-    found = old_values.old_value(module, name)
+    found = _old_value(module, name)
     return placeholder(name, what) if found is MISSING else found
 
 
@@ -69,6 +94,7 @@ def _is_import_system(frame: FrameType) -> bool:
 def serve_changed(name: str, change: str, make_old: Callable[[Any], Any]) -> None:
     """Where old code spells out a name that still exists, give it `make_old` of the stock value."""
     made: dict[int, Any] = {}
+    _changed[name] = make_old
 
     def get(module: ModuleType) -> Any:
         if name not in vars(module):
@@ -127,9 +153,6 @@ def _serve(module: ModuleType) -> None:
         module.__class__ = _Serving
 
 
-serve_merged_attention = _serve  # A released name.
-
-
 def _modules() -> list[ModuleType]:
     return [module for name, module in list(sys.modules.items()) if name.startswith("transformers.")]
 
@@ -144,6 +167,7 @@ def install() -> None:
     for module in _modules():
         _serve(module)
     MODE.on_exit(_stop_serving)
+    MODE.patch(_Serving, "__all__", property(_exported, lambda module, names: vars(module).update(__all__=names)))
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder := _Finder())
     MODE.on_exit(functools.partial(sys.meta_path.remove, finder))
     # On the class, since importing some modules replaces the top-level module object.

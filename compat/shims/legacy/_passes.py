@@ -1,5 +1,7 @@
 """What the running forward pass and `generate` would have told old code."""
 
+import functools
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ class Generation:
     has_old_helper: bool = False  # Old code prepares the inputs of each step.
     rolls_back: bool = False  # There is a draft model.
     has_no_cache: bool = False  # The model must make its own.
+    last_positions: Callable[[], Tensor] | None = None  # Of the tokens of the latest pass.
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Pass:
     cache: Any = None
     is_stock: bool = False  # No part of the model is old code, so its layers need no adapting.
     model: Any = None
+    padding: Tensor | None = None  # The model's own mask, if it has two axes.
     owes_positions: bool = False  # Its forward is stock, and used to pass `cache_position` on.
 
 
@@ -56,12 +60,16 @@ def begin(inputs: dict[str, Any], cache: Any, *, is_stock: bool = False) -> Pass
             start = mask.shape[1] - tokens.shape[1]
         elif mask is None and isinstance(positions, Tensor) and positions.ndim == 2:
             start = positions[0, 0]
-    return Pass(
+    begun = Pass(
         start,
         outer.given if given is None and outer else given,
         device=getattr(tokens, "device", None),
         is_stock=is_stock,
+        padding=mask if isinstance(mask, Tensor) and mask.ndim == 2 else None,
     )
+    if (generating := generation.get()) is not None and outer is None and tokens is not None:
+        generating.last_positions = functools.partial(cache_position, tokens.shape[1], running=begun)
+    return begun
 
 
 def running_cache() -> Any:

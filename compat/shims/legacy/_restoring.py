@@ -9,9 +9,19 @@ from typing import Any
 
 import torch
 
+from ._age import Age, age
 from ._callers import is_old
 from ._instructions import would_crash_without
 from ._mode import MISSING, MODE
+
+# The minor from which each of these has meant something else. Code that is known to be newer keeps that meaning.
+_CHANGED_IN = {
+    "get_max_cache_shape": (4, 54),
+    "__len__": (4, 56),
+    "__iter__": (5, 0),
+    "get_max_length": (5, 13),
+    "crop": (5, 14),
+}
 
 
 def _old_caller(name: str, *, exists: bool) -> FrameType | None:
@@ -27,7 +37,9 @@ def _old_caller(name: str, *, exists: bool) -> FrameType | None:
         origin = origin.f_back
         while origin.f_back and origin.f_globals.get("__package__") == __package__:
             origin = origin.f_back
-    return frame if is_old(frame) and is_old(origin) else None
+    if not (is_old(frame) and is_old(origin)):
+        return None
+    return None if exists and name in _CHANGED_IN and age(frame, _CHANGED_IN[name]) is Age.NEW else frame
 
 
 def _note(name: str, frame: FrameType) -> None:

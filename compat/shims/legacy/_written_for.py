@@ -1,7 +1,5 @@
 """What each foreign class was written for. That is decided once, from the evidence named here, and repairs read it."""
 
-import functools
-import linecache
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from weakref import WeakKeyDictionary
 from transformers.cache_utils import Cache
 
 from . import _call_sites
+from ._age import Age, age
 from ._callers import is_old, is_old_module, old_function, old_parts, old_words
 from ._mode import MODE
 
@@ -30,6 +29,7 @@ class WrittenFor:
 
     is_foreign: bool = False
     knows_only_tuples: bool = False
+    runs_only_on_tuples: bool = False
     returns_tuples_for_none: bool = False
     makes_its_own_cache: bool = False
     makes_its_own_masks: bool = False
@@ -53,8 +53,10 @@ _records: WeakKeyDictionary[type, WrittenFor] = WeakKeyDictionary()
 
 def written_for(cls: type) -> WrittenFor:
     """Ask only once the class is in use, when its file has run to the end."""
+    if not is_old_module(cls.__module__):
+        return _STOCK
     if (record := _records.get(cls)) is None:
-        record = _records[cls] = _decide(_Code(cls)) if is_old_module(cls.__module__) else _STOCK
+        record = _records[cls] = _decide(_Code(cls))
     return record
 
 
@@ -67,6 +69,7 @@ def _decide(code: "_Code") -> WrittenFor:
     return WrittenFor(
         is_foreign=True,
         knows_only_tuples=never_names_a_cache_object(code),
+        runs_only_on_tuples=names_a_cache_object_only_to_get_rid_of_it(code),
         returns_tuples_for_none="to_legacy_cache" in code.words,
         makes_its_own_cache=builds_a_cache_class_of_its_own(code),
         makes_its_own_masks=attends_without_the_mask_builders(code),
@@ -88,6 +91,12 @@ def _decide(code: "_Code") -> WrittenFor:
 def never_names_a_cache_object(code: "_Code") -> bool:
     is_declared = vars(code.cls).get("_supports_cache_class", False)
     return not (is_declared or code.words & _CACHE_WORDS or code.cache_classes or code.updates_a_cache)
+
+
+def names_a_cache_object_only_to_get_rid_of_it(code: "_Code") -> bool:
+    others = set[str]().union(*(old_words(function) for function in code.functions if function.__name__ != _PREPARE))
+    is_converted = "to_legacy_cache" in code.words_of(_PREPARE)
+    return is_converted and bool(code.words_of("forward")) and not (others & _CACHE_WORDS or code.updates_a_cache)
 
 
 def builds_a_cache_class_of_its_own(code: "_Code") -> bool:
@@ -144,13 +153,10 @@ def has_a_written_constructor_and_no_rope_parameters(code: "_Code") -> bool:
 
 def knows_rope_parameters(frame: FrameType) -> bool:
     """Tell whether the file of this code was written with 5.0's form of the RoPE settings in mind."""
-    code = frame.f_code
-    return not is_old(frame) or "rope_parameters" in code.co_names or _mentions(code.co_filename, "rope_parameters")
-
-
-@functools.cache
-def _mentions(path: str, word: str) -> bool:
-    return any(word in line for line in linecache.getlines(path))
+    name, code = "rope_parameters", frame.f_code
+    if not is_old(frame) or name in code.co_names or name in _call_sites.words_in_file(code.co_filename):
+        return True  # Whatever it was written for, a branch of it reads the new form.
+    return age(frame, (5, 0)) is Age.NEW
 
 
 class _Code:

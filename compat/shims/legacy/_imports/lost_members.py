@@ -981,3 +981,74 @@ LOST: dict[str, dict[tuple[int, int], str]] = {
         (4, 54): "_supports_cache_class _supports_flash_attn_2 _supports_static_cache",
     },
 }
+
+# The attention classes for one backend, by their first minor and the first without them.
+BACKEND_CLASSES: dict[tuple[tuple[int, int], tuple[int, int]], str] = {
+    ((4, 37), (4, 48)): "LlamaFlashAttention2 LlamaSdpaAttention MistralFlashAttention2 MistralSdpaAttention "
+        "MixtralFlashAttention2 MixtralSdpaAttention PhiFlashAttention2 Qwen2FlashAttention2 "
+        "Qwen2SdpaAttention",
+    ((4, 37), (4, 49)): "GPTNeoXFlashAttention2",
+    ((4, 37), (4, 52)): "OptFlashAttention2",
+    ((4, 37), (4, 53)): "BartFlashAttention2 BartSdpaAttention MBartFlashAttention2 WhisperFlashAttention2 "
+        "WhisperSdpaAttention",
+    ((4, 37), (4, 54)): "GPTBigCodeFlashAttention2 GPTBigCodeSdpaAttention",
+    ((4, 37), (5, 0)): "DistilBertFlashAttention2",
+    ((4, 37), (5, 25)): "FalconFlashAttention2",
+    ((4, 38), (4, 48)): "GemmaFlashAttention2 GemmaSdpaAttention",
+    ((4, 38), (5, 0)): "StableLmFlashAttention2",
+    ((4, 39), (4, 48)): "CohereFlashAttention2 CohereSdpaAttention PhiSdpaAttention Starcoder2FlashAttention2 "
+        "Starcoder2SdpaAttention",
+    ((4, 39), (5, 0)): "StableLmSdpaAttention",
+    ((4, 39), (5, 24)): "GPTJFlashAttention2",
+    ((4, 40), (4, 48)): "GPT2FlashAttention2 OlmoFlashAttention2 OlmoSdpaAttention",
+    ((4, 40), (4, 51)): "Idefics2PerceiverFlashAttention2 Idefics2VisionFlashAttention2",
+    ((4, 40), (4, 53)): "M2M100FlashAttention2 MusicgenFlashAttention2 MusicgenMelodyFlashAttention2 "
+        "MusicgenMelodySdpaAttention MusicgenSdpaAttention",
+    ((4, 40), (5, 0)): "DbrxFlashAttention2 DbrxSdpaAttention JambaFlashAttention2 JambaSdpaAttention "
+        "Qwen2MoeFlashAttention2 Qwen2MoeSdpaAttention",
+    ((4, 40), (5, 13)): "RecurrentGemmaSdpaAttention",
+    ((4, 41), (4, 42)): "ViTHybridSdpaAttention",
+    ((4, 41), (4, 48)): "Phi3FlashAttention2 Phi3SdpaAttention",
+    ((4, 41), (4, 50)): "ASTSdpaAttention DeiTSdpaAttention ViTMAESdpaAttention ViTMSNSdpaAttention "
+        "ViTSdpaAttention VideoMAESdpaAttention YolosSdpaAttention",
+    ((4, 41), (4, 53)): "Data2VecAudioFlashAttention2 Data2VecAudioSdpaAttention HubertFlashAttention2 "
+        "HubertSdpaAttention SEWFlashAttention2 SEWSdpaAttention UniSpeechFlashAttention2 "
+        "UniSpeechSatFlashAttention2 UniSpeechSatSdpaAttention UniSpeechSdpaAttention "
+        "Wav2Vec2FlashAttention2 Wav2Vec2SdpaAttention",
+    ((4, 41), (5, 0)): "JetMoeFlashAttention2 JetMoeSdpaAttention",
+    ((4, 42), (4, 48)): "GPT2SdpaAttention Gemma2FlashAttention2 Gemma2SdpaAttention",
+    ((4, 42), (4, 49)): "GPTNeoXSdpaAttention",
+    ((4, 43), (4, 51)): "SiglipFlashAttention2 SiglipSdpaAttention",
+    ((4, 43), (4, 52)): "CLIPFlashAttention2 CLIPSdpaAttention ChameleonFlashAttention2 ChameleonSdpaAttention",
+    ((4, 44), (5, 13)): "NemotronFlashAttention2 NemotronSdpaAttention",
+    ((4, 45), (4, 48)): "GraniteFlashAttention2 GraniteSdpaAttention",
+    ((4, 45), (4, 50)): "Dinov2SdpaAttention",
+    ((4, 45), (4, 52)): "GraniteMoeFlashAttention2 GraniteMoeSdpaAttention MllamaTextCrossSdpaAttention "
+        "MllamaTextSelfSdpaAttention MllamaVisionSdpaAttention",
+    ((4, 45), (4, 53)): "BioGptSdpaAttention M2M100SdpaAttention MBartSdpaAttention Qwen2AudioFlashAttention2 "
+        "Qwen2AudioSdpaAttention Qwen2VLFlashAttention2 Qwen2VLSdpaAttention "
+        "VisionFlashAttention2 VisionSdpaAttention",
+    ((4, 45), (5, 0)): "AlbertSdpaAttention OlmoeFlashAttention2 OlmoeSdpaAttention",
+    ((4, 45), (5, 13)): "MimiFlashAttention2 MimiSdpaAttention",
+    ((4, 46), (4, 48)): "GlmFlashAttention2 GlmSdpaAttention ZambaFlashAttention2 ZambaSdpaAttention",
+    ((4, 46), (4, 50)): "VivitSdpaAttention",
+    ((4, 46), (4, 51)): "Idefics3VisionFlashAttention2",
+    ((4, 46), (4, 52)): "OPTSdpaAttention",
+    ((4, 46), (5, 0)): "DistilBertSdpaAttention PhimoeFlashAttention2 PhimoeSdpaAttention",
+    ((4, 46), (5, 13)): "MoshiFlashAttention2 MoshiSdpaAttention",
+    ((4, 47), (4, 48)): "Olmo2FlashAttention2 Olmo2SdpaAttention",
+    ((4, 47), (4, 50)): "IJepaSdpaAttention",
+    ((4, 48), (4, 50)): "Dinov2WithRegistersSdpaAttention",
+    ((4, 48), (4, 54)): "SamSdpaAttention",
+    ((4, 48), (5, 13)): "DiffLlamaFlashAttention2 DiffLlamaSdpaAttention",
+    ((4, 49), (4, 52)): "GraniteMoeSharedFlashAttention2 GraniteMoeSharedSdpaAttention",
+    ((4, 49), (4, 53)): "Qwen2_5_VLFlashAttention2 Qwen2_5_VLSdpaAttention Qwen2_5_VLVisionFlashAttention2 "
+        "Qwen2_5_VLVisionSdpaAttention",
+    ((4, 50), (4, 51)): "Siglip2FlashAttention2 Siglip2SdpaAttention SmolVLMVisionFlashAttention2",
+    ((4, 52), (4, 53)): "Qwen2_5OmniAudioFlashAttention2 Qwen2_5OmniAudioSdpaAttention Qwen2_5OmniFlashAttention2 "
+        "Qwen2_5OmniSdpaAttention Qwen2_5OmniVisionFlashAttention2 Qwen2_5OmniVisionSdpaAttention",
+    ((4, 52), (4, 54)): "SamHQSdpaAttention",
+    ((4, 52), (4, 56)): "EsmFlashAttention2",
+    ((4, 53), (5, 13)): "KyutaiSpeechToTextFlashAttention2 KyutaiSpeechToTextSdpaAttention",
+    ((4, 54), (4, 56)): "EvollaSaProtFlashAttention2",
+}

@@ -4,6 +4,7 @@ import functools
 import importlib
 import re
 import sys
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypedDict
 
@@ -54,6 +55,8 @@ def old_value(module: ModuleType, name: str) -> Any:
     for pattern, value in VALUES.items():
         if re.fullmatch(pattern, name):
             return value
+    if (package := re.fullmatch(r"is_([a-z0-9]+)_available", name)) and _moved(name) is MISSING:
+        return lambda: find_spec(package[1]) is not None
     for pattern, new_name in _RENAMED.items():
         if match := re.fullmatch(pattern, name):
             return _moved(match.expand(new_name))

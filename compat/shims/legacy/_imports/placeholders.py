@@ -13,7 +13,6 @@ _ADVICE = {
     "MambaCache": "Let the model make its own cache.",
     "CacheProcessor": "Subclass kvcompat.ListCache.",
     "QuantizedCacheProcessor": "Use kvcompat.quantized_cache, or subclass kvcompat.ListCache.",
-    # As an alias, a patch meant for one backend would reach every model.
     r"\w+(FlashAttention2|SdpaAttention|_ATTENTION_CLASSES)": USE_HOOKS,
     "_update_causal_mask|_prepare_4d_causal_attention_mask_with_cache_position": (
         "Use transformers.masking_utils.create_causal_mask, or pass a four-dimensional attention_mask."

@@ -9,7 +9,8 @@ _PATCHING = (
     *("unsaved_buffers", "initialised_again", "tied_weights", "post_init", "fp32_names", "flash_flag"),
     *("renamed_weights", "model_methods", "shared_attention", "attention_attributes", "rotary_tables"),
     *("generation_mixin", "generate_cache", "kept_mask", "reordering", "logits_warper", "initial_positions"),
-    *("mask_device", "own_outputs", "removed_members"),
+    *("mask_device", "own_outputs", "flash_members", "embedding_scale", "default_dtype", "built_halves"),
+    *("generation_defaults", "removed_members"),
 )
 
 

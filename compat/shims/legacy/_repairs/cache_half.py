@@ -1,6 +1,5 @@
 """Attention used to return the cache that it had last named, which in some models is one half of the whole."""
 
-import dis
 import functools
 import inspect
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from ..._find import KEYWORDS
 from ..._storage.lineage import halves
 from .._callers import caller
+from .._instructions import assigns
 from .._mode import MODE
 
 
@@ -16,8 +16,7 @@ def _renames_its_cache(cls: Any) -> bool:
     stock = next((kind for kind in cls.__mro__ if kind.__module__.startswith("transformers.models.")), None)
     if stock is None or not cls.__name__.endswith("Attention"):
         return False
-    steps = dis.get_instructions(inspect.unwrap(stock.forward))
-    return any(step.opname == "STORE_FAST" and step.argval in KEYWORDS for step in steps)
+    return assigns(inspect.unwrap(stock.forward), KEYWORDS)
 
 
 def as_returned(module: Any, cache: Any, inputs: dict[str, Any]) -> Any:

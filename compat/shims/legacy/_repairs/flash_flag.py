@@ -14,6 +14,20 @@ def _visit(cls: Any) -> None:
     if is_old_module(cls.__module__) and own.get("_supports_flash_attn_2") and "_supports_flash_attn" not in own:
         note_repair("flash-flag", cls)
         MODE.patch(cls, "_supports_flash_attn", True)
+    for name, flag in list(own.items()) if is_old_module(cls.__module__) else ():
+        if name.startswith("_supports_") and type(flag) is property:
+            note_repair("backend-flags", cls)
+            MODE.patch(cls, name, _Flag(flag.fget))
+
+
+class _Flag(property):
+    """A flag was read on the class, where a property is true. Now it is read before the parts that it asks exist."""
+
+    def __get__(self, model: Any, cls: Any = None) -> Any:
+        try:
+            return super().__get__(model, cls)
+        except AttributeError:
+            return True
 
 
 def install() -> None:

@@ -6,6 +6,8 @@ from transformers import GenerationMixin, cache_utils
 from transformers.cache_utils import DynamicCache
 
 from .. import _passes
+from .._age import Age, age
+from .._backends import running_forward
 from .._generation_helpers import KEYWORD
 from .._lists import HAS_LAYERS
 from .._mode import refusal
@@ -28,7 +30,11 @@ def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: dict[str, Any]
     cls, record = type(model), written_for(type(model))
     is_left_to_generate = model_kwargs.get(KEYWORD) is None and settings.use_cache is not False
     if not record.is_foreign or not is_left_to_generate:
-        return stock(model, settings, model_kwargs, *args, **kwargs)
+        stock(model, settings, model_kwargs, *args, **kwargs)
+        if is_left_to_generate and _has_windows_that_old_code_never_saw(model, model_kwargs.get(KEYWORD)):
+            note_repair("sliding-layers", cls)
+            _make_plain(model, model_kwargs)
+        return None
     is_usual = settings.cache_implementation in (None, "dynamic", "hybrid", "hybrid_chunked")
     if record.knows_only_tuples and not _has_stock_layers(model):
         _check_needs_no_object(cls, settings, is_usual=is_usual)
@@ -48,6 +54,15 @@ def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: dict[str, Any]
     if record.returns_tuples_for_none and is_usual and model_kwargs.get(KEYWORD) is None:
         _make_plain(model, model_kwargs)  # 5.0 alone leaves that to the model.
     return None
+
+
+def _has_windows_that_old_code_never_saw(model: Any, cache: Any) -> bool:
+    """Attention that was copied before 4.48 got every token, in a model whose layers are all alike."""
+    layers = vars(cache).get("layers", ()) if type(cache) is DynamicCache else ()
+    if {type(layer).__name__ for layer in layers} != {"DynamicSlidingWindowLayer"}:
+        return False
+    forwards = (running_forward(part) for part in model.modules() if type(part).__name__.endswith("Attention"))
+    return any(forward and age(forward, (4, 48)) is Age.OLD for forward in forwards)
 
 
 def _make_plain(model: Any, model_kwargs: dict[str, Any]) -> None:

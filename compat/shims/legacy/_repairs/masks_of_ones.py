@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._callers import caller, words
+from .._age import means_the_old
+from .._callers import old_callers, words
 from .._mode import MODE
 
 
@@ -24,5 +25,7 @@ def as_additive(model: Any, mask: Any) -> Tensor | None:
     # An additive mask has a negative entry wherever it hides anything.
     if not _adds_it_to_the_scores(model.__class__) or not (mask == 1).any() or not ((mask == 0) | (mask == 1)).all():
         return None
-    MODE.note_repair("mask-of-ones", caller())
+    if (frame := next(old_callers(), None)) is None or not means_the_old(frame, (4, 41), "A mask of only 0 and 1"):
+        return None
+    MODE.note_repair("mask-of-ones", frame)
     return torch.zeros_like(mask, dtype=model.dtype).masked_fill(mask == 0, torch.finfo(model.dtype).min)

@@ -1,0 +1,43 @@
+"""Until 5.3 Gemma's model multiplied every embedding by a scale, `inputs_embeds` too. Now its embedding module does."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._age import callers_are_old
+from .._callers import adapter_of, caller, is_adapter, is_old
+from .._mode import MODE, on_each_subclass
+
+# No signature shows it, and later Gemmas have always had such a module.
+_MOVED_IN = 5, 4
+_EMBEDDINGS = ("GemmaTextScaledWordEmbedding", "Gemma2TextScaledWordEmbedding", "VaultGemmaTextScaledWordEmbedding")
+
+
+def scaled(model: Any, embeddings: Any) -> Tensor | None:
+    """For the call in which old code hands `inputs_embeds` to a stock model."""
+    if not isinstance(embeddings, Tensor):
+        return None
+    own = next((part for part in model.modules() if type(part).__name__ in _EMBEDDINGS), None)
+    if own is None or not is_old(caller()) or not callers_are_old(_MOVED_IN):
+        return None
+    MODE.note_repair("embedding-scale", caller())
+    return embeddings * own.embed_scale.to(embeddings)
+
+
+def _visit(cls: Any) -> None:
+    if cls.__name__ not in _EMBEDDINGS or not cls.__module__.startswith("transformers.") or is_adapter(cls.forward):
+        return
+    stock = cls.forward
+
+    @adapter_of(stock)
+    def forward(embedding: Any, input_ids: Tensor) -> Any:
+        if torch.compiler.is_compiling() or not MODE.is_on or not is_old(caller()) or not callers_are_old(_MOVED_IN):
+            return stock(embedding, input_ids)
+        return torch.nn.Embedding.forward(embedding, input_ids)
+
+    MODE.patch(cls, "forward", forward)
+
+
+def install() -> None:
+    on_each_subclass(torch.nn.Embedding, _visit)

@@ -1,0 +1,96 @@
+"""Libraries that patch the attention class of one backend, as SnapKV, KVCache-Factory and LongLM do."""
+
+import functools
+import importlib
+import sys
+from types import MethodType
+
+import pytest
+import torch
+from transformers.cache_utils import DynamicCache
+
+from ..testing.eviction import evicted_logits
+from ..testing.models import generate, tiny_model
+from ..testing.oracle import assert_close, assert_generated, uncached_logits
+from ..testing.weights import HEAD_DIM
+from .needs import absent_unless
+
+pytestmark = pytest.mark.feature("legacy")
+
+FLASH, HALF_PRECISION = "flash_attention_2", 0.05
+
+
+@pytest.fixture
+def library(legacy_mode):
+    name = f"{__package__}.legacy_cases._patching_library"
+    sys.modules.pop(name, None)  # What it imports depends on legacy mode.
+    return importlib.import_module(name)
+
+
+@pytest.fixture
+def patch(legacy_mode):
+    """It is undone before legacy mode ends."""
+    with pytest.MonkeyPatch.context() as patch:
+        yield patch
+
+
+def assert_evicts(model, library, prompts, tolerance):
+    def keep_the_end(step):
+        return list(range(step.keys.shape[2]))[-library.KEPT :] if step.is_prefill else None
+
+    for prompt in prompts:
+        output, length = generate(model, prompt, 3)[0], prompt.shape[1]
+        whole = output.sequences[:, :-1]
+        is_real = torch.cat([prompt != 0, torch.ones_like(whole[:, length:]).bool()], 1)
+        right = evicted_logits(model.config.model_type, whole, [length, length + 2], keep_the_end, is_real)
+        assert_close(torch.stack(output.scores, 1).float(), right[:, length - 1 :], tolerance=tolerance)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+@torch.no_grad()
+def test_a_patch_of_the_flash_class_with_a_helper_for_tuples(family, library, patch, flash_calls, ids, padded):
+    from transformers.models.llama.modeling_llama import LlamaFlashAttention2
+    from transformers.models.mistral.modeling_mistral import MistralFlashAttention2
+
+    plain = tiny_model(family, "sdpa", device=ids.device)
+    right = uncached_logits(plain, ids)
+    flash_class = {"llama": LlamaFlashAttention2, "mistral": MistralFlashAttention2}[family]
+    patch.setattr(flash_class, "forward", library.flash_forward)
+    assert_close(uncached_logits(plain, ids), right)
+    patch.setattr(type(plain), "prepare_inputs_for_generation", library.prepare_with_tuples)
+    model = tiny_model(family, FLASH, device=ids.device)
+    assert [isinstance(one.model.layers[0].self_attn, flash_class) for one in (model, plain)] == [True, False]
+    assert_evicts(model, library, [ids[:1], ids[1:, :9], padded], HALF_PRECISION)
+
+
+@torch.no_grad()
+def test_a_mask_goes_on_counting_after_an_eviction(library, patch, ids, padded):
+    absent_unless(hasattr(DynamicCache, "crop"), "generate that makes a cache object")
+    model = tiny_model("llama", "eager", device=ids.device)
+    patch.setattr(type(model.model.layers[0].self_attn), "forward", library.eager_forward)
+    patch.setattr(type(model), "prepare_inputs_for_generation", library.prepare_with_positions)
+    assert_evicts(model, library, [ids[:1], padded], 2e-4)
+
+
+@torch.no_grad()
+def test_a_patch_of_the_plain_class_is_for_eager_attention(library, patch, flash_calls, ids):
+    from transformers.models.llama import modeling_llama
+
+    sharper = tiny_model("llama", "eager", device=ids.device)
+    plain = uncached_logits(sharper, ids)
+    for layer in sharper.model.layers:
+        layer.self_attn.q_proj.weight *= 2
+    right = {"eager": uncached_logits(sharper, ids), "sdpa": plain, FLASH: plain}
+    library.sharpen(patch, modeling_llama)
+    for attention, logits in right.items():
+        found = tiny_model("llama", attention, device=ids.device)(ids, use_cache=False).logits
+        assert_close(found.float(), logits, tolerance=HALF_PRECISION)
+
+
+@torch.no_grad()
+def test_a_forward_that_is_bound_to_layers_and_looks_up_the_rows_of_its_mask(library, padded):
+    model = tiny_model("llama", "eager", device=padded.device)
+    forward = functools.partial(library.forward_for_a_square_mask, scale=HEAD_DIM**-0.5)
+    for layer in model.model.layers:
+        layer.self_attn.forward = MethodType(forward, layer.self_attn)
+    assert_generated(tiny_model("llama", "eager", device=padded.device), padded, generate(model, padded, 3)[0])
