@@ -76,6 +76,7 @@ def test_a_mask_goes_on_counting_after_an_eviction(library, patch, ids, padded):
 def test_a_patch_of_the_plain_class_is_for_eager_attention(library, patch, flash_calls, ids):
     from transformers.models.llama import modeling_llama
 
+    ids = ids[:1]  # On 4.54 stock FlashAttention-2 takes a batch without a mask for one packed row.
     sharper = tiny_model("llama", "eager", device=ids.device)
     plain = uncached_logits(sharper, ids)
     for layer in sharper.model.layers:

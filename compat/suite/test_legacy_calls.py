@@ -84,6 +84,7 @@ def test_a_copied_forward_gets_its_mask_rotary_module_and_head_counts(attention,
 def test_a_mask_of_ones(attention, ids, device):
     model, allowed = tiny_model("llama", attention, device=device), torch.ones(12, 12, device=device).tril()
     need_masks_for_each_pass(model)
+    legacy.enable(written_for="4.40")
     allowed[6:, 2:5] = 0
     hidden = [(allowed == 0).expand(2, 2, 12, 12)] * 3
     logits = model(ids, attention_mask=allowed.expand(2, 1, 12, 12), use_cache=False).logits

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -44,9 +45,16 @@ def test_gemma_scales_the_embeddings_that_it_is_given(ids):
 def test_sdpa_gives_attention_weights(ids):
     model, eager = (tiny_model("llama", attention, device=ids.device) for attention in ("sdpa", "eager"))
     need_class("QuantizedCache")
+    for_others = []
+
+    def ask(*_):
+        with ThreadPoolExecutor(1) as pool:
+            for_others.append(pool.submit(getattr, model.config, "_attn_implementation").result())
+
+    model.model.norm.register_forward_hook(ask)
     found, right = (torch.stack(one(ids, output_attentions=True).attentions) for one in (model, eager))
     assert_close(found, right)
-    assert model.config._attn_implementation == "sdpa"
+    assert [*for_others, model.config._attn_implementation] == ["sdpa", "sdpa"]
 
 
 def test_loading_gives_float32_and_keeps_what_a_patched_constructor_made(tmp_path, ids):

@@ -8,6 +8,7 @@ from types import MethodType, SimpleNamespace
 import pytest
 import torch
 from transformers.cache_utils import DynamicCache
+from transformers.models.llama import modeling_llama
 
 from .. import compress, legacy, view
 from ..testing.eviction import evicted_logits
@@ -246,7 +247,7 @@ def test_copied_internals_say_what_to_use(own, ids):
     need_shared_rope(own)
 
     def forward(self, hidden_states, past_key_value=None, **kwargs):
-        return self._upad_input(hidden_states)
+        return modeling_llama.apply_rotary_pos_emb(hidden_states, hidden_states)
 
     attention = own.model.layers[0].self_attn
     attention.forward = MethodType(forward, attention)

@@ -155,7 +155,7 @@ class _Call:
         is_owed = outer.owes_positions if outer else generating is not None and not generating.has_old_helper
         token = _passes.current.set(running)
         try:
-            with attention_weights.computed_eagerly(self._module) if is_eager else nullcontext():
+            with attention_weights.computed_eagerly() if is_eager else nullcontext():
                 output = self._run(is_owed_positions=is_owed)
         finally:
             _passes.current.reset(token)

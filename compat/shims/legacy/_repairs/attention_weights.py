@@ -2,27 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+import torch
+from transformers import PretrainedConfig
 
 from .._callers import caller
 from .._mode import MODE
 
 _BACKEND = "_attn_implementation_internal"
+# Other threads share the configuration, and may have left out a mask that only sdpa can do without.
+_is_eager: ContextVar[bool] = ContextVar("legacy_attention_is_eager", default=False)
 
 
 def are_wanted(model: Any, inputs: dict[str, Any]) -> bool:
     return bool(inputs.get("output_attentions")) and vars(model.config).get(_BACKEND) == "sdpa"
 
 
+class _Backend(property):
+    def __get__(self, config: Any, cls: Any = None) -> Any:
+        found = super().__get__(config, cls)
+        return "eager" if found == "sdpa" and not torch.compiler.is_compiling() and _is_eager.get() else found
+
+
 @contextmanager
-def computed_eagerly(model: Any) -> Iterator[None]:
+def computed_eagerly() -> Iterator[None]:
     MODE.note_repair("sdpa-attentions", caller())
-    configs = (getattr(vars(part).get("config"), "__dict__", {}) for part in model.modules())
-    with_sdpa = [state for state in configs if state.get(_BACKEND) == "sdpa"]
-    for state in with_sdpa:
-        state[_BACKEND] = "eager"
+    if not isinstance(stock := vars(PretrainedConfig)["_attn_implementation"], _Backend):
+        MODE.patch(PretrainedConfig, "_attn_implementation", _Backend(stock.fget, stock.fset))
+    token = _is_eager.set(True)
     try:
         yield
     finally:
-        for state in with_sdpa:
-            state[_BACKEND] = "sdpa"
+        _is_eager.reset(token)
