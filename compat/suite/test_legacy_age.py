@@ -110,12 +110,18 @@ TWO_MEANINGS = """
             model(ids)
         return seen[0][0]
 
+    def without_source(model, ids):
+        body, states = model.model, model.model.embed_tokens(ids)
+        rotation = body.rotary_emb(states, torch.arange(12, device=ids.device)[None])
+        mask = torch.full((1, 1, 12, 12), -1e9, device=ids.device).triu(1)
+        return eval("body.layers[0](states, mask, position_embeddings=rotation)[0]", {**globals(), **locals()})
+
     def masked(model, ids):
         return model(ids, attention_mask=torch.ones(2, 1, 12, 12, device=ids.device).tril()).logits
 """
 
 
-@pytest.mark.parametrize("name", ["cropped", "hooked", "passed_on", "masked"])
+@pytest.mark.parametrize("name", ["cropped", "hooked", "passed_on", "without_source", "masked"])
 @torch.no_grad()
 def test_a_spelling_with_two_meanings_is_refused_until_the_release_is_named(load, name, ids):
     need_class("DynamicSlidingWindowLayer")
@@ -124,7 +130,7 @@ def test_a_spelling_with_two_meanings_is_refused_until_the_release_is_named(load
     old = {"cropped": torch.tensor(0.0), "masked": uncached_logits(model, ids)}.get(name, states)
     new = program(model, ids)
     absent_unless(new.shape != old.shape or not torch.allclose(new, old, atol=1e-3), "second meaning of it")
-    legacy.enable()
+    legacy.adapt(model)
     with pytest.raises(legacy.LegacyError, match="written_for"):
         program(model, ids)
     for release, right in (("4.40", old), (transformers.__version__, new)):

@@ -247,7 +247,7 @@ def test_copied_internals_say_what_to_use(own, ids):
     need_shared_rope(own)
 
     def forward(self, hidden_states, past_key_value=None, **kwargs):
-        return modeling_llama.apply_rotary_pos_emb(hidden_states, hidden_states)
+        return modeling_llama.apply_rotary_pos_emb(*[hidden_states] * 4, offset=0)
 
     attention = own.model.layers[0].self_attn
     attention.forward = MethodType(forward, attention)

@@ -17,7 +17,7 @@ from ._age import callers_are_old
 from ._callers import adapter_of, bound_arguments, caller, is_adapter, is_old, note_caller, old_function
 from ._imports.placeholders import USE_HOOKS
 from ._keywords import Expectation, expectation
-from ._layer_results import wants_a_tuple
+from ._layer_results import Watched, is_bare, wants_a_tuple
 from ._lists import keep_in_step, refresh_lists
 from ._mask_overrides import overridden_masks
 from ._methods import from_pairs, pairs
@@ -212,6 +212,8 @@ class _Call:
         size = _call_sites.size_of_result(frame)
         if size == _call_sites.FIRST_ITEM and isinstance(output, Tensor) and is_old(frame) and not wants_a_tuple(frame):
             return output
+        if is_bare(self._module, output) and is_old(frame) and not _call_sites.parsed(frame.f_code.co_filename).body:
+            return output.as_subclass(Watched)  # Under `python -c` there is no source to read.
         if size is not None:
             fitted = as_tuple(output, size, cache_half.as_returned(self._module, self._cache, inputs), inputs)
         else:

@@ -11,7 +11,7 @@ from ._age import Age, age
 from ._callers import old_function, words, wrapped_chain
 from ._forwards import as_tuple
 from ._keywords import AnyKeyword, under_one_name
-from ._layer_results import BARE_SINCE, Watched, wants_a_tuple
+from ._layer_results import BARE_SINCE, Watched, is_bare, wants_a_tuple
 from ._mode import MODE
 from ._repairs import cache_half
 
@@ -63,14 +63,10 @@ class AdaptedHook:
 
     def _after(self, module: Any, args: Any, given: list[Any], output: Any, cache: Any) -> Any:
         size, hook = self._size, old_function(self.hook)
-        if isinstance(output, Tensor) and size is None and type(module).__name__.endswith("DecoderLayer"):
+        if size is None and is_bare(module, output):
             if (written := age(hook, BARE_SINCE)) is Age.OLD:
                 size = _call_sites.ANY_SIZE
-            elif (
-                written is Age.UNKNOWN
-                and type(output) is Tensor
-                and not _call_sites.tests_for_tuples(hook.__code__.co_filename)
-            ):
+            elif written is Age.UNKNOWN and not _call_sites.tests_for_tuples(hook.__code__.co_filename):
                 result = self.hook(module, args, *given, output.as_subclass(Watched))
                 return result.plain() if isinstance(result, Watched) else result
         is_a_row = isinstance(output, Tensor) and size == _call_sites.FIRST_ITEM and not wants_a_tuple(hook)

@@ -12,12 +12,16 @@ from ._callers import is_old
 BARE_SINCE = 4, 54
 
 
+def is_bare(module: Any, output: Any) -> bool:
+    return type(output) is Tensor and type(module).__name__.endswith("DecoderLayer")
+
+
 def wants_a_tuple(place: Any) -> bool:
     return means_the_old(place, BARE_SINCE, "`[0]` on a layer's result, which used to be a tuple,")
 
 
-class Watched(Tensor):
-    """A layer's result for a hook that passes it on, so that its source does not show what it is taken for."""
+class Watched(Tensor):  # type: ignore[misc]
+    """A layer's result for code whose source does not show what it is taken for."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
