@@ -246,6 +246,14 @@ def test_require_answers_for_the_model(require, model):
         require("4.56.2", "greedy", model)
 
 
+@pytest.mark.parametrize("check", ["eviction", "compress"])
+def test_require_accepts_what_only_the_shims_do(require, recorded, check):
+    recorded.update(
+        table_of({"5.1.0": {"llama": row(**{check: Cell(State.ABSENT, State.PASS, "no such method", "")})}})
+    )
+    assert require("5.1.0", check, "llama") == ""
+
+
 def test_require_refuses_where_the_shims_fail(require, recorded):
     recorded.update(table_of({"5.1.0": {"llama": row(decode=Cell(State.PASS, State.FAIL, "", "wrong logits"))}}))
     with pytest.raises(kvcompat.UnsupportedReleaseError, match="wrong logits through the shims"):

@@ -13,7 +13,7 @@ from .snapshot import models_code
 
 _MATRIX_NAMES = {"left-padding": "padding"}
 # A shim is the portable way to do these, so it is enough that the shim is right. The rest is the model's own doing.
-_DONE_BY_SHIMS = ("static", "quantized", "reorder", "reset", "copy", "truncate", "eviction")
+_DONE_BY_SHIMS = ("static", "quantized", "reorder", "reset", "copy", "truncate", "eviction", "compress")
 
 
 class Answer(NamedTuple):
