@@ -54,10 +54,15 @@ def load(tmp_path, monkeypatch):
         ("pass", {"requirements.txt": "Transformers[torch] == 4.36.2"}, Age.OLD),
         ("pass", {"pyproject.toml": 'dependencies = ["six", "transformers>=4.30,<4.37"]'}, Age.OLD),
         ("pass", {"setup.py": "setup(install_requires=['transformers~=4.37'])"}, Age.NEW),
-        ("pass", {"{}/config.json": '{"transformers_version": "4.31.0"}'}, Age.OLD),
+        ("pass", {"setup.py": "'transformers==4.31 had it'; setup(install_requires=['transformers>=5'])"}, Age.NEW),
+        ("pass", {"pyproject.toml": 'description = "Ported from transformers==4.31"'}, Age.UNKNOWN),
+        ("pass", {"{}/config.json": '{"transformers_version": "4.31.0", "auto_map": {}}'}, Age.OLD),
+        ("pass", {"{}/config.json": '{"transformers_version": "4.31.0"}'}, Age.UNKNOWN),
         ("model(x, cache=x)", {}, Age.NEW),
         ("model(x, cache=x)", {"requirements.txt": "transformers<4.37"}, Age.OLD),
         ("model(x, cache=x).key_cache", {}, Age.UNKNOWN),
+        ("self.key_cache = model(x, cache=x)", {}, Age.NEW),
+        ("from utils import _flash_attention_forward; model(x, cache=x)", {}, Age.NEW),
         ("hasattr(x, 'key_cache') and model(x, cache=x).key_cache", {}, Age.NEW),
     ],
 )
@@ -108,7 +113,7 @@ TWO_MEANINGS = """
         seen = []
         with model.model.layers[0].register_forward_hook(lambda module, args, output: seen.append(output)):
             model(ids)
-        return seen[0][0]
+        return seen[0][0] if isinstance(ids, torch.Tensor) else None
 
     def without_source(model, ids):
         body, states = model.model, model.model.embed_tokens(ids)
@@ -152,6 +157,12 @@ def test_a_prefix_that_is_used_twice(load, ids):
         answers(model, ids, attention_mask=torch.ones_like(ids))
     legacy.enable(written_for="4.44")
     assert_close(answers(model, ids)[1], uncached_logits(model, ids)[:, 8:])
+
+    class Scorer(transformers.PreTrainedModel):
+        def forward(self, ids):
+            return answers(model, ids)
+
+    assert_close(Scorer(model.config)(ids)[1], uncached_logits(model, ids)[:, 8:])
 
 
 MODEL_FILE = """

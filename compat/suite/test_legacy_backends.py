@@ -95,3 +95,26 @@ def test_a_forward_that_is_bound_to_layers_and_looks_up_the_rows_of_its_mask(lib
     for layer in model.model.layers:
         layer.self_attn.forward = MethodType(forward, layer.self_attn)
     assert_generated(tiny_model("llama", "eager", device=padded.device), padded, generate(model, padded, 3)[0])
+
+
+@pytest.mark.parametrize("through_type", [False, True])
+@torch.no_grad()
+def test_a_patch_of_the_sdpa_class_stays_when_attention_weights_are_asked_for(through_type, patch, ids):
+    from transformers.models.llama.modeling_llama import LlamaSdpaAttention
+
+    halved, model = (tiny_model("llama", "sdpa", device=ids.device) for _ in range(2))
+    for layer in halved.model.layers:
+        layer.self_attn.o_proj.weight /= 2
+    right, attention = uncached_logits(halved, ids), model.model.layers[0].self_attn
+    stock = type(attention).forward
+
+    def forward(self, *args, **kwargs):
+        output, weights, past_key_value = stock(self, *args, **kwargs)
+        return output / 2, weights, past_key_value
+
+    if through_type:
+        patch.setattr(type(attention), "forward", forward)
+    else:
+        patch.setattr(LlamaSdpaAttention, "forward", forward)
+    for are_wanted in (False, True):
+        assert_close(model(ids, use_cache=False, output_attentions=are_wanted).logits, right)

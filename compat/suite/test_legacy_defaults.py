@@ -1,6 +1,7 @@
 """What transformers used to do by default, and does for old code again."""
 
 import copy
+import functools
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,6 +41,16 @@ def test_gemma_scales_the_embeddings_that_it_is_given(ids):
         assert_close(model(inputs_embeds=embeddings, use_cache=False).logits, right)
     options = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True, "do_sample": False}
     assert_close(model.generate(inputs_embeds=embedding(ids), **options).scores[0], right[:, -1])
+
+    class Wrapper(torch.nn.Sequential):
+        def forward(self, ids):
+            return self[0](ids)
+
+    stock = model.forward
+    model.forward = functools.wraps(stock)(lambda **inputs: stock(**inputs))
+    assert_close(model.generate(inputs_embeds=embedding(ids), **options).scores[0], right[:, -1])
+    model.set_input_embeddings(Wrapper(embedding))
+    assert_close(model(input_ids=ids, use_cache=False).logits, right)
 
 
 def test_sdpa_gives_attention_weights(ids):

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._release import MINOR
-from ._call_sites import parsed, siblings
+from ._call_sites import parsed, siblings, words_in_file
 from ._callers import is_old_module, old_callers, told_release
 from ._mode import LegacyError, Minor, refusal
 
@@ -42,7 +42,7 @@ _NEW_KEYWORDS: dict[str, Minor] = {
     r"DynamicCache config|from_pretrained dtype": (4, 56),
     r"(\w*model|generate) cache": (5, 24),
 }
-_REQUIREMENT = re.compile(r"""(?im)^[^#\n]*?(?<![\w.-])transformers(?:\[[^]\n]*\])?[ (]*([<>=~!][<>=~!\d.*, ]+)""")
+_REQUIREMENT = re.compile(r"""(?im)^(?:[^#\n]*?["']|\s*)transformers(?:\[[^]\n]*\])?[ (]*([<>=~!][<>=~!\d.*, ]+)""")
 
 
 class Age(Enum):
@@ -116,8 +116,9 @@ def _declared(name: str, path: str) -> _Bounds:
     if not file.is_file():
         return _Bounds()
     with suppress(OSError, ValueError, KeyError, TypeError):
-        saved = _minor(json.loads(file.with_name("config.json").read_bytes())["transformers_version"])
-        return _Bounds(saved, saved)
+        config = json.loads(file.with_name("config.json").read_bytes())
+        if "auto_map" in config and name != "__main__":  # A script may lie beside any checkpoint.
+            return _Bounds(saved := _minor(config["transformers_version"]), saved)
     for text in _requirements(name, file):
         if found := _REQUIREMENT.search(text):
             return _bounds_of(found[1])
@@ -131,9 +132,11 @@ def _requirements(name: str, file: Path) -> Iterator[str]:
         return
     depth = name.count(".") + (file.stem == "__init__")
     root = file.absolute().parents[min(depth, len(file.absolute().parents) - 1)]
-    for listing in ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt"):
+    root = root.parent if root.name == "src" else root
+    yield from sorted(word for word in words_in_file(str(root / "setup.py")) if word.lower().startswith("transformers"))
+    for listing in ("pyproject.toml", "setup.cfg", "requirements.txt"):
         with suppress(OSError):
-            yield ((root.parent if root.name == "src" else root) / listing).read_text("utf-8-sig", "replace")
+            yield (root / listing).read_text("utf-8-sig", "replace")
 
 
 _distributions = functools.cache(metadata.packages_distributions)
@@ -160,20 +163,28 @@ def _bounds_of(specifier: str) -> _Bounds:
 
 @functools.cache
 def _in_source(path: str) -> _Bounds:
-    names, keywords, probed, lasts = set(), set(), set(), [_LATEST]
+    names, keywords, no_evidence, lasts = set(), set(), set(), [_LATEST]
     for node in ast.walk(parsed(path)):
         if isinstance(node, ast.Call):
             called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
             keywords |= {f"{called} {keyword.arg}" for keyword in node.keywords}
             if called in ("hasattr", "getattr"):  # Code that tests for a name also runs without it.
-                probed |= {given.value for given in node.args if isinstance(given, ast.Constant)}
+                no_evidence |= {given.value for given in node.args if isinstance(given, ast.Constant)}
         elif isinstance(node, ast.FunctionDef) and _is_attention_before_4_48(node):
             lasts.append((4, 47))
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and _is_self(node.value):
+            no_evidence.add(node.attr)  # An attribute of its own may have any name.
+        elif isinstance(node, ast.alias) and node.name == "_flash_attention_forward":
+            no_evidence.add(node.name)  # The method is gone, and this function has taken its place.
         if not isinstance(node, ast.Name):  # A variable may have any name.
             names |= {getattr(node, field, None) or "" for field in ("attr", "arg", "name")}
     first = max([_EARLIEST, *_matches(_NEW_NAMES, names), *_matches(_NEW_KEYWORDS, keywords)])
-    last = min([*lasts, *_matches(_OLD_NAMES, names - probed)])
+    last = min([*lasts, *_matches(_OLD_NAMES, names - no_evidence)])
     return _Bounds(first, last) if first <= last else _Bounds()  # It has a branch for each.
+
+
+def _is_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
 
 
 def _matches(table: dict[str, Minor], names: set[str]) -> Iterator[Minor]:

@@ -59,7 +59,10 @@ class _ByBackend:
 
 
 def _class_of(layer: Any) -> Any:
-    return _served.get((type(layer), backend_of(layer))) if _served and hasattr(layer, "__dict__") else None
+    """It goes by the backend that the model was built for, also in a call that falls back to eager attention."""
+    if not _served or not hasattr(layer, "__dict__"):
+        return None
+    return _served.get((type(layer), getattr(vars(layer).get("config"), "_attn_implementation_internal", "")))
 
 
 def old_class(module: ModuleType, name: str) -> Any:
@@ -85,7 +88,7 @@ def forward_of(layer: Any, replaced: Any) -> Any:
 
     `replaced` is the old code that stands on the plain class, if any.
     """
-    if (own := _class_of(layer)) is not None:
+    if (own := _class_of(layer)) is not None and is_patched(layer):
         return own.forward
     cls, suffix = type(layer), SUFFIXES.get(backend_of(layer))
     if replaced is None or suffix is None or cls not in stock_forwards:
@@ -103,9 +106,13 @@ def running_forward(layer: Any) -> Any:
 
 
 def _is_for_eager_only(cls: type, forward: Any, first: Minor, gone: Minor) -> bool:
+    written, owners = age(forward, gone), _patched_as(cls.__name__, forward)
+    # `type(layer).forward = ...` reached the class of whichever backend the layer had.
+    if written is Age.NEW or owners - {cls.__name__}:
+        return False
     if any(base is cls for base, _ in _served):  # The library knows of the other classes.
         return True
-    if age(forward, gone) is not Age.OLD or not _is_patched_by_name(cls.__name__, forward):
+    if written is not Age.OLD or not owners:
         return False
     since = Age.NEW if first <= _OLDEST else age(forward, first)
     if since is Age.UNKNOWN:
@@ -116,14 +123,14 @@ def _is_for_eager_only(cls: type, forward: Any, first: Minor, gone: Minor) -> bo
 
 
 @functools.lru_cache(maxsize=256)
-def _is_patched_by_name(name: str, forward: Any) -> bool:
-    """`type(layer).forward = ...` reached the class of whichever backend the layer had."""
+def _patched_as(name: str, forward: Any) -> set[str]:
+    """Tell how the source names the class whose forward it replaces."""
     module, path = forward.__globals__.get("__name__"), forward.__code__.co_filename
     script = getattr(sys.modules["__main__"], "__file__", "") if is_old_module("__main__") else ""
     for source in (path, *siblings(module, path), script):
         if owners := set(_owners_of_forwards(parsed(source))) & {name, "type", "__class__"}:
-            return owners == {name}
-    return False
+            return owners
+    return set()
 
 
 def _owners_of_forwards(tree: ast.AST) -> list[str]:

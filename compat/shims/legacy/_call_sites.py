@@ -176,11 +176,14 @@ def tests_for_none(code: CodeType, name: str) -> bool:
 
 
 def is_tested_for_none(frame: FrameType, attribute: str) -> bool:
-    function = _definition(frame.f_code)
-    tests = () if function is None else (node for node in ast.walk(function) if isinstance(node, ast.Compare))
-    return any(
-        getattr(test.left, "attr", "") == attribute and isinstance(test.ops[0], (ast.Is, ast.IsNot)) for test in tests
-    )
+    """With `is None`, or as in `settings.max_length or 16`."""
+    tested: list[ast.expr] = []
+    for node in ast.walk(_definition(frame.f_code) or ast.Pass()):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+            tested.append(node.left)
+        elif isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
+            tested += node.values[:-1]
+    return any(getattr(value, "attr", "") == attribute for value in tested)
 
 
 def passes_a_literal(frame: FrameType, method: str) -> bool:
@@ -203,10 +206,12 @@ def indexes_by(code: CodeType, word: str, index: str) -> bool:
 
 
 @functools.cache
-def tests_for_tuples(path: str) -> bool:
-    """Such a file takes a layer's result in either form."""
-    calls = (node for node in ast.walk(parsed(path)) if _is_call_of(node, "isinstance"))
-    return any(_names_it(call, "tuple") or _names_it(call, "Tensor") for call in calls)
+def tests_for_tuples(hook: CodeType) -> bool:
+    """Such code takes a layer's result in either form. A test for a tensor elsewhere in the file shows nothing."""
+    places = ((parsed(hook.co_filename), "tuple"), (_definition(hook) or ast.Pass(), "Tensor"))
+    return any(
+        _is_call_of(node, "isinstance") and _names_it(node, kind) for at, kind in places for node in ast.walk(at)
+    )
 
 
 def unbound_names(path: str, line: int) -> set[str]:

@@ -142,7 +142,7 @@ class _Call:
         adapt_patched_update(cache)
         outer, generating = _passes.current.get(), _passes.generation.get()
         # A call that old code makes itself, on a model that it has not changed.
-        frame = caller() if TAKES_NO_TUPLES and self._old is None and outer is None and generating is None else None
+        frame = caller() if TAKES_NO_TUPLES and self._old is None and generating is None else None
         if frame and is_old(frame) and not is_tuple:
             _returned_tuples.check_not_used_twice(
                 frame, cache, self._inputs.get("attention_mask"), _passes.new_tokens(self._inputs)

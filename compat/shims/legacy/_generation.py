@@ -64,7 +64,8 @@ def _current_arguments(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         kwargs[KEYWORD] = from_pairs(kwargs[KEYWORD])
     if kwargs.get("cache_config") is not None:
         kwargs["cache_config"] = current_options(kwargs["cache_config"])
-    if (embeddings := embedding_scale.scaled(model, kwargs.get("inputs_embeds"))) is not None:
+    embeddings = None if old_function(model.forward) else embedding_scale.scaled(model, kwargs.get("inputs_embeds"))
+    if embeddings is not None:
         kwargs["inputs_embeds"] = embeddings
     return kwargs
 

@@ -66,7 +66,7 @@ class AdaptedHook:
         if size is None and is_bare(module, output):
             if (written := age(hook, BARE_SINCE)) is Age.OLD:
                 size = _call_sites.ANY_SIZE
-            elif written is Age.UNKNOWN and not _call_sites.tests_for_tuples(hook.__code__.co_filename):
+            elif written is Age.UNKNOWN and not _call_sites.tests_for_tuples(hook.__code__):
                 result = self.hook(module, args, *given, output.as_subclass(Watched))
                 return result.plain() if isinstance(result, Watched) else result
         is_a_row = isinstance(output, Tensor) and size == _call_sites.FIRST_ITEM and not wants_a_tuple(hook)

@@ -20,7 +20,7 @@ from .._storage.lineage import halves
 from .._storage.quantized import QuantizedStorage
 from .._storage.static import StaticStorage
 from . import _static
-from ._mode import refusal
+from ._mode import MODE, refusal
 from ._restoring import restore
 from ._wrapping import wrap
 
@@ -289,6 +289,7 @@ def forget_edits(cache: Any) -> None:
 
 def install() -> None:
     if HAS_LAYERS:
+        MODE.on_exit(_assigned.clear)
         for side, name in zip(SIDES, _LISTS, strict=True):
             restore(Cache, **{name: list_property(name, functools.partial(_side_entries, side))})
         for method in ("update", "get_seq_length", "reorder_cache"):

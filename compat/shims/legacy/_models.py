@@ -73,11 +73,14 @@ def adapt_module(module: Any) -> bool:
         return not is_old_module(cls.__module__)
     if not is_adapter(cls.forward):
         _adapt_class(next(base for base in cls.__mro__ if "forward" in vars(base)), wraps_a_layer=True)
+    unadapted = getattr(cls.forward, "__wrapped__", cls.forward)
     hooked = getattr(vars(module).get("_old_forward"), "__func__", None)
     if hooked is not None and hooked is getattr(cls.forward, "__wrapped__", None):
         # accelerate has kept the class's forward from before it was adapted, and calls that.
         module._old_forward = MethodType(cls.forward, module)
         vars(module.forward).pop("__wrapped__", None)
+    if "forward" in vars(module) and module.forward == MethodType(unadapted, module):
+        del module.forward  # From 4.54 to 4.57 a call that records hidden states leaves the class's forward there.
     if "forward" in vars(module):
         adapt_attribute(module, "forward", functools.partial(adapt_forward, prepare_model=prepare_model, module=module))
     if module._forward_hooks or module._forward_pre_hooks:
