@@ -147,8 +147,9 @@ def test_a_form_has_no_class_and_no_scopes():
         ("ModuleNotFoundError: No module named 'transformers.models.glm'", ["works on: 4.46 and later"]),
         (
             "ImportError: cannot import name 'LlamaFlashAttention2' from 'transformers.models.llama.modeling_llama'",
-            ["works on: 4.37 to 4.47", "Legacy mode cannot"],
+            ["works on: 4.37 to 4.47", "Legacy mode covers it"],
         ),
+        ("AttributeError: 'LlamaModel' object has no attribute '_update_causal_mask'", ["Legacy mode cannot"]),
         ("TypeError: MixtralRotaryEmbedding.forward() got an unexpected keyword argument 'seq_len'", ["4.37 to 4.47"]),
         (
             "ImportError: cannot import name 'StaticCache' from 'transformers.models.llama.modeling_llama'",

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from kvcompat.matrix.environments.installer import Installer
 from kvcompat.matrix.errors import BrokenReleaseError, SetupError
-from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.record.config import bundled_matrix, load_matrix
 from kvcompat.matrix.record.index import yanked_by_version
 from kvcompat.matrix.record.published import find_published, select
 from kvcompat.matrix.system.processes import Children
@@ -109,7 +109,8 @@ def test_pips_further_places_count_and_no_index_asks_none(monkeypatch, tmp_path)
 
 
 def test_newer_minors_and_patches_join_the_list_and_its_gaps_stay(monkeypatch):
-    monkeypatch.setenv("UV_DEFAULT_INDEX", folder_index("index", "4.40.0", "4.57.3", "4.57.7", "5.2.0", "5.3.0rc1"))
-    current = find_published(load_matrix(), pytest.fail).current
-    assert list(map(str, current.versions)) == ["4.56.2", "4.57.1", "4.57.6", "4.57.7", "5.0.0", "5.1.0", "5.2.0"]
+    monkeypatch.setenv("UV_DEFAULT_INDEX", folder_index("index", "4.40.0", "4.57.3", "4.57.7", "5.2.0", "9.0.0rc1"))
+    current = list(map(str, find_published(load_matrix(), pytest.fail).current.versions))
+    assert current[:7] == ["4.56.2", "4.57.1", "4.57.6", "4.57.7", "5.0.0", "5.1.0", "5.2.0"]
+    assert current[-1] == str(bundled_matrix().catalog.versions[-1])  # A mirror may lack what kvcompat knows of.
     assert select(load_matrix(), ["5.1..5.2"]) == [Version("5.1.0"), Version("5.2.0")]

@@ -32,7 +32,7 @@ def staled(changes):
         ("suite/conftest.py", EVERY_PART),
         ("shims/legacy/_methods.py", {"legacy", "files"}),
         ("shims/_attention/hooks.py", {"hooks", "legacy"}),
-        ("shims/fa2/contract.py", {"flash", "hooks", "models"}),
+        ("shims/fa2/contract.py", {"flash", "hooks", "legacy", "models"}),
         ("shims/_models/passes.py", {"models", "hooks", "legacy"}),
         ("examples/snapkv.py", {"hooks"}),
         ("suite/test_write.py", {"view"}),
