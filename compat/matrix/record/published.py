@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from ..errors import InputError, SetupError
 from ..releases import Catalog, Release, Span, minor_of
-from ..system.indexes import read_index_settings
 from .config import Matrix, bundled_matrix
 
 
@@ -73,7 +72,9 @@ def known_releases(matrix: Matrix) -> Catalog:
 
 
 def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
-    from .index import yanked_by_version  # HTTP and TLS take long to import.
+    # HTTP and TLS take long to import, and `require` runs in environments that lack the tool's dependencies.
+    from ..system.indexes import read_index_settings
+    from .index import yanked_by_version
 
     listed, known, unseen = matrix.catalog, known_releases(matrix), []
     try:
