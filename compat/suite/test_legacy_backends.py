@@ -106,6 +106,8 @@ def test_a_patch_of_the_sdpa_class_stays_when_attention_weights_are_asked_for(th
     for layer in halved.model.layers:
         layer.self_attn.o_proj.weight /= 2
     right, attention = uncached_logits(halved, ids), model.model.layers[0].self_attn
+    with_weights = halved(ids, use_cache=False, output_attentions=True).logits
+    absent_unless(torch.allclose(with_weights, right, atol=1e-3), "causal mask when sdpa falls back")  # As on 4.40.
     stock = type(attention).forward
 
     def forward(self, *args, **kwargs):

@@ -61,7 +61,7 @@ def prepare_with_positions(self, input_ids, past_key_values=None, attention_mask
 
 def sharper_forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
     q, k, v = _projected(self, hidden_states, position_ids)
-    scores = 2 * q @ k.mT / self.head_dim**0.5 + attention_mask[..., : k.shape[2]]
+    scores = 2 * q @ k.mT / self.head_dim**0.5 + attention_mask[..., : q.shape[2], : k.shape[2]]
     return self.o_proj((scores.softmax(-1) @ v).transpose(1, 2).flatten(2)), None, past_key_value
 
 
