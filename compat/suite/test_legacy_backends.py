@@ -7,6 +7,7 @@ from types import MethodType
 
 import pytest
 import torch
+import transformers
 from transformers.cache_utils import DynamicCache
 
 from ..testing.eviction import evicted_logits
@@ -72,20 +73,19 @@ def test_a_mask_goes_on_counting_after_an_eviction(library, patch, ids, padded):
     assert_evicts(model, library, [ids[:1], padded], 2e-4)
 
 
+@pytest.mark.parametrize("attention", ["eager", "sdpa", FLASH])
 @torch.no_grad()
-def test_a_patch_of_the_plain_class_is_for_eager_attention(library, patch, flash_calls, ids):
+def test_a_patch_of_the_plain_class_is_for_eager_attention(attention, library, patch, flash_calls, ids):
     from transformers.models.llama import modeling_llama
 
     ids = ids[:1]  # On 4.54 stock FlashAttention-2 takes a batch without a mask for one packed row.
-    sharper = tiny_model("llama", "eager", device=ids.device)
-    plain = uncached_logits(sharper, ids)
-    for layer in sharper.model.layers:
-        layer.self_attn.q_proj.weight *= 2
-    right = {"eager": uncached_logits(sharper, ids), "sdpa": plain, FLASH: plain}
+    model, expected = tiny_model("llama", attention, device=ids.device), tiny_model("llama", device=ids.device)
+    absent_unless(attention != FLASH or transformers.__version__ != "5.6.0", "FlashAttention-2 that runs")
+    for layer in expected.model.layers:
+        layer.self_attn.q_proj.weight *= 2 if attention == "eager" else 1
+    right = uncached_logits(expected, ids)
     library.sharpen(patch, modeling_llama)
-    for attention, logits in right.items():
-        found = tiny_model("llama", attention, device=ids.device)(ids, use_cache=False).logits
-        assert_close(found.float(), logits, tolerance=HALF_PRECISION)
+    assert_close(model(ids, use_cache=False).logits.float(), right, tolerance=HALF_PRECISION)
 
 
 @torch.no_grad()
