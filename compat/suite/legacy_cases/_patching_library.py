@@ -50,7 +50,7 @@ def prepare_with_tuples(self, input_ids, past_key_values=None, attention_mask=No
 
 
 def prepare_with_positions(self, input_ids, past_key_values=None, attention_mask=None, cache_position=None, **kwargs):
-    if not getattr(past_key_values, "key_cache", None):
+    if not any(map(len, getattr(past_key_values, "key_cache", ()))):
         for layer in self.model.layers:
             layer.self_attn.tokens = 0
     positions = (attention_mask.cumsum(-1) - 1).clamp(min=0)
