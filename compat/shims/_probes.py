@@ -3,9 +3,14 @@
 import dis
 import inspect
 import sys
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Callable, Container, Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
+
+import torch
+
+_SHIMS = f"{__package__}."
 
 
 def _stack() -> Iterator[FrameType]:
@@ -29,6 +34,45 @@ def running_self(module: str, method: str) -> Any:
     return None
 
 
+def running_modules() -> list[tuple[Any, dict[str, Any]]]:
+    """List the torch modules that are being called, the innermost first, each with its arguments by name."""
+    calls: dict[int, tuple[Any, dict[str, Any]]] = {}
+    for frame in _stack():
+        name = frame.f_code.co_name
+        if name in ("forward", "_call_impl") and isinstance(
+            module := (own := frame.f_locals).get("self"), torch.nn.Module
+        ):
+            # A forward changes its arguments, so its own count only if it was called directly.
+            calls[id(module)] = module, dict(own) if name == "forward" else by_name(module, own["args"], own["kwargs"])
+    return list(calls.values())
+
+
+def by_name(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Name the arguments of a call of `part`, for reading."""
+    return {**dict(zip(parameters_of(type(part).forward), args, strict=False)), **kwargs}
+
+
+@lru_cache(maxsize=64)
+def parameters_of(method: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(method).parameters)[1:]
+
+
+def outside_caller() -> str:
+    """Name the module of the nearest running code that is not the shims'."""
+    modules = (str(frame.f_globals.get("__name__")) for frame in _stack())
+    return next((name for name in modules if not name.startswith(_SHIMS)), "")
+
+
+def is_called_by_itself(owner: object) -> bool:
+    """Tell whether the function that asks was called by a method of `owner`, directly or through the shims."""
+    for frame in _stack():
+        if frame.f_locals.get("self") is owner:
+            return True
+        if not str(frame.f_globals.get("__name__")).startswith(_SHIMS):
+            break
+    return False
+
+
 def name_of_caller() -> str:
     """Name the function that called the one that asks."""
     return sys._getframe(2).f_code.co_name
@@ -37,3 +81,41 @@ def name_of_caller() -> str:
 def unpacks_any_number(function: Any) -> bool:
     """Tell whether the function has an assignment such as `first, *rest = values`."""
     return any(step.opname == "UNPACK_EX" for step in dis.get_instructions(function))
+
+
+def reads_variable(function: Any, name: str) -> bool:
+    """From Python 3.13 one instruction may load two variables."""
+    loads = (step.argval for step in dis.get_instructions(function) if step.opname.startswith("LOAD_FAST"))
+    return any(name in (found if isinstance(found, tuple) else [found]) for found in loads)
+
+
+def has_constant(function: Any, value: str) -> bool:
+    """Tell whether the code uses this string, alone or in a tuple. A docstring or a comment does not count."""
+    loads = (step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_CONST")
+    return any(value in (found if isinstance(found, (tuple, frozenset)) else [found]) for found in loads)
+
+
+@lru_cache(maxsize=4096)
+def instruction_at(code: CodeType, offset: int) -> dis.Instruction:
+    return [step for step in dis.get_instructions(code) if step.offset <= max(offset, 0)][-1]
+
+
+@lru_cache(maxsize=4096)
+def is_looked_into(code: CodeType, offset: int) -> bool:
+    """Tell whether what this instruction loads is at once indexed with a constant, or asked for an attribute."""
+    first, *rest = [step for step in dis.get_instructions(code) if step.offset > offset][:2]
+    # From Python 3.14 an index is one of the binary operators.
+    is_indexed = any(
+        step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]") for step in rest
+    )
+    return first.opname in ("LOAD_ATTR", "LOAD_METHOD") or (first.opname == "LOAD_CONST" and is_indexed)
+
+
+def assigns(function: Any, names: Container[str]) -> bool:
+    """From Python 3.13 one instruction may store two variables, or store one and load another."""
+    stores = (step for step in dis.get_instructions(function) if step.opname.startswith("STORE_FAST"))
+    stored = (
+        step.argval[: step.opname.count("STORE")] if isinstance(step.argval, tuple) else [step.argval]
+        for step in stores
+    )
+    return any(name in names for found in stored for name in found)

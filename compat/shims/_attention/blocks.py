@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._errors import unsupported
 from .._patching import listed, shared
+from . import requests
 from .step import AttentionStep
 
 Role = Literal["watch", "evict", "replace"]
@@ -21,6 +22,8 @@ class Block:
     parts: frozenset[int]  # The `id` of each part of the model that it covers.
     patch: Callable[[], AbstractContextManager[Any]]
     owner: threading.Thread = field(default_factory=threading.current_thread)
+    is_installed: bool = False  # It covers every request.
+    key: object = field(default_factory=object)
 
 
 _open: list[Block] = []
@@ -30,7 +33,11 @@ _alone: ContextVar[Block | None] = ContextVar("alone", default=None)
 
 @contextmanager
 def opened(block: Block) -> Iterator[None]:
-    with shared(block, block.patch), listed(_open, block):
+    with (
+        shared(block, block.patch),
+        listed(_open, block),
+        nullcontext() if block.is_installed else requests.entering(block.key),
+    ):
         yield
 
 
@@ -51,13 +58,14 @@ def held_for(part: object) -> Iterator[list[Block]]:
     if (block := _alone.get()) is not None:
         yield [block]
         return
-    me, held = threading.current_thread(), _held.get()
+    me, held, keys = threading.current_thread(), _held.get(), requests.entered()
     covering = [block for block in tuple(_open) if id(part) in block.parts and block not in held]
     blocks = [block for block in held if id(part) in block.parts and (block.owner is not me or block in _open)]
-    if blocks:
-        new = [block for block in covering if block.owner is me or block.role == "watch"]
-    else:
-        new = _meant_for(me, covering, part)
+    new = [block for block in covering if block.is_installed or block.key in (keys or ())]
+    if blocks:  # The call has begun, so only its own code can add to them.
+        new = [block for block in new if block.owner is me or block.role == "watch"]
+    elif keys is None:
+        new += _for_an_unknown_caller(me, [block for block in covering if block not in new], part)
     if not new:
         yield blocks
         return
@@ -68,16 +76,13 @@ def held_for(part: object) -> Iterator[list[Block]]:
         yield blocks + new
 
 
-def _meant_for(me: threading.Thread, blocks: list[Block], part: object) -> list[Block]:
-    """A worker's block may be for a helper that it has started. It is never for a request with a block of its own."""
-    main = threading.main_thread()
-    others = [block for block in blocks if block.role != "watch" and block.owner not in (me, main)]
-    if any(block.owner is me and block.role != "watch" for block in blocks):
-        return [block for block in blocks if block not in others]
-    if len({block.owner for block in others if block.owner.is_alive()}) > (0 if me is main else 1):
+def _for_an_unknown_caller(me: threading.Thread, others: list[Block], part: object) -> list[Block]:
+    """A thread that takes work from a queue may be working for the owner of a block, or for another request."""
+    others = [block for block in others if block.owner is not me]
+    if any(block.role != "watch" for block in others):
         raise unsupported(
             part,
             "another thread has a block open on it, which may not be meant for this one. Enter a block in this thread "
-            "too; compress(model, lambda step: None) evicts nothing",
+            "too, such as compress(model, lambda step: None), or use install() for one that covers every thread",
         )
-    return blocks
+    return [block for block in others if block.owner is threading.main_thread()]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import PreTrainedModel
@@ -15,13 +15,24 @@ from transformers import PreTrainedModel
 from .._errors import unsupported
 from .._find import MODEL_KEYWORDS
 from .._patching import overridden
+from .._probes import by_name, parameters_of
 
 # The suite tests these on every release, so they need no probe. Without the attention interface they are the only
 # ones: others rotate part of each head, cap their scores or add sinks, which would go unnoticed.
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3")
 _MODULES = {f"transformers.models.{family}.modeling_{family}" for family in FAMILIES}
 
-_rotated: ContextVar[list[Any] | None] = ContextVar("rotated", default=None)
+
+class Rotation(NamedTuple):
+    """One call of `apply_rotary_pos_emb`. The queries and keys that went in are left out, to free their memory."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+
+
+_rotated: ContextVar[list[Rotation] | None] = ContextVar("rotated", default=None)
 
 
 def home_module(part: object) -> ModuleType | None:
@@ -45,12 +56,9 @@ def is_of_known_family(decoder: Any) -> bool:
 
 
 def _takes_a_cache(part: Any) -> bool:
-    return isinstance(part, PreTrainedModel) and any(name in MODEL_KEYWORDS for name in _parameters(type(part).forward))
-
-
-def by_name(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Name the arguments of a call of `part`, for reading."""
-    return {**dict(zip(_parameters(type(part).forward), args, strict=False)), **kwargs}
+    return isinstance(part, PreTrainedModel) and any(
+        name in MODEL_KEYWORDS for name in parameters_of(type(part).forward)
+    )
 
 
 def all_by_name(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -58,11 +66,6 @@ def all_by_name(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dic
     if args:
         inspect.signature(type(part).forward).bind_partial(part, *args, **kwargs)
     return by_name(part, args, kwargs)
-
-
-@functools.lru_cache(maxsize=64)
-def _parameters(method: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(method).parameters)[1:]
 
 
 def sliding_window(config: Any) -> int | None:
@@ -80,30 +83,30 @@ def rotation_watched(module: ModuleType) -> Iterator[None]:
     """All releases and all known families call this function once in each attention layer."""
     rotate = module.apply_rotary_pos_emb
 
-    @functools.wraps(rotate)
+    @functools.wraps(rotate, updated=())
     def watched(*args: Any, **kwargs: Any) -> Any:
         pair = rotate(*args, **kwargs)
         if (found := _rotated.get()) is not None:
-            found.append(pair)
+            found.append(Rotation(rotate, (None, None, *args[2:]), kwargs, pair))
         return pair
 
     with overridden(module, "apply_rotary_pos_emb", watched):
         yield
 
 
-def call_with_rotation(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> tuple[Any, Any, Any]:
-    """Return the layer's output, and its new queries and keys after RoPE."""
-    found: list[Any] = []
-    output = _rotating_into(found, forward, inputs)
+def call_with_rotation(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> tuple[Any, Rotation]:
+    """Return the layer's output, and the call that gave its new queries and keys."""
+    found: list[Rotation] = []
+    output = rotating_into(found, forward, **inputs)
     if len(found) != 1:
         raise unsupported(attention, "its forward does not call its module's apply_rotary_pos_emb exactly once")
-    return output, found[0][0], found[0][1]
+    return output, found[0]
 
 
-def _rotating_into(found: list[Any], forward: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+def rotating_into(found: list[Rotation], forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = _rotated.set(found)
     try:
-        return forward(**inputs)
+        return forward(*args, **kwargs)
     finally:
         _rotated.reset(token)
 
@@ -112,15 +115,16 @@ class _RotatedError(Exception):
     """Ends a layer's forward as soon as it has its queries and keys."""
 
 
-class _Stopping(list[Any]):
-    def append(self, pair: Any) -> None:
-        raise _RotatedError(*pair)
+class _Stopping(list[Rotation]):
+    def append(self, rotation: Rotation) -> None:
+        raise _RotatedError(rotation)
 
 
-def rotation_only(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> tuple[Any, ...]:
-    """Return the layer's new queries and keys after RoPE, without running its attention or changing its cache."""
+def rotation_only(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> Rotation:
+    """Run the layer up to RoPE, without running its attention or changing its cache."""
     try:
-        _rotating_into(_Stopping(), forward, inputs)
+        rotating_into(_Stopping(), forward, **inputs)
     except _RotatedError as rotated:
-        return rotated.args
+        rotation: Rotation = rotated.args[0]
+        return rotation
     raise unsupported(attention, "its forward does not call its module's apply_rotary_pos_emb")

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from .._errors import unsupported
-from .._models.evictions import has_fillers
 from .._storage import positions
 from .._storage.base import Eviction, Storage, other_tensors
 from .._storage.layers import LayerStorage
@@ -19,13 +18,15 @@ from .._storage.offloaded import OffloadedStorage
 from .._storage.own import OwnStorage
 from .._storage.quantized import QuantizedStorage
 from .._storage.static import StaticStorage
+from .._view import history
 from .._view.overrides import check_only_keys_and_values
 from .._view.view import CacheView, view
 from . import choices, generation, scoring, slots, untouched
 from .backends import masks_like
 from .blocks import Block
-from .lengths import truthfully
+from .decoders import Rotation
 from .padding import UNKNOWN, Padding
+from .rope import Rope
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep
 
@@ -88,6 +89,8 @@ class ForwardPass:
         """Tell whether the cache has had an eviction."""
         self._kv, self._whole = view(cache), cache
         storage = self._kv._storage
+        history.bring_up_to_date(storage)
+        positions.check_count_is_known(storage.cache)
         state = vars(storage.cache)
         if _FAILED in state:
             if any(counts := state[_FAILED]) and counts == _counts(storage):
@@ -98,7 +101,7 @@ class ForwardPass:
         if self._generation is not None:
             self._generation.check_count(storage)
             self._generation.counted = None
-        return is_evicted(storage)
+        return positions.is_evicted(storage)
 
     def _recall(self, storage: Storage) -> None:
         if self.tokens or positions.PADDING_RECORDS in vars(storage.cache):
@@ -115,7 +118,9 @@ class ForwardPass:
         self._check_evictable(storage)
         if last is None:
             _check_nothing_stays_behind(storage)
-            _check_in_step(storage, layers, seen)
+            if (layer := positions.out_of_step(storage, layers, seen)) is not None:
+                reason = f"layer {layer} is out of step, as after a crop of its own; use view(cache).reset()"
+                raise unsupported(storage.cache, reason)
         if (mask := self._padding.mask) is not None and mask.shape[1] != self.tokens:
             raise ValueError(
                 f"the attention mask has {mask.shape[1]} columns, and must cover the whole sequence: "
@@ -161,12 +166,20 @@ class ForwardPass:
     def _hidden(self, found: Slots, tokens: int, seen: int, device: torch.device) -> Tensor | str | None:
         return self._padding.of_slots(tokens, found.hidden, device) if self._padding.covers(seen) else UNKNOWN
 
+    def _rope(self, attention: Any, calls: list[Rotation]) -> Rope:
+        return Rope(calls, self.decoder, attention, self._padding.masked)
+
+    def _call_user(self, function: Policy, step: AttentionStep) -> Any:
+        return (
+            function(step) if self._kv is None else history.with_stored_length(self._kv._storage.cache, function, step)
+        )
+
     def _replaced(self, step: AttentionStep) -> Tensor | None:
         """Return what the innermost replacement computes. One that returns None leaves it to the next."""
         for attend in self._replacements:
             rules = step._rules
             rules.unread.update(name for name in ("softcap", "sinks") if getattr(rules, name) is not None)
-            if (output := truthfully(attend, step)) is None:
+            if (output := self._call_user(attend, step)) is None:
                 continue
             if rules.unread:
                 raise unsupported(
@@ -189,7 +202,7 @@ class ForwardPass:
                 continue
             if block.role == "evict" and kv is not None and self._generation and not self._generation.counted:
                 self._note_count(kv._storage, layer, step._seen or 0)
-            chosen = truthfully(block.function, step)
+            chosen = self._call_user(block.function, step)
             if step.state:
                 choices.check_state(step)
             if block.role == "evict" and chosen is not None and (kept := choices.kept_slots(chosen, step)):
@@ -236,6 +249,7 @@ class ForwardPass:
             hidden = fillers
         places = step._places if isinstance(step._places, str) else step.positions.gather(2, indices)
         kv[layer] = keys, values = _gathered(stored[0], indices), _gathered(stored[1], indices)
+        self._note_padding(kv._storage, layer, hidden)
         self.cache = self._whole
         rules = replace(step._rules, visible=scoring.of_kept(step._rules.visible, indices, hidden), stock=None)
         state = {name: _gathered(tensor, indices) for name, tensor in step.state.items()}
@@ -245,9 +259,12 @@ class ForwardPass:
         has_any = hidden is not None and (found.has_fillers or fillers is not None)
         return step, Slots(hidden, places, seen, has_any)
 
-
-def is_evicted(storage: Storage) -> bool:
-    return positions.has_evictions(storage) or has_fillers(storage.cache)
+    def _note_padding(self, storage: Storage, layer: int, hidden: Tensor | None) -> None:
+        """Outside a block the model takes a layer's padding from the end of the attention mask."""
+        history.track(storage)
+        if hidden is not None and (assumed := self._padding.of_slots(hidden.shape[2], None, hidden.device)) is not None:
+            lines_up = bool((hidden == assumed).all())
+            storage.set_eviction(layer, storage.eviction(layer)._replace(padding_lines_up=lines_up))
 
 
 def state_for(found: Slots, past: int, new: int, tokens: int) -> dict[str, Tensor]:
@@ -264,13 +281,6 @@ def state_for(found: Slots, past: int, new: int, tokens: int) -> dict[str, Tenso
 def _gathered(tensor: Tensor, indices: Tensor) -> Tensor:
     indices = indices.to(tensor.device)[(..., *[None] * (tensor.ndim - 3))]
     return tensor.gather(2, indices.expand(*indices.shape[:3], *tensor.shape[3:]))
-
-
-def _check_in_step(storage: Storage, layers: Sequence[int], seen: int) -> None:
-    for layer in layers:
-        evicted, at_position = storage.eviction(layer)
-        if not at_position <= storage.counted(layer) + evicted == seen:
-            raise unsupported(storage.cache, f"layer {layer} is out of step, as after a crop; use view(cache).reset()")
 
 
 def _check_nothing_stays_behind(storage: Storage) -> None:

@@ -1,9 +1,8 @@
 """Keeps `generate` in step with a cache that stores fewer tokens than it has seen."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -15,7 +14,7 @@ from .._probes import running_self
 from .._storage import positions
 from .._storage.base import Storage
 from .._storage.quantized import QuantizedStorage
-from .lengths import counts_whole_sequence, storage_among, whole_length
+from .lengths import storage_among
 
 _PASS_ALL = "Pass the whole sequence so far, with at least one new token."
 _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
@@ -30,7 +29,6 @@ class Generation:
     evicted: Any = None
     whole: Any = None  # The same cache, or the pair of which it is the decoder's half.
     counted: tuple[Any, int, int] | None = None  # After its last pass: the cache, a layer, and the tokens seen there.
-    start: ExitStack = field(default_factory=ExitStack)  # What lasts until its first inputs are prepared.
 
     @property
     def guesses(self) -> bool:
@@ -81,7 +79,7 @@ def claim_step(decoder: Any) -> Generation | None:
 
 
 def check_generate_is_hooked(decoder: Any, cache: Any) -> None:
-    """Any other `generate` would feed evicted tokens again, with no error."""
+    """Any other `generate` could roll the cache back, or rebuild it, unnoticed."""
     model, generation = running_self(GenerationMixin.__module__, "generate"), _current.get()
     if model is not None and decoder in model.modules() and (generation is None or generation.model is not model):
         raise unsupported(
@@ -99,10 +97,8 @@ def around_generate(model: Any, generate: Callable[..., Any], /, *args: Any, **k
     generation = Generation(model, option)
     token = _current.set(generation)
     try:
-        with generation.start:
-            if counts_whole_sequence(model) and (storage := storage_among((), kwargs)) is not None:
-                generation.start.enter_context(whole_length(storage))
-            output = generate(*args, **kwargs)
+        storage_among((), kwargs)  # A cache from an older pickle learns to report its history.
+        output = generate(*args, **kwargs)
     finally:
         _current.reset(token)
     if generation.whole is None:
@@ -126,18 +122,14 @@ def with_cache(output: Any, cache: Any) -> Any:
 
 def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     generation = _current.get()
-    with ExitStack() as stack:
-        if counts_whole_sequence(model) and (storage := storage_among(args, kwargs)) is not None:
-            stack.enter_context(whole_length(storage))
-            if (new := kwargs.get("cache_position")) is not None and not len(new):
-                raise ValueError(f"the cache has seen all {positions.seen_tokens(storage)} tokens. {_PASS_ALL}")
-        inputs = prepare(*args, **kwargs)
+    if (new := kwargs.get("cache_position")) is not None and not len(new) and (storage := storage_among(args, kwargs)):
+        raise ValueError(f"the cache has seen all {positions.seen_tokens(storage)} tokens. {_PASS_ALL}")
+    inputs = prepare(*args, **kwargs)
     for name in LENGTHS:
         if name not in kwargs:
             inputs.pop(name, None)
     if generation is None or generation.model is not model:
         return inputs
-    generation.start.close()
     generation.steps, generation.is_step_waiting = generation.steps + 1, True
     storage = storage_among((), inputs)
     if generation.evicted is not None and (storage is None or storage.cache is not generation.evicted):
@@ -150,7 +142,7 @@ def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any
 
 
 def _feed_only_new_tokens(inputs: dict[str, Any], given: Any, storage: Storage, generation: Generation) -> None:
-    """`generate` takes the cache's length for the processed tokens, and would feed the rest again."""
+    """Some releases of `generate` take the stored tokens for the processed ones, and would feed the rest again."""
     prefix, seen = prefix_of(generation.model), positions.seen_tokens(storage)
     mask = inputs.get(f"{prefix}attention_mask")
     if mask is None and generation.option("position_ids") is not None:

@@ -1,44 +1,42 @@
 """`on_attention`, `compress` and `replace_attention`: one way into the attention layers of every release."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from .._errors import UnsupportedCacheError, unsupported
-from .blocks import Block, Role, opened
+from .blocks import Role
 from .decoders import find_decoders
-from .patches import patched
+from .handles import Hook, forget_unentered
 from .plan import Plan
 from .probe import plan_for
 from .step import AttentionStep
 
 
-def on_attention(model: Any, callback: Callable[[AttentionStep], object]) -> AbstractContextManager[None]:
+def on_attention(model: Any, callback: Callable[[AttentionStep], object]) -> Hook:
     """Within the block, call `callback(step)` after each layer's attention."""
     _check_callable("callback", callback)
-    return _hooked(model, _plans(model, "watch"), "watch", callback)
+    return Hook(model, _plans(model, "watch"), "watch", callback)
 
 
-def compress(model: Any, policy: Callable[[AttentionStep], Any]) -> AbstractContextManager[None]:
+def compress(model: Any, policy: Callable[[AttentionStep], Any]) -> Hook:
     """Within the block, each layer keeps the tokens that `policy(step)` returns after its attention.
 
     It returns indices into `step.keys`, as [kept] or [batch, kv_heads, kept], or a mask of booleans, as [tokens] or
     [batch, kv_heads, tokens]. None keeps all.
     """
     _check_callable("policy", policy)
-    return _hooked(model, _plans(model, "evict"), "evict", policy)
+    return Hook(model, _plans(model, "evict"), "evict", policy)
 
 
-def replace_attention(model: Any, attend: Callable[[AttentionStep], Tensor | None]) -> AbstractContextManager[None]:
+def replace_attention(model: Any, attend: Callable[[AttentionStep], Tensor | None]) -> Hook:
     """Within the block, `attend(step)` computes each layer's attention, as [batch, heads, new_tokens, head_dim].
 
     None leaves that step to the model.
     """
     _check_callable("attend", attend)
-    return _hooked(model, _plans(model, "replace"), "replace", attend)
+    return Hook(model, _plans(model, "replace"), "replace", attend)
 
 
 def _check_callable(name: str, value: object) -> None:
@@ -48,6 +46,7 @@ def _check_callable(name: str, value: object) -> None:
 
 def _plans(model: Any, role: Role) -> dict[Any, Plan]:
     decoders = find_decoders(model)
+    forget_unentered(model)  # The trial runs the model.
     if not decoders:
         raise unsupported(model, "no part of it takes a cache")
     plans, refusals = {}, []
@@ -66,9 +65,3 @@ def _plans(model: Any, role: Role) -> dict[Any, Plan]:
 
 def _largest(decoders: list[Any]) -> Any:
     return max(decoders, key=lambda decoder: sum(weight.numel() for weight in decoder.parameters()))
-
-
-@contextmanager
-def _hooked(model: Any, plans: dict[Any, Plan], role: Role, function: Callable[..., Any]) -> Iterator[None]:
-    with opened(Block(role, function, frozenset(map(id, model.modules())), partial(patched, model, plans))):
-        yield

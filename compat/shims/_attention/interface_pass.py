@@ -18,14 +18,16 @@ from .._find import LENGTHS
 from .._patching import surrounded
 from .._storage.base import Storage
 from .._storage.own import OwnStorage
+from .._view.history import Report, reporting, with_stored_length
 from .._view.view import view
 from . import masks, scoring, untouched
 from .backends import FLASH, attends_like, check_takes_masks_by_head
 from .blocks import Block
+from .decoders import Rotation, rotating_into
 from .flash_faults import correct_kernel_positions
 from .forward_pass import ForwardPass, state_for
 from .interface import Call, call_receiving
-from .lengths import cache_among, check_owners_are_hooked, truthfully, whole_length
+from .lengths import cache_among, check_owners_are_hooked
 from .plan import Plan
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep, attended
@@ -52,6 +54,7 @@ class InterfacePass(ForwardPass):
         self._attends_like = attends_like(self._implementation)
         self._given: Any = None
         self._attention: Any = None
+        self._rotations: list[Rotation] = []
         self._keyword = ""  # Under which the layers get the cache.
         self._updates: dict[int, tuple[_Update, Stamp]] = {}  # By the `id` of the keys that came back.
         self._stamps: list[Stamp] = []
@@ -82,16 +85,16 @@ class InterfacePass(ForwardPass):
 
     def _watch(self, cache: Any) -> bool:
         self._given, is_evicted, storage = cache, self._open(cache), view(cache)._storage
-        self._patches.enter_context(whole_length(storage))
+        self._patches.enter_context(reporting(storage.cache, Report.WHOLE_SEQUENCE))
         self._patches.enter_context(surrounded(storage.cache, "update", partial(self._update, storage)))
         return is_evicted
 
     def _update(self, storage: Storage, update: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._attention is None:
-            return truthfully(update, *args, **kwargs)
+            return with_stored_length(storage.cache, update, *args, **kwargs)
         layer = args[2] if len(args) > 2 else kwargs["layer_idx"]
         (stored, counted), eviction = _counts(storage, layer), storage.eviction(layer)
-        pair = truthfully(update, *args, **kwargs)
+        pair = with_stored_length(storage.cache, update, *args, **kwargs)
         found = _Update(layer, self._attention, stored, counted + eviction.tokens, self._slots.get(layer, UNTOUCHED))
         version = version_of(pair[0]) if self.tokens else (None, 0)
         self._stamps.append(Stamp(layer, weakref.ref(pair[0]), version, eviction))
@@ -113,7 +116,8 @@ class InterfacePass(ForwardPass):
         if self._given is None or kwargs.get(self._keyword) is not self._given:
             self._meet_cache(args, kwargs)
         steps: list[tuple[AttentionStep, bool]] = []
-        self._attention = attention
+        self._attention, self._rotations = attention, []
+        forward = partial(rotating_into, self._rotations, forward)
         try:
             output = call_receiving(attention, partial(self._receive, steps), forward, args, kwargs)
         finally:
@@ -242,6 +246,8 @@ class InterfacePass(ForwardPass):
             _scoring=rules,
             _places=update.slots.places,
             _seen=update.seen + new,
+            _rope=self._rope(call.attention, self._rotations),
+            cache=self._whole,
         )
 
 

@@ -3,21 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import partial
 from typing import Any, NamedTuple
 
 from transformers import GenerationMixin, PreTrainedModel
 
-from .._errors import unsupported
-from .._patching import overridden, shared, surrounded
+from .._patching import shared, surrounded
+from .._probes import by_name
+from .._view.history import Report, reporting
 from .blocks import held_for
-from .decoders import all_by_name, by_name, home_module, rotation_watched
+from .decoders import all_by_name, home_module, rotation_watched
 from .flash_faults import four_unpadded_values, unpadding_modules
-from .forward_pass import ForwardPass, is_evicted
+from .forward_pass import ForwardPass
 from .generation import around_generate, around_prepare_inputs, prefix_of, with_cache
 from .interface import files_of, interface_watched
 from .interface_pass import InterfacePass
-from .lengths import storage_among, whole_length
+from .lengths import storage_among
 from .padding import Padding
 from .plan import Plan
 from .rotation_pass import RotationPass
@@ -44,10 +45,10 @@ def patched(model: Any, plans: dict[Any, Plan]) -> Iterator[None]:
             if not isinstance(part, PreTrainedModel):
                 continue
             inner = [plan for decoder, plan in plans.items() if decoder in part.modules()]
-            if any(plan.uses_interface for plan in inner):
-                stack.enter_context(
-                    shared(("outer", id(part)), partial(_outer_patched, part, is_decoder=part in plans))
-                )
+            if inner:
+                report = Report.WHOLE_SEQUENCE if any(plan.uses_interface for plan in inner) else Report.STORED
+                outer_patched = partial(_outer_patched, part, report, is_decoder=part in plans)
+                stack.enter_context(shared(("outer", id(part)), outer_patched))
             if inner and isinstance(part, GenerationMixin) and part.can_generate():
                 stack.enter_context(shared(("generate", id(part)), partial(_generation_patched, part)))
         yield
@@ -56,7 +57,6 @@ def patched(model: Any, plans: dict[Any, Plan]) -> Iterator[None]:
 @contextmanager
 def _generation_patched(model: Any) -> Iterator[None]:
     with (
-        _guarded_afterwards(model),
         surrounded(model, "generate", partial(_under_blocks, around_generate, model)),
         surrounded(model, "prepare_inputs_for_generation", partial(_under_blocks, around_prepare_inputs, model)),
     ):
@@ -64,31 +64,13 @@ def _generation_patched(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _guarded_afterwards(model: Any) -> Iterator[None]:
-    """A thread may be handed `generate` inside a block, and call it just after the block has ended."""
-    stock, has_ended = model.generate, False
-
-    @wraps(stock)
-    def generate(*args: Any, **kwargs: Any) -> Any:
-        if has_ended and (storage := storage_among((), kwargs)) is not None and is_evicted(storage):
-            raise unsupported(
-                storage.cache, "it has had an eviction, and the block that this generate came from has ended"
-            )
-        return stock(*args, **kwargs)
-
-    with overridden(model, "generate", generate):
-        try:
-            yield
-        finally:
-            has_ended = True
-
-
-@contextmanager
-def _outer_patched(part: Any, *, is_decoder: bool) -> Iterator[None]:
-    """That this is held tells `generate` that the part sees the whole length. A decoder has its own wrapper."""
+def _outer_patched(part: Any, report: Report, *, is_decoder: bool) -> Iterator[None]:
+    """A decoder has its own wrapper."""
     with ExitStack() as stack:
         if not is_decoder:
-            stack.enter_context(surrounded(part, "forward", partial(_under_blocks, _around_outer, part)))
+            stack.enter_context(
+                surrounded(part, "forward", partial(_under_blocks, partial(_around_outer, report), part))
+            )
         yield
 
 
@@ -101,8 +83,9 @@ def _decoder_patched(decoder: Any, plan: Plan) -> Iterator[None]:
         if plan.uses_interface:
             for file in set().union(*map(files_of, plan.attentions)):
                 stack.enter_context(shared((file, "interface"), partial(interface_watched, file)))
-        else:
-            for file in set(filter(None, map(home_module, plan.attentions))):
+        homes = (files_of(attention) | {home_module(attention)} for attention in plan.attentions)
+        for file in set().union(*homes):
+            if hasattr(file, "apply_rotary_pos_emb"):
                 stack.enter_context(shared(file, partial(rotation_watched, file)))
         for module in unpadding_modules(next(iter(plan.attentions))):
             stack.enter_context(shared((module, "unpad"), partial(four_unpadded_values, module)))
@@ -119,7 +102,7 @@ def _under_blocks(around: Callable[..., Any], part: Any, method: Any, /, *args: 
         return around(part, method, *args, **kwargs) if blocks else method(*args, **kwargs)
 
 
-def _around_outer(part: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _around_outer(report: Report, part: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A model around the decoder may work out the positions, or turn the mask into one of four dimensions."""
     with ExitStack() as stack:
         if _outer.get() is None:
@@ -127,7 +110,7 @@ def _around_outer(part: Any, forward: Callable[..., Any], /, *args: Any, **kwarg
             given = _Outer(inputs.get(f"{prefix}attention_mask"), inputs.get(f"{prefix}position_ids") is not None)
             stack.callback(_outer.reset, _outer.set(given))
         if (storage := storage_among(args, kwargs)) is not None:
-            stack.enter_context(whole_length(storage))
+            stack.enter_context(reporting(storage.cache, report))
         return forward(*args, **kwargs)
 
 
@@ -145,7 +128,7 @@ def _around_decoder(decoder: Any, plan: Plan, forward: Callable[..., Any], /, *a
                 kwargs["position_ids"] = current.true_positions(kwargs["position_ids"])
         else:
             args, kwargs = (), all_by_name(decoder, args, kwargs)
-            current = RotationPass(decoder, kwargs, blocks)
+            current = RotationPass(decoder, kwargs, blocks, stack)
         stack.callback(_current.reset, _current.set(current))
         stack.callback(_outer.reset, _outer.set(None))  # A policy may run another model.
         try:
@@ -168,7 +151,7 @@ def _around_attention(
         if plan.uses_interface:
             current = InterfacePass(decoder, None, blocks, plan, stack)
         else:
-            current = RotationPass(decoder, None, blocks)
+            current = RotationPass(decoder, None, blocks, stack)
         output = current.attend(attention, forward, args, kwargs)
         current.finish()
         return output

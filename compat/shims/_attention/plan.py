@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._models.traits import shortest_window
-
-_LIMITED = ("sliding", "chunked", "local")
+from .._windows import full_layers, shortest_window
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +24,7 @@ class Plan:
 
     @cached_property
     def _windows(self) -> dict[int, int | None]:
-        kinds, window = getattr(self.config, "layer_types", None) or (), shortest_window(self.config)
-        full = {layer for layer, kind in enumerate(kinds) if not any(word in kind for word in _LIMITED)}
-        return dict.fromkeys(set(self.attentions.values()) - full, window)
+        return dict.fromkeys(set(self.attentions.values()) - full_layers(self.config), shortest_window(self.config))
 
     @cached_property
     def has_full_layers(self) -> bool:

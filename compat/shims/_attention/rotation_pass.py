@@ -5,6 +5,7 @@ The queries are taken from RoPE. The decoder is told of the stored tokens only, 
 
 import inspect
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -15,11 +16,13 @@ from .._errors import unsupported
 from .._find import KEYWORDS, LENGTHS, OLDEST_KEYWORD, find_cache
 from .._storage import positions
 from .._storage.static import StaticStorage
+from .._view.copies import plain
+from .._view.history import Report, reporting
 from .._view.view import CacheView, view
 from . import masks, scoring
 from .backends import FLASH, IMPLEMENTATIONS, check_takes_masks_by_head
 from .blocks import Block
-from .decoders import all_by_name, call_with_rotation, home_module, rotation_only, sliding_window
+from .decoders import Rotation, all_by_name, call_with_rotation, home_module, rotation_only, sliding_window
 from .flash_faults import correct_positions
 from .forward_pass import ForwardPass, state_for
 from .slots import UNTOUCHED
@@ -27,9 +30,12 @@ from .step import AttentionStep, attended
 
 
 class RotationPass(ForwardPass):
-    def __init__(self, decoder: Any, inputs: dict[str, Any] | None, blocks: Sequence[Block]) -> None:
-        """`inputs` are corrected in place."""
+    def __init__(
+        self, decoder: Any, inputs: dict[str, Any] | None, blocks: Sequence[Block], patches: ExitStack
+    ) -> None:
+        """`inputs` are corrected in place, and `patches` is closed when the pass ends."""
         super().__init__(decoder, inputs, blocks)
+        self._patches = patches
         self._sliding_window = sliding_window(decoder.config)
         self._masked_past = 0  # The stored tokens that the decoder's own mask was made for.
         if inputs is None or not isinstance(cache := find_cache((), inputs), Cache):
@@ -47,6 +53,10 @@ class RotationPass(ForwardPass):
             inputs["position_ids"] = torch.arange(self.tokens - new, self.tokens, device=given.device)[None]
         if "cache_position" in inputs:
             inputs["cache_position"] = torch.arange(self._masked_past, self._masked_past + new, device=given.device)
+
+    def _open(self, cache: Any) -> bool:
+        self._patches.enter_context(reporting(view(cache)._storage.cache, Report.STORED))
+        return super()._open(cache)
 
     def _window(self, layer: int) -> int | None:
         return self._sliding_window
@@ -117,7 +127,8 @@ class RotationPass(ForwardPass):
         layer, new, window = attention.layer_idx, inputs["hidden_states"].shape[1], self._sliding_window
         may_slide = window is not None and past + new >= window
         before = _snapshot(kv, layer) if kv is not None and may_slide and past else None
-        output, queries, keys = call_with_rotation(attention, forward, inputs)
+        output, rotation = call_with_rotation(attention, forward, inputs)
+        keys = rotation.result[1]
         if kv is None or (may_slide and kv.stored_tokens(layer) != past + new):
             # No cache has these values, or some have already slid out of it.
             values = _values(attention, inputs, keys)
@@ -125,7 +136,7 @@ class RotationPass(ForwardPass):
                 keys, values = torch.cat([before[0], keys], 2), torch.cat([before[1], values], 2)
         else:
             keys, values = kv[layer]
-        return output, self._step(kv, layer, inputs, past, queries, keys, values)
+        return output, self._step(kv, attention, inputs, past, rotation, keys, values)
 
     def _attend_by_replacement(
         self, kv: CacheView | None, attention: Any, forward: Any, inputs: dict[str, Any], past: int
@@ -133,20 +144,21 @@ class RotationPass(ForwardPass):
         home, layer = home_module(attention), attention.layer_idx
         if home is None or getattr(inspect.unwrap(forward), "__globals__", None) is not vars(home):
             raise unsupported(attention, "its forward has been replaced already, and would be left out")
-        queries, keys = rotation_only(attention, forward, inputs)
+        rotation = rotation_only(attention, forward, inputs)
+        queries, keys = rotation.result
         values, cache = _values(attention, inputs, keys), None if kv is None else kv._storage.cache
         if cache is not None:
             keys, values = cache.update(keys, values, layer, {"cache_position": inputs.get("cache_position")})
             keys, values = (tensor[:, :, : past + queries.shape[2]] for tensor in (keys, values))
-        step = self._step(kv, layer, inputs, past, queries, keys, values)
+        step = self._step(kv, attention, inputs, past, rotation, keys, values)
         if (mixed := self._replaced(step)) is None:
             mixed = attended(step, attention.attention_dropout if attention.training else 0.0)
         return (attention.o_proj(mixed.transpose(1, 2).flatten(2)), None, cache), step
 
     def _step(
-        self, kv: CacheView | None, layer: int, inputs: dict[str, Any], past: int, *tensors: Tensor
+        self, kv: CacheView | None, attention: Any, inputs: dict[str, Any], past: int, rotation: Rotation, *pair: Tensor
     ) -> AttentionStep:
-        queries, keys, values = tensors
+        layer, queries, (keys, values) = attention.layer_idx, rotation.result[0], map(plain, pair)
         new, tokens, found = queries.shape[2], keys.shape[2], self._slots.get(layer, UNTOUCHED)
         seen = tokens if kv is None else positions.seen_by_layer(kv._storage, layer)
         padding, mask = self._hidden(found, tokens, seen, keys.device), inputs.get("attention_mask")
@@ -171,6 +183,8 @@ class RotationPass(ForwardPass):
             _scoring=scoring.Scoring(visible),
             _places=found.places,
             _seen=seen,
+            _rope=self._rope(attention, [rotation]),
+            cache=self._whole,
         )
 
 

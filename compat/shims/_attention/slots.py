@@ -53,7 +53,7 @@ class _Record(NamedTuple):
 def remember(storage: Storage, padding: Padding, changed: Mapping[int, tuple[Slots, Any]]) -> None:
     """Record each layer's slots, with the layer's `Eviction` at the time when they were true."""
     records = dict(vars(storage.cache).get(PADDING_RECORDS, {}))
-    for layer, (slots, (evicted, position)) in changed.items():
+    for layer, (slots, (evicted, position, *_)) in changed.items():
         records.pop(layer, None)
         if slots.evicted_at or slots.state:
             samples = torch.cat(_samples(storage, layer, storage.stored(layer), padding, slots.evicted_at), 1)
@@ -87,14 +87,14 @@ def recall(storage: Storage, padding: Padding, *, keeps_its_rows: bool) -> tuple
 
 
 def _is_current(storage: Storage, layer: int, record: _Record) -> bool:
-    evicted, position = storage.eviction(layer)
+    evicted, position, *_ = storage.eviction(layer)
     if record.at_position != position or record.evicted not in (None, evicted):
         return False
     return storage.stored(layer) >= max(record.slots.evicted_at - evicted, 1)
 
 
 def _without_record(storage: Storage, layer: int, padding: Padding, lost: _Record | None) -> Slots | None:
-    evicted, position = storage.eviction(layer)
+    evicted, position, *_ = storage.eviction(layer)
     if lost is not None and (lost.has_fillers or lost.state):
         raise unsupported(
             storage.cache,

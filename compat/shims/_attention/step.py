@@ -1,11 +1,13 @@
 """What a callback, a policy or a replacement is told about one layer's attention."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import scoring
+from .rope import Rope
 from .scoring import Scoring
 
 
@@ -25,6 +27,24 @@ class AttentionStep:
     _scoring: Scoring | None = field(default=None, repr=False)
     _places: Tensor | str | None = field(default=None, repr=False)  # Of the first keys. The others end the sequence.
     _seen: int | None = field(default=None, repr=False)  # The length of the sequence.
+    _rope: Rope | None = field(default=None, repr=False)
+    cache: Any = field(default=None, repr=False)  # None if the pass has none.
+
+    @property
+    def queries_before_rope(self) -> Tensor:
+        """`queries` with RoPE undone."""
+        return self._known_rope.queries(self.queries)
+
+    @property
+    def keys_before_rope(self) -> Tensor:
+        """`keys` with RoPE undone, the stored ones too."""
+        return self._known_rope.keys(self.queries, self.keys, self.positions, self._seen or self.keys.shape[2])
+
+    @property
+    def _known_rope(self) -> Rope:
+        if self._rope is None:
+            raise ValueError("RoPE can be undone only in a step that a hook has made")
+        return self._rope
 
     @property
     def is_padding(self) -> Tensor:

@@ -16,6 +16,7 @@ from .._storage.own import OwnStorage
 from .._storage.states import cloned
 from .._storage.tuples import TupleStorage
 from .._validate import check_pair, check_same_batch
+from .._view import copies, history
 from .._view.sides import read
 from .._view.view import CacheView, EncoderDecoderView, view
 from .common import check_config
@@ -46,7 +47,7 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> Any:
         if storage.holds_keys(layer) or keys.numel():
             storage.get(layer, "keys")  # Refuses a layer of another kind.
             _check_length_is_known(source._storage, storage, layer)
-            cache.update(keys, values, layer)
+            cache.update(keys := copies.plain(keys), values := copies.plain(values), layer)
             if read(storage, layer, "keys") is keys:  # Up to 4.55 update() keeps the caller's tensors.
                 storage.put(layer, "keys", keys.clone())
                 storage.put(layer, "values", values.clone())
@@ -54,6 +55,9 @@ def dynamic_cache(pairs: Iterable[Any] = (), *, config: Any = None) -> Any:
     positions.copy_records(source._storage.cache, cache)
     if isinstance(source._storage, TupleStorage):
         positions.align_ends(storage)
+        if tokens := positions.seen_tokens(storage):
+            setattr(cache, positions.BARE_TOKENS, tokens)
+    history.bring_up_to_date(storage)
     return cache
 
 

@@ -9,7 +9,7 @@ from transformers import cache_utils
 
 from .._errors import unsupported
 from .._probes import name_of_caller
-from .._storage.base import filled
+from .._storage.base import filled, other_tensors
 from .._storage.lineage import overrides
 from .old_methods import POSES_AS_STATIC, adapt_length, adapt_update, is_adapted
 
@@ -153,6 +153,8 @@ class ListMethods(*_BASES):  # type: ignore[misc]
 class ListCache(ListMethods):
     """A DynamicCache as 4.37 had it: `key_cache` and `value_cache` lists, `_seen_tokens`, a four-argument update."""
 
+    _kvcompat_follows_evictions = True
+
     def __new__(cls, *args: Any, **kwargs: Any) -> "ListCache":
         # Here, because a subclass from the time of 4.37 need not call super().__init__().
         cache = object.__new__(cls)
@@ -166,3 +168,38 @@ class ListCache(ListMethods):
         for name, adapt in {"update": adapt_update, "get_seq_length": adapt_length}.items():
             if not is_adapted(getattr(cls, name)):
                 setattr(cls, name, adapt(getattr(cls, name)))
+
+    def _check_nothing_stays_behind(self, method: str, *, rows: bool = True, tokens: bool = True) -> None:
+        """An override sees to its own state. Tensors that have neither the rows nor the tokens are constants."""
+        keys = next((keys for keys in map(filled, self.key_cache) if keys is not None and keys.ndim == 4), None)
+        if keys is None or overrides(self, method):
+            return
+        batch, heads, stored, _ = keys.shape
+
+        def is_state(tensor: Tensor) -> bool:
+            has_tokens = stored in tensor.shape and (batch in tensor.shape or (tokens and tensor.ndim == 1))
+            return has_tokens or (rows and batch > 1 and tensor.shape[:1] in ((batch,), (batch * heads,)))
+
+        if names := other_tensors(self, ("key_cache", "value_cache"), is_state):
+            raise unsupported(self, f"it also holds `{names[0]}`, so it needs a {method}() of its own")
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self._check_nothing_stays_behind("reorder_cache", tokens=False)
+        super().reorder_cache(beam_idx)
+
+    def batch_select_indices(self, indices: Any) -> None:
+        self._check_nothing_stays_behind("batch_select_indices", tokens=False)
+        super().batch_select_indices(indices)
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self._check_nothing_stays_behind("batch_repeat_interleave", tokens=False)
+        super().batch_repeat_interleave(repeats)
+
+    def crop(self, max_length: int) -> None:
+        if max_length < 0 or 0 < max_length < self.get_seq_length():
+            self._check_nothing_stays_behind("crop", rows=False)
+        super().crop(max_length)
+
+    def reset(self) -> None:
+        self._check_nothing_stays_behind("reset")
+        super().reset()

@@ -5,10 +5,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import cache_utils
 
 from .._errors import unsupported
+from .._probes import is_called_by_itself, running_modules
+from .._storage.lineage import original_class
+from . import own_evictions
+from .common import hybrid_window
 
 # On 4.38-4.40 Llama swaps any cache but a StaticCache for a plain copy, and returns its to_legacy_cache().
 POSES_AS_STATIC = "to_legacy_cache" in vars(getattr(cache_utils, "StaticCache", object))
@@ -68,27 +73,43 @@ def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
         keys, values, layer = (given.pop(name) for name in _ARGUMENTS[:3])
         cache_kwargs = given.pop("cache_kwargs", None) or {}
         fourth, keywords = signature.by_position(cache_kwargs, given)
-        is_outermost = type(cache).update is adapted
+        is_outermost = original_class(cache).update is adapted
+        is_followed = is_outermost and _follows_evictions(cache)
+        if is_followed and layer == 0:
+            own_evictions.between_updates(cache)
         if is_outermost:
             _check_model_can_go_on(cache, keys, layer, cache_kwargs)
-        before = cache._seen_tokens
+        before, seen = cache._seen_tokens, own_evictions.seen_by(cache, layer) if is_followed else 0
         updated = update(cache, keys, values, layer, *fourth, *args[4:], **keywords)
         # generate reads this count on 4.37-4.38, whether or not the subclass keeps it.
-        if is_outermost and layer == 0 and cache._seen_tokens == before:
-            cache._seen_tokens += keys.shape[-2]
+        new = keys.shape[-2]
+        is_counted_twice = is_followed and cache._seen_tokens == before + 2 * new  # By itself, and by super().update.
+        if is_outermost and layer == 0 and (cache._seen_tokens == before or is_counted_twice):
+            cache._seen_tokens = before + new
+        if is_followed:
+            own_evictions.after_update(cache, layer, seen + new, updated)
         return updated
 
     setattr(adapted, _ADAPTED, True)
     return adapted
 
 
+def _follows_evictions(cache: Any) -> bool:
+    """Legacy mode uses these adapters too, and leaves old code its old positions."""
+    return hasattr(cache, "_kvcompat_follows_evictions") and not torch.compiler.is_compiling()
+
+
 def _check_model_can_go_on(cache: Any, keys: Tensor, layer: int, cache_kwargs: dict[str, Any]) -> None:
     tokens = keys.shape[-2]
     if POSES_AS_STATIC and "cache_position" in cache_kwargs and tokens > 1 and cache.get_seq_length(layer):
         raise unsupported(cache, "this model may drop the causal mask for several new tokens; pass one at a time")
-    # Until 4.52 Gemma 2 and its kin leave the window to a HybridCache, and say so with this key.
+    # Until 4.52 Gemma 2 and its kin leave the window to a HybridCache.
     # https://github.com/huggingface/transformers/pull/37866
-    window = None if hasattr(cache_utils.Cache, "get_mask_sizes") else cache_kwargs.get("sliding_window")
+    if hasattr(cache_utils.Cache, "get_mask_sizes"):
+        return
+    window = cache_kwargs.get("sliding_window")
+    if window is None and layer == 0 and _follows_evictions(cache):  # 4.48.0 and 4.48.1 do not pass it.
+        window = next((hybrid_window(getattr(module, "config", None)) for module, _ in running_modules()), None)
     if window and 0 < cache.get_seq_length(layer) > window - tokens:
         raise unsupported(cache, f"beyond its window of {window} tokens this model needs its own HybridCache")
 
@@ -96,6 +117,11 @@ def _check_model_can_go_on(cache: Any, keys: Tensor, layer: int, cache_kwargs: d
 def adapt_length(get_seq_length: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(get_seq_length)
     def adapted(cache: Any, *args: Any, **kwargs: Any) -> Any:
+        if _follows_evictions(cache) and not is_called_by_itself(cache):
+            kind = type(cache)
+            own_evictions.between_updates(cache)
+            if type(cache) is not kind:
+                return cache.get_seq_length(*args, **kwargs)
         # On 4.54-4.55 an EncoderDecoderCache also passes `cache_position`.
         return get_seq_length(cache, *args[:1], **kwargs)
 

@@ -41,7 +41,7 @@ class _Mended(WholeCacheMethods):
         return self._storage().stored(layer_idx or 0)
 
     def get_mask_sizes(self, query: Tensor | int, layer_idx: int = 0) -> tuple[int, int]:
-        return self.get_seq_length(layer_idx) + (query if isinstance(query, int) else len(query)), 0
+        return self._storage().stored(layer_idx) + (query if isinstance(query, int) else len(query)), 0
 
     # The stock versions of these act on the residual alone.
     def reorder_cache(self, beam_idx: Tensor) -> None:

@@ -1,23 +1,21 @@
 """Up to 5.3 `generate` hands a cache that it was given to the encoder too, and some encoders write into it."""
 
-import dis
 import inspect
 from typing import Any
 
 from transformers import GenerationMixin, cache_utils
 
 from .._errors import unsupported
-from .._probes import running_self
+from .._probes import has_constant, reads_variable, running_self
 
 _RUNS_THE_ENCODER = "_prepare_encoder_decoder_kwargs_for_generation"
 
 
 def encoder_may_get_the_cache(model: Any) -> bool:
     prepare = getattr(GenerationMixin, _RUNS_THE_ENCODER, None)
-    if prepare is None or "past_key_values" in inspect.getsource(prepare) or not hasattr(model, "get_encoder"):
+    if prepare is None or has_constant(inspect.unwrap(prepare), "past_key_values") or not hasattr(model, "get_encoder"):
         return False
-    steps = dis.get_instructions(inspect.unwrap(type(model.get_encoder()).forward))
-    return any(step.opname.startswith("LOAD_FAST") and "kwargs" in str(step.argval) for step in steps)
+    return reads_variable(inspect.unwrap(type(model.get_encoder()).forward), "kwargs")
 
 
 class DecoderOnlyHalves(getattr(cache_utils, "EncoderDecoderCache", object)):  # type: ignore[misc]

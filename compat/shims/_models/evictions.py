@@ -8,6 +8,7 @@ from typing import Any
 from .._errors import unsupported
 from .._patching import held_by_anyone, surrounded
 from .._storage import positions
+from .._storage.base import Storage
 from .._storage.static import StaticStorage
 from .._view.view import CacheView
 from .traits import Traits
@@ -18,12 +19,6 @@ _USE_HOOKS = "evict with kvcompat.compress, which makes a mask for each layer"
 def is_under_hooks(model: Any) -> bool:
     """`compress` and `on_attention` correct positions and masks themselves."""
     return held_by_anyone(("decoder", id(part)) for part in model.modules())
-
-
-def has_fillers(cache: Any) -> bool:
-    """Tell whether a policy's mask has left some heads shorter than others. The hooks' record has that fourth."""
-    records = getattr(cache, "__dict__", {}).get(positions.PADDING_RECORDS, {})
-    return any(len(record) > 3 and record[3] for record in records.values())
 
 
 def check_can_go_on(model: Any, traits: Traits, kv: CacheView, new: int) -> None:
@@ -40,7 +35,7 @@ def check_can_go_on(model: Any, traits: Traits, kv: CacheView, new: int) -> None
         raise unsupported(storage.cache, f"its layers hold different numbers of tokens; {_USE_HOOKS}")
 
 
-def describe_slots(cache: Any, inputs: dict[str, Any], stored: int, seen: int, new: int) -> None:
+def describe_slots(storage: Storage, inputs: dict[str, Any], stored: int, seen: int, new: int) -> None:
     """The model reads a mask by the slots of its cache, and the caller may describe the whole sequence."""
     mask = inputs.get("attention_mask")
     if mask is None or mask.ndim != 2:
@@ -50,10 +45,14 @@ def describe_slots(cache: Any, inputs: dict[str, Any], stored: int, seen: int, n
             f"the attention mask has {mask.shape[1]} columns; the cache has seen {seen} tokens, holds {stored}, "
             f"and gets {new} more"
         )
-    if mask.all():
-        inputs["attention_mask"] = mask[:, : stored + new]
+    evictions = filter(any, map(storage.eviction, range(storage.slots())))
+    unknown = max((found.at_position for found in evictions if not found.padding_lines_up), default=0)
+    if mask.all() or (mask.shape[1] == seen + new and mask[:, :unknown].all()):
+        inputs["attention_mask"] = mask[:, -(stored + new) :]
     elif mask.shape[1] != stored + new or inputs.get("position_ids") is None:
-        raise unsupported(cache, f"after an eviction it is not known which of its tokens are padding; {_USE_HOOKS}")
+        raise unsupported(
+            storage.cache, f"after an eviction it is not known which of its tokens are padding; {_USE_HOOKS}"
+        )
 
 
 @contextmanager

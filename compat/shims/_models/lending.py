@@ -13,6 +13,7 @@ from .._storage.layers import LayerStorage
 from .._storage.lineage import cache_kind, is_group, overrides
 from .._storage.lists import ListStorage
 from .._storage.own import HeldStorage
+from .._view import history
 from .._view.view import CacheView, EncoderDecoderView, view
 from .making import own_cache
 from .traits import Traits
@@ -51,7 +52,7 @@ def lent(model: Any, traits: Traits, cache: Any, kv: CacheView, rows: int) -> An
     if isinstance(cache, HeldCache) and cache.state is not None:
         return _swapped(cache.state) if _TOKENS_FIRST in vars(cache) else cache.state
     if traits.form == "tuples":
-        return kv.to_tuple() or None
+        return kv._as_tuple() or None
     if traits.only_wraps and type(kv._storage) is ListStorage and not len(kv) and _is_plain(kv):
         return None  # It may take any cache for a filled one, as Fuyu does.
     if not isinstance(cache, HeldCache):
@@ -89,6 +90,7 @@ def take_back(model: Any, cache: Any, kv: CacheView, returned: Any, rows: int, s
     if isinstance(returned, Cache) and positions.PADDING_RECORDS in vars(returned):  # A policy has evicted from it.
         positions.copy_counts(view(returned)._storage, kv._storage)
         positions.copy_records(returned, cache)
+        history.bring_up_to_date(kv._storage)
 
 
 def _shape_of_keys(returned: Any) -> tuple[int, ...]:
@@ -105,7 +107,7 @@ def _layers_of(returned: Any, rows: int) -> list[Any] | None:
     if isinstance(returned, Cache):
         if type(returned).__name__ not in ("DynamicCache", "EncoderDecoderCache"):
             return None
-        returned = view(returned).to_tuple()
+        returned = view(returned)._as_tuple()
     if not isinstance(returned, (tuple, list)) or not returned:
         return None
     for layer in returned:

@@ -9,7 +9,7 @@ from .._caches.dynamic import empty_cache
 from .._caches.held import HeldCache, HeldEncoderDecoderCache
 from .._storage.lineage import layer_kind
 from .encoders import DecoderOnlyHalves, encoder_may_get_the_cache
-from .traits import Traits, traits_of
+from .traits import Traits, input_device, traits_of
 
 
 def cache_for(model: Any) -> Any:
@@ -35,14 +35,14 @@ def own_cache(model: Any, traits: Traits, rows: int) -> Any:
     """Build the model's own kind of cache. None leaves that to its first pass."""
     if traits.own_class is None or traits.keyword != "past_key_values":
         return None
-    weight = model.get_input_embeddings().weight
+    device = input_device(model)
     known = {
         "config": traits.text_config,
         "batch_size": rows,
         "max_batch_size": rows,
-        "dtype": weight.dtype,
-        "device": weight.device,
-        "devices": [weight.device] * traits.text_config.num_hidden_layers,
+        "dtype": model.get_input_embeddings().weight.dtype,
+        "device": device,
+        "devices": [device] * traits.text_config.num_hidden_layers,
     }
     parameters = inspect.signature(traits.own_class).parameters
     if any(found.default is found.empty and name not in known for name, found in parameters.items()):

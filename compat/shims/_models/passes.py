@@ -5,14 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import cache_utils
 
 from .._errors import UnsupportedCacheError, unsupported
 from .._find import MODEL_KEYWORDS
 from .._storage import positions
 from .._storage.own import HeldStorage
 from .._storage.static import StaticStorage
+from .._view import history
 from .._view.view import CacheView, view
-from . import evictions, probes
+from . import evictions, padding, probes
 from .images import has_image, known_shifts, shifts_noted
 from .lending import check_suits, lent, take_back
 from .traits import Traits, traits_of
@@ -28,10 +30,18 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
         cache = getattr(kv, "_whole", kv._storage.cache)
     check_suits(model, traits, cache, kv)
     inputs = _checked_inputs(traits, input_ids, inputs)
-    new, past = _new_tokens(traits, inputs).shape[1], _past(cache, kv)
+    history.bring_up_to_date(kv._storage)
+    positions.check_count_is_known(kv._storage.cache)
+    tokens, past = _new_tokens(traits, inputs), _past(cache, kv)
+    new, record = tokens.shape[1], None
+    if past:
+        _check_bare_tensors_are_whole(traits, kv, past)
+    if traits.has_attention and not traits.is_encoder_decoder:
+        counts = not past and _counts_real_tokens(model, traits, inputs)
+        record = padding.fill_in(kv._storage, inputs, _has_seen(cache, kv, past), tokens, counts=counts)
     if past:
         _fit_mask(model, traits, inputs, new)
-        if traits.may_count_from_0 and not evictions.is_under_hooks(model):
+        if traits.may_count_from_0 and inputs.get("position_ids") is None and not evictions.is_under_hooks(model):
             probes.find_whether_it_counts_from_0(model, traits, one_pass)
     if past and new > 1 and _needs_single_tokens(model, traits):
         return _token_by_token(model, cache, inputs)
@@ -50,7 +60,31 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
                 "it takes positions from the length of its cache, so it cannot go on after an eviction; "
                 "truncate or reset the cache",
             )
-    return one_pass(model, traits, cache, kv, inputs)
+    output = one_pass(model, traits, cache, kv, inputs)
+    padding.remember(kv._storage, record)
+    return output
+
+
+def _check_bare_tensors_are_whole(traits: Traits, kv: CacheView, past: int) -> None:
+    cache = kv._storage.cache
+    if vars(cache).get(positions.BARE_TOKENS) != past:
+        return
+    if traits.window == past + 1 and hasattr(cache_utils, "DynamicSlidingWindowLayer"):
+        raise unsupported(
+            cache,
+            f"it was filled with {past} tokens, which may be what a sliding window kept of a longer sequence; "
+            "copy the cache itself with dynamic_cache(cache), or set view(cache).seen_tokens",
+        )
+
+
+def _counts_real_tokens(model: Any, traits: Traits, inputs: dict[str, Any]) -> bool:
+    """Tell whether this padded prompt needs positions that leave the padding out, as `generate` gives them."""
+    mask = inputs.get("attention_mask")
+    if getattr(mask, "ndim", 0) != 2 or inputs.get("position_ids") is not None or inputs["attention_mask"].all():
+        return False
+    if "position_ids" not in traits.parameters or traits.position_keepers:
+        return False
+    return evictions.is_under_hooks(model) or probes.takes_plain_positions(model, traits, one_pass)
 
 
 def _needs_single_tokens(model: Any, traits: Traits) -> bool:
@@ -102,16 +136,16 @@ def _past(cache: Any, kv: CacheView) -> int:
     """Count the tokens that the model takes the cache to hold."""
     storage = kv._storage
     if not isinstance(storage, HeldStorage) and not storage.has_other_state():
-        return int(cache.get_seq_length())
+        return int(history.with_stored_length(storage.cache, cache.get_seq_length))
     try:
         return kv.seen_tokens - max((storage.eviction(layer).tokens for layer in range(storage.slots())), default=0)
     except UnsupportedCacheError:
         return int(storage.other_batch_size() is not None)  # Without attention, it only matters whether there are any.
 
 
-def _has_seen(cache: Any, kv: CacheView) -> int:
+def _has_seen(cache: Any, kv: CacheView, past: int | None = None) -> int:
     """A policy may have evicted tokens in this very pass."""
-    return kv.seen_tokens if positions.has_evictions(kv._storage) else _past(cache, kv)
+    return kv.seen_tokens if positions.has_evictions(kv._storage) else _past(cache, kv) if past is None else past
 
 
 def _needs_hooks(kv: CacheView) -> bool:
@@ -119,7 +153,7 @@ def _needs_hooks(kv: CacheView) -> bool:
     # A cache from cache_for may hold the model's own, and that is the one from which the hooks evict.
     if isinstance(storage, HeldStorage) and positions.PADDING_RECORDS in getattr(storage.state, "__dict__", ()):
         return True
-    return evictions.has_fillers(storage.cache)
+    return positions.has_fillers(storage.cache)
 
 
 def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict[str, Any]) -> Any:
@@ -133,10 +167,11 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         inputs["attention_mask"] = torch.ones(rows, past + new, dtype=torch.long, device=tokens.device)
     is_needed = traits.has_other_state or traits.probed.get(probes.COUNTS_FROM_0, False)
     with ExitStack() as stack:
+        stack.enter_context(history.reporting(kv._storage.cache, history.Report.STORED))
         if not is_evicted:
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=is_needed)
         elif not evictions.is_under_hooks(model):
-            evictions.describe_slots(cache, inputs, past, seen, new)
+            evictions.describe_slots(kv._storage, inputs, past, seen, new)
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=True)
             stack.enter_context(evictions.rotary_tables_reaching(model, seen + new))
         else:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from .._caches.static import static_cache
+from .._errors import unsupported
 from .._storage.states import cloned, tensors_in
 from .._view.view import view
 from .making import cache_for
-from .traits import Traits
+from .traits import Traits, input_device
 
 Pass = Callable[[Any, Traits, Any, Any, dict[str, Any]], Any]
 
@@ -24,10 +25,10 @@ class _Probe:
     def __init__(self, model: Any, traits: Traits, one_pass: Pass) -> None:
         self._model, self._traits, self._one_pass = model, traits, one_pass
         self._prompt: Any = None
-        weight = model.get_input_embeddings().weight
-        self.ids = (torch.arange(_PROMPT + 3, device=weight.device)[None] * 7 + 5) % min(len(weight), 97)
+        weight, device = model.get_input_embeddings().weight, input_device(model)
+        self.ids = (torch.arange(_PROMPT + 3, device=device)[None] * 7 + 5) % min(len(weight), 97)
         is_exact = weight.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled()
-        self.is_exact = is_exact and not (weight.is_cuda and torch.backends.cuda.matmul.allow_tf32)
+        self.is_exact = is_exact and not (device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32)
 
     def filled(self) -> Any:
         if self._prompt is None:
@@ -63,10 +64,23 @@ def find_whether_it_counts_from_0(model: Any, traits: Traits, one_pass: Pass) ->
 
     def needs_them(probe: _Probe) -> bool:
         right, end = probe.run(cache_for(model), 0, _PROMPT + 1)[:, _PROMPT:], _PROMPT + 1
+        if (error := _distance(probe.run(probe.filled(), _PROMPT, end), right)) < 1e-5:
+            return False
         told = probe.run(probe.filled(), _PROMPT, end, position_ids=torch.full_like(probe.ids[:, :1], _PROMPT))
-        return _distance(told, right) < _distance(probe.run(probe.filled(), _PROMPT, end), right) / 2
+        return _distance(told, right) < error / 2
 
-    _once(COUNTS_FROM_0, needs_them, model, traits, one_pass)
+    _once(COUNTS_FROM_0, needs_them, model, traits, one_pass, instead="pass position_ids")
+
+
+def takes_plain_positions(model: Any, traits: Traits, one_pass: Pass) -> bool:
+    """Tell whether the model's own first position is 0. RoBERTa's is not."""
+
+    def is_same(probe: _Probe) -> bool:
+        places = torch.arange(_PROMPT, device=probe.ids.device)[None]
+        told, own = (probe.run(cache_for(model), 0, _PROMPT, **given) for given in ({"position_ids": places}, {}))
+        return _distance(told, own) < (1e-5 if probe.is_exact else 1e-3)
+
+    return _once("plain positions", is_same, model, traits, one_pass)
 
 
 def masks_wrongly(model: Any, traits: Traits, one_pass: Pass) -> bool:
@@ -83,7 +97,14 @@ def masks_wrongly(model: Any, traits: Traits, one_pass: Pass) -> bool:
             pass
         return _distance(probe.one_by_one(probe.filled()), right) < limit
 
-    return _once("masks wrongly", is_wrong, model, traits, one_pass)
+    return _once(
+        "masks wrongly",
+        is_wrong,
+        model,
+        traits,
+        one_pass,
+        instead="" if traits.is_stock else "pass one token at a time",
+    )
 
 
 def _make_state_matter(cache: Any) -> None:
@@ -134,15 +155,20 @@ def _follows(model: Any, traits: Traits, one_pass: Pass, new: int) -> bool:
     return _once(f"positions of {new}", is_right, model, traits, one_pass)
 
 
-def _once(name: str, ask: Callable[[_Probe], bool], model: Any, traits: Traits, one_pass: Pass) -> bool:
-    """If the model raises, the answer is no."""
+def _once(
+    name: str, ask: Callable[[_Probe], bool], model: Any, traits: Traits, one_pass: Pass, instead: str = ""
+) -> bool:
+    """If the model raises, the answer is no. Where no is the unsafe answer, `instead` says what the user can do."""
     if name not in traits.probed:
         try:
             with torch.no_grad(), without_dropout(model):
                 traits.probed[name] = ask(_Probe(model, traits, one_pass))
         except torch.cuda.OutOfMemoryError:
             raise
-        except (RuntimeError, ValueError, IndexError, AssertionError, TypeError):
+        except (RuntimeError, ValueError, IndexError, AssertionError, TypeError) as error:
+            if instead:
+                reason = f"a trial on a few tokens, to see whether it {name}, raised {type(error).__name__}; {instead}"
+                raise unsupported(model, reason) from error
             traits.probed[name] = False
     return traits.probed[name]
 

@@ -17,6 +17,7 @@ from .._find import MODEL_KEYWORDS
 from .._storage.detect import storage_for
 from .._storage.lineage import is_layer_class
 from .._storage.states import is_stock
+from .._windows import shortest_window
 
 # "object" is a Cache that the model updates; "windowed" is one too, but is right only within the window.
 Form = Literal["object", "windowed", "tuples", "own"]
@@ -58,15 +59,6 @@ class Traits:
     def window(self) -> int | None:
         """The shortest reach of any layer."""
         return shortest_window(self.text_config)
-
-
-def shortest_window(config: Any) -> int | None:
-    kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ["sliding"]
-    is_limited = any(word in str(kinds) for word in ("sliding", "chunked", "local", "compressed"))
-    if not is_limited or getattr(config, "use_sliding_window", True) is False:
-        return None
-    sizes = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size", "window_size"))
-    return min((size for size in sizes if isinstance(size, int) and size > 0), default=None)
 
 
 _known: WeakKeyDictionary[Any, Traits] = WeakKeyDictionary()
@@ -184,3 +176,11 @@ def _own_class(parts: list[Any], keyword: str) -> Any:
             if is_named and kind.__module__ != cache_utils.__name__:
                 return kind
     return None
+
+
+def input_device(model: Any) -> torch.device:
+    """A weight that accelerate has offloaded is on the meta device between passes."""
+    embedding = model.get_input_embeddings()
+    if not embedding.weight.is_meta:
+        return embedding.weight.device
+    return torch.device(getattr(getattr(embedding, "_hf_hook", None), "execution_device", None) or "cpu")

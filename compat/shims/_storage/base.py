@@ -23,6 +23,8 @@ class Eviction(NamedTuple):
 
     tokens: int = 0
     at_position: int = 0  # There is no rolling back to before this position.
+    is_tail: bool = False  # What is left is the end of the sequence, in order, as in a sliding window.
+    padding_lines_up: bool = False  # Its slots are padding just where the end of the attention mask has some.
 
 
 NO_EVICTION = Eviction()
@@ -35,6 +37,8 @@ class Storage(ABC):
 
     # The cache's attributes whose tensors this storage looks after.
     known_state: tuple[str, ...] = ("key_cache", "value_cache")
+
+    reads_a_copy = False
 
     def __init__(self, cache: Any) -> None:
         self.cache = cache
@@ -91,6 +95,10 @@ class Storage(ABC):
         for layer in range(self.slots()):
             if self.holds_keys(layer) and self.has(layer, "keys"):
                 self.select_rows(layer, rows)
+
+    def has_pending_rows(self, layer: int) -> bool:
+        """Tell whether a reorder is noted and not yet carried out."""
+        return False
 
     def has_other_state(self) -> bool:
         """Tell whether some layer keeps more than keys and values, or something else."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 
 _SHIMS = __name__.rpartition("._storage.")[0]
+ORIGINAL_CLASS = "_kvcompat_original"  # On the subclass that a cache has after an eviction.
 
 # A class is of the first kind whose names cover all of its ancestors.
 _CACHES = {
@@ -58,8 +59,12 @@ def is_users(owner: type) -> bool:
     return owner.__module__ != Cache.__module__ and not owner.__module__.startswith(f"{_SHIMS}.")
 
 
+def original_class(cache: object) -> Any:
+    return getattr(type(cache), ORIGINAL_CLASS, type(cache))
+
+
 def overrides(cache: object, name: str) -> bool:
-    return is_users(next((base for base in type(cache).__mro__ if name in vars(base)), Cache))
+    return is_users(next((base for base in original_class(cache).__mro__ if name in vars(base)), Cache))
 
 
 def is_layer_class(kind: type) -> bool:

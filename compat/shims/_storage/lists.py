@@ -42,7 +42,7 @@ class ListStorage(Storage):
         self.cache.key_cache[layer], self.cache.value_cache[layer] = keys, values
         return True
 
-    def _evictions(self) -> dict[int, tuple[int, int]]:
+    def _evictions(self) -> dict[int, tuple[Any, ...]]:
         owner, evictions = getattr(self.cache, EVICTION_ATTRIBUTE, (None, {}))
         # Old code empties a cache by binding new lists, which outdates the record.
         return evictions if owner is self.cache.key_cache else {}

@@ -15,6 +15,7 @@ from .processor import ProcessorStorage
 
 class OffloadedStorage(Storage):
     __slots__ = ()
+    reads_a_copy = True
 
     @abstractmethod
     def home(self, layer: int) -> torch.device: ...

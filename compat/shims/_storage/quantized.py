@@ -26,6 +26,7 @@ class QuantizedStorage(Storage):
     """Goes in front of a layout, whose ordinary keys and values are the residual."""
 
     __slots__ = ()
+    reads_a_copy = True
 
     @abstractmethod
     def quantizer(self, layer: int) -> Any: ...
@@ -42,6 +43,9 @@ class QuantizedStorage(Storage):
     def _rows(self, layer: int) -> Tensor | None:
         rows: Tensor | None = getattr(self.cache, "_kvcompat_rows", {}).get(layer)
         return rows
+
+    def has_pending_rows(self, layer: int) -> bool:
+        return self._rows(layer) is not None
 
     def _set_rows(self, layer: int, rows: Tensor | None) -> None:
         if self._is_mended:

@@ -7,13 +7,14 @@ from .._errors import unsupported
 from .._probes import is_running
 from .base import Storage, other_tensors
 from .layers import LayerStorage
+from .lineage import original_class
 from .lists import ListStorage
 from .processor import ProcessorStorage
 
 _PACKED = (torch.uint8, torch.int8, torch.int32)
 
 
-def _looks_like_tokens(tensor: Tensor) -> bool:
+def looks_like_tokens(tensor: Tensor) -> bool:
     """Scores and positions, which a cache that evicts may keep, have fewer axes."""
     return tensor.ndim >= 4 or (tensor.ndim > 1 and tensor.dtype in _PACKED)
 
@@ -26,13 +27,10 @@ class _CountingItself(Storage):
 
     def check_readable(self, layer: int | None = None) -> None:
         cache = self.cache
-        names = other_tensors(cache, self.known_state, _looks_like_tokens)
+        names = other_tensors(cache, self.known_state, looks_like_tokens)
         # Its own methods may use a view, and know what it shows.
-        if (
-            layer is None
-            or not names
-            or any(is_running(method, cache) for method in (cache.update, cache.get_seq_length))
-        ):
+        kind = original_class(cache)
+        if layer is None or not names or any(is_running(own, cache) for own in (kind.update, kind.get_seq_length)):
             return
         try:
             counted = int(cache.get_seq_length(layer))

@@ -6,7 +6,7 @@ from typing import Any
 from .._errors import unsupported
 from .._probes import is_running
 from .._storage.base import Storage, other_tensors
-from .._storage.lineage import overrides
+from .._storage.lineage import original_class, overrides
 from .._storage.own import OwnStorage
 
 
@@ -21,7 +21,7 @@ def own_method(storage: Storage, name: str) -> Callable[..., Any] | None:
     if isinstance(storage, OwnStorage):
         return None
     if overrides(cache, name):
-        method: Callable[..., Any] = getattr(cache, name)
+        method: Callable[..., Any] = getattr(original_class(cache), name).__get__(cache)
         # The override may itself be written with a view.
         return None if is_running(method, cache) else method
     if names := other_tensors(cache, storage.known_state):
@@ -44,5 +44,5 @@ def check_own_length(storage: Storage, seen: int, name: str) -> None:
         length = int(cache.get_seq_length())
     except IndexError:  # Some overrides assume a filled cache.
         length = 0
-    if length not in (seen, storage.stored(0)) and not is_running(getattr(cache, name, None), cache):
+    if length not in (seen, storage.stored(0)) and not is_running(getattr(original_class(cache), name, None), cache):
         raise unsupported(cache, f"it would go on counting {length} tokens, so it needs a {name}() of its own")

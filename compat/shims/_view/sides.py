@@ -4,11 +4,13 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
+import torch
 from torch import Tensor
 
 from .._storage.base import OTHER_SIDE, Side, Storage
-from .._storage.positions import put_keys, replace_plain
+from .._storage.positions import BARE_TOKENS, COUNT_UNKNOWN, put_keys, replace_plain
 from .._validate import check_pair, check_replaces, check_same_batch, check_tensor, same_but_for_tokens
+from . import copies, history
 
 
 def layer_index(index: Any, length: int, *, may_append: bool = False) -> int:
@@ -30,7 +32,7 @@ def read(storage: Storage, layer: int, side: Side) -> Tensor:
     storage.check_readable(layer)
     tensor = storage.get(layer, side)
     if tensor is not None:
-        return tensor
+        return copies.written_back(storage, layer, side, tensor) if storage.reads_a_copy else tensor
     # A skipped layer reads as zero tokens, whichever placeholder the release uses.
     like = _any_tensor(storage, side)
     if like is None:
@@ -51,12 +53,37 @@ def check_write(storage: Storage, layer: int, side: Side, new: object) -> None:
 
 
 def write(storage: Storage, layer: int, side: Side, tensor: Tensor) -> None:
+    tensor = copies.plain(tensor)
     if side == "keys":
+        _note_what_is_unknown(storage, layer, tensor)
         put_keys(storage, layer, tensor)
+        if storage.eviction(layer).tokens:
+            history.track(storage)
     else:
         storage.put(layer, side, tensor)
     if storage.filled_flags is not None:
         storage.filled_flags[layer] = True
+
+
+def _note_what_is_unknown(storage: Storage, layer: int, keys: Tensor) -> None:
+    state, tokens = vars(storage.cache), keys.shape[2]
+    if not storage.has(layer, "keys"):
+        state[BARE_TOKENS] = max(tokens, state.get(BARE_TOKENS, 0))
+    elif storage.eviction(layer).tokens and tokens > storage.stored(layer):
+        old = read(storage, layer, "keys")
+        if not torch.equal(old[:, :, -1:], keys[:, :, -1:].to(old.device)):  # Else the newest token is still the last.
+            state[COUNT_UNKNOWN] = True
+
+
+def write_plain(storage: Storage, layer: int, keys: Tensor, values: Tensor, old: Tensor, is_shorter: bool) -> bool:
+    """The quick way for a layer that `plain` gave. False leaves it to `write`."""
+    if type(keys) is copies.LayerCopy or type(values) is copies.LayerCopy:
+        return False
+    if not is_shorter:
+        return storage.swap(layer, keys, values)
+    if is_written := replace_plain(storage, layer, keys, values, old):
+        history.track(storage)
+    return is_written
 
 
 class SideList(Sequence[Tensor]):
@@ -107,8 +134,8 @@ class SideList(Sequence[Tensor]):
             return False
         # Counts follow the keys.
         if is_values:
-            return self._storage.swap(layer, pair[0], new)
-        return replace_plain(self._storage, layer, new, pair[1], old_tokens, tokens)
+            return write_plain(self._storage, layer, pair[0], new, pair[0], is_shorter=False)
+        return write_plain(self._storage, layer, new, pair[1], pair[0], tokens < old_tokens)
 
     def append(self, tensor: Tensor) -> None:
         self[len(self)] = tensor

@@ -2,21 +2,20 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, SupportsIndex
 
 from torch import Tensor
 
 from .._errors import describe, unsupported
 from .._storage import positions
-from .._storage.base import NO_EVICTION
 from .._storage.detect import storage_for
 from .._storage.lineage import halves
 from .._storage.quantized import QuantizedForm, QuantizedStorage
-from .._storage.states import POSITION_SHIFTS
-from .._validate import check_pair, row_indices, same_but_for_tokens, token_count
-from .overrides import check_own_length, own_method
-from .sides import SideList, check_write, layer_index, read, write
+from .._validate import check_pair, same_but_for_tokens, token_count
+from . import history, operations
+from .operations import undone_on_error
+from .overrides import own_method
+from .sides import SideList, check_write, layer_index, read, write, write_plain
 
 
 class CacheView:
@@ -46,7 +45,7 @@ class CacheView:
         if type(layer) is int and layer >= 0 and (old := self._storage.plain(layer)):
             old_tokens, tokens = lengths = same_but_for_tokens(old[0], keys)
             is_valid = 0 <= tokens <= old_tokens and same_but_for_tokens(old[1], values) == lengths
-            if is_valid and positions.replace_plain(self._storage, layer, keys, values, old_tokens, tokens):
+            if is_valid and write_plain(self._storage, layer, keys, values, old[0], tokens < old_tokens):
                 return
         layer = layer_index(layer, len(self), may_append=True)
         check_write(self._storage, layer, "keys", keys)
@@ -82,7 +81,11 @@ class CacheView:
         return positions.attention_layers(self._storage)
 
     def to_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
-        """Return the stored tensors as a legacy cache, which has no count of evicted tokens."""
+        """Return the stored tensors as a legacy cache."""
+        positions.check_fits_a_tuple(self._storage)
+        return self._as_tuple()
+
+    def _as_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
         storage = self._storage
         if storage.has_other_state():
             raise unsupported(storage.cache, "a tuple cannot hold the state of its layers without ordinary keys")
@@ -105,6 +108,7 @@ class CacheView:
     def seen_tokens(self, tokens: int) -> None:
         self._storage.check_writable()
         positions.set_seen_tokens(self._storage, token_count("seen_tokens", tokens))
+        history.bring_up_to_date(self._storage)
 
     @property
     def max_tokens(self) -> int | None:
@@ -125,64 +129,16 @@ class CacheView:
             if storage.has_other_state() or len(self) or storage.counter():
                 self.reset()
             return
-        surplus = self.seen_tokens - tokens
-        if surplus <= 0:
-            return
-        crop = own_method(storage, "crop")
-        lengths = positions.lengths_after_rollback(storage, tokens)
-        with undone_on_error(storage.cache):
-            if crop is not None:
-                # A negative count is the one form of crop() that every release reads alike.
-                crop(-surplus)
-                if any(storage.stored(layer) != length for layer, length in lengths.items()):
-                    raise unsupported(storage.cache, f"its crop(-{surplus}) did not remove the last {surplus} tokens")
-            else:
-                for layer, length in lengths.items():
-                    if length < storage.stored(layer):
-                        storage.cut(layer, length)
-            storage.set_counter(tokens)
-            check_own_length(storage, tokens, "crop")
-        if tokens < vars(storage.cache).get(POSITION_SHIFTS, (None, 0))[1]:
-            delattr(storage.cache, POSITION_SHIFTS)
+        operations.roll_back(storage, tokens)
 
     def reorder(self, rows: Tensor | Sequence[int]) -> None:
         """Make row `i` of the batch a copy of row `rows[i]`. Rows may repeat or drop out."""
-        storage = self._storage
-        reorder_cache = own_method(storage, "reorder_cache")
-        layers = positions.attention_layers(storage)
-        first = storage.get(layers[0], "keys") if layers else None
-        batch = storage.other_batch_size() if first is None else len(first)
-        if batch is None:
-            return
-        indices = row_indices(rows, batch)
-        with undone_on_error(storage.cache):
-            if reorder_cache is not None:
-                reorder_cache(indices)
-            else:
-                storage.select_all_rows(indices, batch)
-        if POSITION_SHIFTS in vars(storage.cache):
-            shifts, since = getattr(storage.cache, POSITION_SHIFTS)
-            setattr(storage.cache, POSITION_SHIFTS, (shifts.expand(batch, 1)[indices.to(shifts.device)], since))
+        operations.reorder(self._storage, rows)
 
     def reset(self) -> None:
         """Empty the cache, so that it can serve a new sequence."""
-        storage = self._storage
-        reset = own_method(storage, "reset")
-        with undone_on_error(storage.cache):
-            for layer in positions.attention_layers(storage):
-                storage.set_eviction(layer, NO_EVICTION)
-            if reset is not None:
-                reset()
-            # An override that relies on the inherited reset() keeps its tokens until 5.17.
-            # https://github.com/huggingface/transformers/pull/48809
-            if reset is None or len(self):
-                storage.clear()
-            storage.set_counter(0)
-            check_own_length(storage, 0, "reset")
-        for record in (POSITION_SHIFTS, positions.PADDING_RECORDS):
-            vars(storage.cache).pop(record, None)
-        if storage.filled_flags is not None:
-            storage.filled_flags.update(dict.fromkeys(storage.filled_flags, False))
+        operations.reset(self._storage)
+        history.untrack(self._storage.cache)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return view, (self._storage.cache,)
@@ -201,8 +157,8 @@ class EncoderDecoderView(CacheView):
         self._whole, self.self_attention, self.cross_attention = cache, CacheView(own), CacheView(cross)
         self.cross_attention._storage.filled_flags = getattr(cache, "is_updated", None)
 
-    def to_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
-        own, cross = self.self_attention.to_tuple(), self.cross_attention.to_tuple()
+    def _as_tuple(self) -> tuple[tuple[Tensor, ...], ...]:
+        own, cross = self.self_attention._as_tuple(), self.cross_attention._as_tuple()
         if len(own) != len(cross):
             raise unsupported(self._whole, f"its halves have {len(own)} and {len(cross)} layers")
         return tuple(first + second for first, second in zip(own, cross, strict=True))
@@ -230,20 +186,3 @@ def view(cache: object) -> CacheView:
         return cache
     both = halves(cache)
     return CacheView(cache) if both is None else EncoderDecoderView(cache, *both)
-
-
-@contextmanager
-def undone_on_error(cache: Any) -> Iterator[None]:
-    """Restore the attributes of the cache and its layers. Tensors changed in place stay changed."""
-    state = vars(cache)
-    owners = [cache, *state.get("layers", ()), state.get("cache_processor")]
-    namespaces = [vars(owner) for owner in owners if hasattr(owner, "__dict__")]
-    members = [value for namespace in namespaces for value in namespace.values() if isinstance(value, (list, dict))]
-    saved: list[tuple[Any, Any]] = [(container, container.copy()) for container in (*namespaces, *members)]
-    try:
-        yield
-    except BaseException:
-        for container, content in saved:
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(content)
-        raise

@@ -1,12 +1,10 @@
 """What a frame is doing as it asks for a name that is gone, and whether it is ready for a no."""
 
 import ast
-import dis
 import functools
-from collections.abc import Container
 from types import CodeType, FrameType
-from typing import Any
 
+from .._probes import instruction_at, is_looked_into
 from ._call_sites import parsed
 from ._callers import is_old
 
@@ -14,50 +12,25 @@ _IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError"})
 _ANY_ERROR = {"Exception", "BaseException"}
 
 
-@functools.lru_cache(maxsize=4096)
-def _instruction(code: CodeType, offset: int) -> dis.Instruction:
-    return [step for step in dis.get_instructions(code) if step.offset <= max(offset, 0)][-1]
-
-
 def spells_out(frame: FrameType, name: str) -> bool:
     """Tell `owner.name` and `from owner import name` from getattr and hasattr."""
     if name not in frame.f_code.co_names:
         return False
-    step = _instruction(frame.f_code, frame.f_lasti)
+    step = instruction_at(frame.f_code, frame.f_lasti)
     return step.argval == name and step.opname.startswith(("LOAD_", "IMPORT_FROM"))
 
 
 def looks_into_it(frame: FrameType) -> bool:
     """Tell `owner.name.get(...)` and `owner.name["key"]` from any other use of `owner.name`."""
-    return _is_looked_into(frame.f_code, frame.f_lasti)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_looked_into(code: CodeType, offset: int) -> bool:
-    first, *rest = [step for step in dis.get_instructions(code) if step.offset > offset][:2]
-    # From Python 3.14 an index is one of the binary operators.
-    is_indexed = any(
-        step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]") for step in rest
-    )
-    return first.opname in ("LOAD_ATTR", "LOAD_METHOD") or (first.opname == "LOAD_CONST" and is_indexed)
-
-
-def assigns(function: Any, names: Container[str]) -> bool:
-    """From Python 3.13 one instruction may store two variables, or store one and load another."""
-    stores = (step for step in dis.get_instructions(function) if step.opname.startswith("STORE_FAST"))
-    stored = (
-        step.argval[: step.opname.count("STORE")] if isinstance(step.argval, tuple) else [step.argval]
-        for step in stores
-    )
-    return any(name in names for found in stored for name in found)
+    return is_looked_into(frame.f_code, frame.f_lasti)
 
 
 def is_importing(frame: FrameType) -> bool:
-    return _instruction(frame.f_code, frame.f_lasti).opname.startswith("IMPORT_")
+    return instruction_at(frame.f_code, frame.f_lasti).opname.startswith("IMPORT_")
 
 
 def imports_module(frame: FrameType, module: str) -> bool:
-    step = _instruction(frame.f_code, frame.f_lasti)
+    step = instruction_at(frame.f_code, frame.f_lasti)
     return step.opname == "IMPORT_NAME" and f"{step.argval}.".startswith(f"{module}.")
 
 

@@ -5,9 +5,9 @@ import inspect
 from typing import Any
 
 from ..._find import KEYWORDS
+from ..._probes import assigns
 from ..._storage.lineage import halves
 from .._callers import caller
-from .._instructions import assigns
 from .._mode import MODE
 
 
