@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
-    from . import fa2, legacy, testing
+    from . import fa2, legacy, port, testing
     from .matrix.record.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
         AttentionStep,
@@ -38,6 +38,7 @@ __all__ = [
     "forward",
     "legacy",
     "on_attention",
+    "port",
     "quantized_cache",
     "replace_attention",
     "require",
@@ -55,8 +56,8 @@ def __getattr__(name: str) -> object:
 
     is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
-        if name in ("fa2", "legacy", "testing"):
-            import_module(".shims", __name__)  # It needs torch and transformers, as all three do.
+        if name in ("fa2", "legacy", "port", "testing"):
+            import_module(".shims", __name__)  # It needs torch and transformers, as they all do.
             return import_module(f".{name}", __name__)
         home = import_module(".matrix.record.requiring" if is_from_matrix else ".shims", __name__)
     except ModuleNotFoundError as error:

@@ -3,7 +3,7 @@
 import dis
 import inspect
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -26,12 +26,16 @@ def is_running(method: Any, owner: object) -> bool:
     return any(frame.f_code is code and any(value is owner for value in frame.f_locals.values()) for frame in _stack())
 
 
-def running_self(module: str, method: str) -> Any:
-    """Return the `self` of the innermost running `method` that `module` defines, or None."""
+def running_variables(module: str, method: str) -> Mapping[str, Any]:
+    """Return the variables of the innermost running `method` that `module` defines. There are none if none runs."""
     for frame in _stack():
         if frame.f_code.co_name == method and frame.f_globals.get("__name__") == module:
-            return frame.f_locals.get("self")
-    return None
+            return frame.f_locals
+    return {}
+
+
+def running_self(module: str, method: str) -> Any:
+    return running_variables(module, method).get("self")
 
 
 def running_modules() -> list[tuple[Any, dict[str, Any]]]:
@@ -119,3 +123,19 @@ def assigns(function: Any, names: Container[str]) -> bool:
         for step in stores
     )
     return any(name in names for found in stored for name in found)
+
+
+def size_that_is_unpacked() -> int | None:
+    """Count the names that get the asking function's result, in the nearest caller up to a model's own code."""
+    for frame in _stack():
+        if (size := _size_unpacked_after(frame.f_code, frame.f_lasti)) is not None:
+            return size
+        if str(frame.f_globals.get("__name__")).startswith("transformers.models."):
+            break
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _size_unpacked_after(code: CodeType, offset: int) -> int | None:
+    step = next((step for step in dis.get_instructions(code) if step.offset > offset), None)
+    return step.arg if step is not None and step.opname == "UNPACK_SEQUENCE" else None

@@ -116,7 +116,7 @@ def test_a_crop_to_before_the_eviction(mistral, ids):
 def test_tokens_that_are_fed_again(mistral, ids):
     cache = evicted(mistral, ids)
     with compress(mistral, keep_all), pytest.raises(ValueError, match="has 12 columns"):
-        stock_forward(mistral, ids[:, cache.get_seq_length() :], cache, attention_mask=torch.ones_like(ids))
+        stock_forward(mistral, ids[:, view(cache).stored_tokens(0) :], cache, attention_mask=torch.ones_like(ids))
 
 
 def test_a_generate_that_is_not_hooked(mistral, ids):
@@ -171,11 +171,11 @@ def test_a_static_cache(llama, ids):
 
 def test_layers_from_which_a_static_cache_was_taken(ids, device):
     model = tiny_model("llama", "eager", device=device)
-    right = evicted(model, ids).get_seq_length()
+    right = view(evicted(model, ids)).stored_tokens(0)
     for layer in model.model.layers:
         layer.self_attn.past_key_value = None
     if hasattr(model, "_setup_cache"):
         with pytest.raises(UnsupportedCacheError, match="ignores every cache"):
             evicted(model, ids)
     else:
-        assert evicted(model, ids).get_seq_length() == right < 8
+        assert view(evicted(model, ids)).stored_tokens(0) == right < 8

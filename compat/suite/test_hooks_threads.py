@@ -1,12 +1,16 @@
 """A block and the threads that use its model."""
 
+import asyncio
+import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
-from .. import UnsupportedCacheError, compress, dynamic_cache
-from ..testing.models import cache_keyword, generate_real_tokens, stock_forward
+from .. import UnsupportedCacheError, compress
+from ..testing.models import generate_real_tokens
 from .policies import at_every_step, shared
 from .subjects import keep_all, on_subjects
 
@@ -58,10 +62,52 @@ def test_a_workers_block_serves_its_own_request(subject, ids):
     subject.assert_generated(job.result(), shared)
 
 
-def test_a_generate_that_is_called_after_its_block_has_ended(llama, ids):
-    cache = dynamic_cache()
-    with compress(llama, shared):
-        stock_forward(llama, ids[:, :8], cache)
-        generate = llama.generate
-    with pytest.raises(UnsupportedCacheError, match="this generate came from has ended"):
-        generate(ids, max_new_tokens=2, **{cache_keyword(llama): cache})
+@one_model
+def test_each_task_is_under_its_own_block_alone(subject, ids):
+    async def request(policy):
+        with compress(subject.model, policy) if policy else nullcontext():
+            await asyncio.sleep(0)
+            job = partial(generate_real_tokens, subject.model, ids, 3)
+            outputs = [job()[0], (await asyncio.get_running_loop().run_in_executor(None, job))[0]]
+        for output in outputs:
+            subject.assert_generated(output, policy or keep_all)
+
+    async def together():
+        await asyncio.gather(*map(request, [shared, None, at_every_step]))
+
+    asyncio.run(together())
+
+
+@one_model
+def test_a_pool_job_is_under_the_blocks_of_the_code_that_submitted_it(subject, ids):
+    job = partial(generate_real_tokens, subject.model, ids, 3)
+    outside = contextvars.copy_context()
+    with ThreadPoolExecutor(1) as pool, compress(subject.model, shared):
+        subject.assert_generated(pool.submit(job).result()[0], shared)
+        subject.assert_generated(outside.run(pool.submit, job).result()[0], keep_all)
+    assert not hasattr(threading.Thread.start, "__wrapped__")
+
+
+@one_model
+def test_a_thread_that_is_started_in_a_block_and_an_older_one(subject, ids):
+    outputs, may_begin = [], threading.Event()
+
+    def work():
+        may_begin.wait(PATIENCE)
+        outputs.append(generate_real_tokens(subject.model, ids, 3)[0])
+
+    with ThreadPoolExecutor(1) as pool:
+        older = pool.submit(work)
+        with compress(subject.model, shared):
+            (streamer := threading.Thread(target=work)).start()
+            may_begin.set()
+            streamer.join()
+            assert "another thread has a block open" in str(older.exception())
+        handle = compress(subject.model, shared).install()
+        try:
+            pool.submit(work).result()
+        finally:
+            handle.remove()
+    assert len(outputs) == 2
+    for output in outputs:
+        subject.assert_generated(output, shared)

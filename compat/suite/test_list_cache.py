@@ -8,6 +8,7 @@ from transformers.cache_utils import DynamicCache
 
 from .. import ListCache, UnsupportedCacheError, dynamic_cache, view
 from ..testing.caches import append, select
+from ..testing.eviction import evicted_logits
 from ..testing.models import decode, generate, tiny_model
 from ..testing.oracle import assert_beams, assert_close, assert_generated, assert_layers, beam_options, uncached_logits
 from ..testing.reference import reference_forward
@@ -230,3 +231,61 @@ def test_tokens_outside_the_lists_are_never_overlooked(pairs):
     for use in (lambda: kv[0], lambda: kv.key_cache[1], kv.to_tuple, lambda: dynamic_cache(cache)):
         with pytest.raises(UnsupportedCacheError, match="shows 2 of its 6 tokens"):
             use()
+
+
+class KeepsFirstAndLast(ListCache):
+    def __init__(self, evicts_in_update):
+        super().__init__()
+        self.evicts_in_update = evicts_in_update
+
+    def update(self, keys, values, layer, cache_kwargs=None):
+        pair = super().update(keys, values, layer)
+        if self.evicts_in_update:
+            self.evict(layer)
+        return pair
+
+    def evict(self, layer):
+        slots = first_and_last(self.get_seq_length(layer))
+        for entries in (self.key_cache, self.value_cache):
+            entries[layer] = entries[layer][:, :, slots]
+
+
+def first_and_last(tokens):
+    return [0, *range(tokens - 4, tokens)]
+
+
+@pytest.mark.parametrize("evicts_in_update", [True, False])
+def test_a_subclass_that_evicts_keeps_its_positions(evicts_in_update, ids, device):
+    model, cache, logits = tiny_model("mistral", device=device), KeepsFirstAndLast(evicts_in_update), []
+    right = evicted_logits("mistral", ids, [9, 10, 11, 12], lambda step: first_and_last(step.keys.shape[2]))
+    try:
+        for start, stop in [(0, 9), (9, 10), (10, 11), (11, 12)]:
+            logits.append(decode(model, ids, cache, [stop], start))
+            for layer in () if evicts_in_update else range(3):
+                cache.evict(layer)
+    except UnsupportedCacheError:
+        assert not hasattr(DynamicCache, "get_mask_sizes")
+    else:
+        assert_close(torch.cat(logits, 1), right)
+
+
+def test_lists_that_lose_their_end_are_rolled_back(ids, device):
+    model, cache = tiny_model("mistral", device=device), ListCache()
+    decode(model, ids, cache, [10])
+    for entries in (cache.key_cache, cache.value_cache):
+        entries[:] = [tensor[:, :, :8].clone() for tensor in entries]
+    assert_close(decode(model, ids, cache, [9], 8), uncached_logits(model, ids)[:, 8:9])
+
+
+@pytest.mark.parametrize(
+    "call", [("reorder_cache", torch.tensor([1, 0])), ("batch_repeat_interleave", 2), ("crop", -1), ("reset",)]
+)
+def test_inherited_methods_leave_no_state_behind(pairs, call):
+    name, *args = call
+    with_state, with_constant = append(ListCache(), pairs), append(ListCache(), pairs)
+    with_state.norms, with_constant.rotation = [keys.norm(dim=-1) for keys, _ in pairs], torch.eye(pairs[0][0].shape[3])
+    with pytest.raises(UnsupportedCacheError, match=f"`norms`, so it needs a {name}"):
+        getattr(with_state, name)(*args)
+    assert_layers(with_state, pairs)
+    getattr(with_constant, name)(*args)
+    assert not (len(with_constant) and torch.equal(with_constant.key_cache[0], pairs[0][0]))

@@ -52,7 +52,10 @@ def check(cache, backend, exact, times):
     """The view and the next update agree exactly, and both are the exact tokens but for rounding."""
     assert_rounded(view(cache), exact, backend, BITS[backend], times)
     assert_layers(seen_by_attention(cache, exact), list(view(cache)))
-    assert int(cache.get_seq_length()) == exact[0][0].shape[2]
+    assert (int(cache.get_seq_length()), view(cache).stored_tokens(0)) == (
+        view(cache).seen_tokens,
+        exact[0][0].shape[2],
+    )
 
 
 def test_a_read_joins_the_packed_part_and_the_residual(filled, backend, tokens):
@@ -248,3 +251,21 @@ def test_an_unknown_processor_is_refused(cache):
     cache.cache_processor = object.__new__(need_class("CacheProcessor"))
     with pytest.raises(UnsupportedCacheError, match="keeps tokens outside the layers"):
         view(cache)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_edit_in_place_reaches_the_cache(filled, backend, tokens, mode):
+    kv = view(filled)
+    kv.reorder([0, 1])
+    with mode():
+        for layer, (keys, values) in enumerate(kv):
+            keys[:, :, :3].neg_()
+            values[:, :, 2:] = 0
+            assert type(keys + 1) is torch.Tensor
+            tokens[layer][0][:, :, :3].neg_()
+            tokens[layer][1][:, :, 2:] = 0
+        check(filled, backend, tokens, 3)
+        first, second = kv[0][0], kv[0][0]
+        first.neg_()
+        with pytest.raises(UnsupportedCacheError, match="read it again"):
+            second.neg_()

@@ -104,7 +104,7 @@ class CacheMachine(RuleBasedStateMachine):
         assert (kv.seen_tokens, len(kv)) == (self.seen, LAYERS if self.seen else 0)
         for layer, pair in enumerate(kv):
             assert kv.stored_tokens(layer) == len(self.positions[layer])
-            assert int(self.cache.get_seq_length(layer)) == len(self.positions[layer])
+            assert int(self.cache.get_seq_length(layer)) == self.seen
             exact = self.kind in ("dynamic", "static")
             torch.testing.assert_close(
                 pair, self.expected(layer, self.positions[layer]), atol=0 if exact else 0.5, rtol=0

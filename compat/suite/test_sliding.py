@@ -1,5 +1,7 @@
 """Sliding-window and hybrid caches, where stored tokens differ from seen ones. The window is 4."""
 
+import inspect
+
 import pytest
 import torch
 import transformers
@@ -58,7 +60,10 @@ def test_an_eviction_from_a_window_shortens_its_mask(sliding_model, pairs):
     cache, kept = dynamic_cache(pairs, config=sliding_model.config), select(pairs, tokens=[3, 5])
     for layer, pair in enumerate(kept):
         view(cache)[layer] = pair
-    assert (view(cache).seen_tokens, cache.get_seq_length()) == (6, 2)
+    assert (view(cache).seen_tokens, cache.get_seq_length(), view(cache).stored_tokens(0)) == (6, 6, 2)
+    if hasattr(cache, "get_mask_sizes"):
+        by_length = "query_length" in inspect.signature(transformers.DynamicCache.get_mask_sizes).parameters
+        assert cache.get_mask_sizes(1 if by_length else torch.tensor([6]), 0) == (3, 4)
     assert_layers(view(cache), kept)
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -78,7 +78,8 @@ def _switch(swaps: list[tuple[Any, Any]]) -> None:
         )
     for name, module in list(sys.modules.items()):
         if name.startswith("transformers.") and module is not flash and any("flash_attn" in n for n in vars(module)):
-            _ask_again(module)
+            with suppress(ImportError):  # ModernBERT wants kernels that the stand-in lacks.
+                _ask_again(module)
 
 
 def _ask_again(module: ModuleType) -> None:

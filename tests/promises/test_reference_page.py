@@ -14,6 +14,7 @@ FILES = {
     "kvcompat": "__init__.py",
     "kvcompat.fa2": "fa2.py",
     "kvcompat.legacy": "legacy.py",
+    "kvcompat.port": "port.py",
     "kvcompat.testing": "testing/__init__.py",
     "kvcompat.sessions": "sessions.py",
     "kvcompat.cli": "cli/__init__.py",

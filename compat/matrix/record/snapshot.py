@@ -21,14 +21,14 @@ WITNESS_FOLDER, WITNESS_PACKAGE = "for-commands", "kvcompat_witness"
 _RUN_TIME = ("shims", "testing", "suite", "examples")
 # What the checks of `kvcompat models` can reach.
 _OF_MODELS = re.compile(
-    r"architectures/(?!against/|custom/)|shims/(?!legacy/)|suite/(canary|watching)\.py"
+    r"architectures/(?!against/|custom/)|shims/(?!legacy/|port/)|suite/(canary|watching)\.py"
     r"|testing/(flash|kernel|stand_in|stock|torch_kernel)\.py"
 )
 _SUFFIXES = (".py", ".toml", ".ini")
 
 
 def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
-    paths = {name: package / name for name in ("__init__.py", "fa2.py", "legacy.py")}
+    paths = {name: package / name for name in ("__init__.py", "fa2.py", "legacy.py", "port.py")}
     for name in folders:
         # A wheel has the examples inside the package, and a checkout beside it.
         home = package if (package / name).exists() else package.parent

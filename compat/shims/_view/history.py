@@ -177,7 +177,9 @@ def update(cache: Any, *args: Any, **kwargs: Any) -> Any:
 
 def get_usable_length(cache: Any, new_seq_length: int, layer_idx: int | None = 0) -> Any:
     if not layer_idx and outside_caller().startswith("transformers.") and not is_called_by_itself(cache):
-        _check(cache, counts_itself=True)
+        # Such a model cuts its rotary table and checks its mask by this length, except under FlashAttention.
+        call = running_call(cache)
+        _check(cache, counts_itself=call is None or "flash" not in str(call.decoder.config._attn_implementation))
     return with_stored_length(cache, _stock(cache, "get_usable_length"), new_seq_length, layer_idx)
 
 

@@ -1,12 +1,12 @@
 """Switches legacy mode on and off."""
 
-import re
 import threading
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
 
+from ..port._releases import minor_of
 from . import (
     _callers,
     _constructors,
@@ -20,7 +20,7 @@ from . import (
     _repairs,
     _subclasses,
 )
-from ._mode import MODE, LegacyError, Minor, Use
+from ._mode import MODE, LegacyError, Use
 
 __all__ = ["LegacyError", "Use", "adapt", "disable", "enable", "uses"]
 
@@ -33,7 +33,7 @@ def enable(written_for: str | None = None, packages: Iterable[str] | None = None
 
     `written_for` is a release such as "4.37". With `packages`, only those get old meanings. Further calls add to them.
     """
-    release, names = _release(written_for), _names_of(packages)
+    release, names = None if written_for is None else minor_of(written_for), _names_of(packages)
     with _lock:
         if release or names is not None or not MODE.is_on:
             _callers.take_for_old(names, release)
@@ -58,15 +58,6 @@ def enable(written_for: str | None = None, packages: Iterable[str] | None = None
         except BaseException:
             MODE.switch_off()
             raise
-
-
-def _release(text: str | None) -> Minor | None:
-    if text is None:
-        return None
-    # As a number, 4.40 would be 4.4.
-    if not isinstance(text, str) or not (found := re.fullmatch(r"v?([3-9])\.(\d{1,3})(\.\w+)*", text.strip())):
-        raise ValueError(f'written_for takes a release of transformers as text, such as "4.37", not {text!r}')
-    return int(found[1]), int(found[2])
 
 
 def _names_of(packages: Iterable[str] | None) -> list[str] | None:

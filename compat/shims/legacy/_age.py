@@ -16,9 +16,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._release import MINOR
+from ..port._releases import Minor
 from ._call_sites import parsed, siblings, words_in_file
 from ._callers import is_old_module, old_callers, told_release
-from ._mode import LegacyError, Minor, refusal
+from ._mode import LegacyError, refusal
 
 _EARLIEST, _LATEST = (0, 0), (999, 0)
 # The last minor that had each name.

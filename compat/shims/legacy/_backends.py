@@ -10,24 +10,20 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from ..port._attention import SUFFIXES, backend_class_name, backend_of
+from ..port._releases import Minor
 from ._age import Age, age, unknown_release
 from ._call_sites import parsed, siblings
 from ._callers import is_old_module, old_function
 from ._imports.lost_members import BACKEND_CLASSES
 from ._imports.placeholders import USE_HOOKS
-from ._mode import MISSING, MODE, Minor, refusal
+from ._mode import MISSING, MODE, refusal
 from ._restoring import IfNeeded
-
-SUFFIXES = {"flash_attention_2": "FlashAttention2", "sdpa": "SdpaAttention"}
 
 _OLDEST = 4, 37
 _SPANS = {name: span for span, names in BACKEND_CLASSES.items() for name in names.split()}
 _served: dict[tuple[type, str], Any] = {}
 stock_forwards: dict[type, Any] = {}  # As they were before any library replaced them.
-
-
-def backend_of(layer: Any) -> str:
-    return str(getattr(vars(layer).get("config"), "_attn_implementation", None))
 
 
 class _BackendClass(type):
@@ -90,10 +86,10 @@ def forward_of(layer: Any, replaced: Any) -> Any:
     """
     if (own := _class_of(layer)) is not None and is_patched(layer):
         return own.forward
-    cls, suffix = type(layer), SUFFIXES.get(backend_of(layer))
-    if replaced is None or suffix is None or cls not in stock_forwards:
+    cls, backend = type(layer), backend_of(layer)
+    if replaced is None or backend not in SUFFIXES or cls not in stock_forwards:
         return None
-    span = _SPANS.get(cls.__name__.removesuffix("Attention") + suffix)
+    span = _SPANS.get(backend_class_name(cls, backend))
     return stock_forwards[cls] if span and _is_for_eager_only(cls, replaced, *span) else None
 
 

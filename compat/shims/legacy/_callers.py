@@ -7,8 +7,9 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
 from .. import _patching
+from ..port._releases import Minor
 from ._call_sites import used_strings
-from ._mode import MISSING, MODE, Minor
+from ._mode import MISSING, MODE
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

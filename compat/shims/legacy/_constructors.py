@@ -7,10 +7,10 @@ from typing import Any
 from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
+from ..port._tuples import fill
 from . import _static
 from ._callers import note_caller
 from ._lists import HAS_LAYERS, HAS_PROCESSORS, forget_edits, set_counter
-from ._methods import fill
 from ._mode import MODE, refusal
 from ._restoring import restore
 

@@ -9,18 +9,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, modeling_utils
+from transformers import PreTrainedModel
 
 from .._find import find_cache
+from ..port._keywords import Expectation
+from ..port._tuples import TAKES_NO_TUPLES, from_pairs, resized, with_tuple
 from . import _backends, _call_sites, _passes, _returned_tuples, _static
 from ._age import callers_are_old
 from ._callers import adapter_of, bound_arguments, caller, is_adapter, is_old, note_caller, old_function
 from ._imports.placeholders import USE_HOOKS
-from ._keywords import Expectation, expectation
+from ._keywords import expectation
 from ._layer_results import Watched, is_bare, wants_a_tuple
 from ._lists import keep_in_step, refresh_lists
 from ._mask_overrides import overridden_masks
-from ._methods import from_pairs, pairs
+from ._methods import pairs
 from ._mode import MODE, LegacyError, refusal
 from ._repairs import (
     additive_masks,
@@ -34,9 +36,6 @@ from ._repairs import (
     tracing,
 )
 from ._subclasses import adapt_patched_update
-
-# https://github.com/huggingface/transformers/pull/35235
-TAKES_NO_TUPLES = hasattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS")  # Both came with 4.48.
 
 _dispatching: ContextVar[Any] = ContextVar("legacy_dispatching", default=None)
 _INTERNALS = re.compile(r"'(rotary_emb|num_heads|num_key_value_heads|hidden_size|_flash_\w+)'|apply_rotary")
@@ -165,7 +164,7 @@ class _Call:
         if frame and cache is None and isinstance(output, (dict, tuple)):
             cache = find_cache(output.values() if isinstance(output, dict) else output)
             is_tuple = cache is not None and self._refuses_tuples() and _returned_tuples.is_expected(frame, cache)
-        return with_tuple(output, cache) if is_tuple else output
+        return with_tuple(output, cache, pairs) if is_tuple else output
 
     def _fit_stock_inputs(self) -> None:
         model, inputs = self._module, self._inputs
@@ -263,16 +262,4 @@ def as_tuple(output: Any, size: int, cache: Any, inputs: dict[str, Any]) -> Any:
         output = (output, cache) if inputs.get("use_cache") and size != 1 else (output,)
     elif isinstance(output, tuple) and len(output) == 1 and inputs.get("use_cache") and size != 1:
         output = (*output, cache)
-    if not isinstance(output, tuple) or size in (_call_sites.ANY_SIZE, _call_sites.FIRST_ITEM, len(output)):
-        return output
-    return output[:size] if size < len(output) else (*output, cache)
-
-
-def with_tuple(output: Any, cache: Any) -> Any:
-    """Whoever passed a tuple got one back, and could use it twice."""
-    if isinstance(output, tuple):
-        return tuple(tuple(pairs(item)) if item is cache else item for item in output)
-    for name, item in list(output.items()) if isinstance(output, dict) else ():
-        if item is cache:
-            output[name] = tuple(pairs(cache))
-    return output
+    return output if size in (_call_sites.ANY_SIZE, _call_sites.FIRST_ITEM) else resized(output, size, cache)

@@ -7,12 +7,12 @@ from transformers import GenerationMixin
 from transformers.cache_utils import Cache
 
 from .._find import USUAL_KEYWORD
+from ..port._keywords import KEYWORD, under_one_name
+from ..port._tuples import TAKES_NO_TUPLES, from_pairs, with_tuple
 from . import _passes, _static
 from ._callers import adapter_of, caller, is_old, note_caller, old_function
-from ._forwards import TAKES_NO_TUPLES, with_tuple
-from ._generation_helpers import KEYWORD, adapt_helpers, has_old_helper
-from ._keywords import under_one_name
-from ._methods import from_pairs
+from ._generation_helpers import adapt_helpers, has_old_helper
+from ._methods import pairs
 from ._mode import MODE
 from ._models import prepare_model
 from ._quantized import current_options
@@ -46,7 +46,7 @@ def _adapt_generate(generate: Callable[..., Any]) -> Any:
         finally:
             _passes.generation.reset(token)
         cache = dict.get(output, KEYWORD) if wants_tuple and isinstance(output, dict) else None
-        return with_tuple(output, cache) if isinstance(cache, Cache) else output
+        return with_tuple(output, cache, pairs) if isinstance(cache, Cache) else output
 
     return adapted
 

@@ -9,12 +9,20 @@ import torch
 from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicCache
 
-from .._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache, model_keyword
+from .._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache
+from ..port._generation import (
+    ANY_KEYWORD,
+    MAKES_A_CACHE_SINCE,
+    MAKES_POSITIONS,
+    as_generate_used_to,
+    cache_for_the_model,
+)
+from ..port._keywords import KEYWORD, PREPARE_ARGUMENTS, Expectation, under_one_name
 from . import _call_sites, _passes
 from ._age import Age, age
 from ._callers import adapter_of, caller, is_adapter, is_old, old_function, old_words
-from ._keywords import AnyKeyword, Expectation, expectation, under_one_name
-from ._methods import from_pairs, pairs
+from ._keywords import AnyKeyword, expectation
+from ._methods import pairs
 from ._mode import MODE, on_each_subclass, refusal
 from ._models import adapt_attribute
 from ._repairs import own_outputs, own_positions
@@ -24,15 +32,10 @@ from ._written_for import written_for
 _PREPARE = "prepare_inputs_for_generation"
 _PREPARE_CACHE = "_prepare_cache_for_generation"
 _HELPERS = (_PREPARE, _PREPARE_CACHE, "_update_model_kwargs_for_generation")
-_PREPARE_ARGUMENTS = inspect.signature(getattr(GenerationMixin, _PREPARE)).parameters
-KEYWORD = model_keyword(_PREPARE_ARGUMENTS)
 # From 5.3 the helpers slice by a length and let `cache_position` grow, and from 5.4 they know nothing of it.
 # https://github.com/huggingface/transformers/pull/44130
-_SLICES_BY_LENGTH = "next_sequence_length" in _PREPARE_ARGUMENTS
-_KNOWS_POSITIONS = "cache_position" in _PREPARE_ARGUMENTS
-_MAKES_POSITIONS = hasattr(GenerationMixin, "_prepare_position_ids_for_generation")
-_MAKES_A_CACHE_SINCE = 4, 42
-_ANY_KEYWORD = {*KEYWORDS, *MODEL_KEYWORDS}
+_SLICES_BY_LENGTH = "next_sequence_length" in PREPARE_ARGUMENTS
+_KNOWS_POSITIONS = "cache_position" in PREPARE_ARGUMENTS
 
 
 def _adapt_helper(helper: Callable[..., Any], name: str) -> Any:
@@ -121,18 +124,17 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
             _as_prepare_used_to(args, kwargs)
         return AnyKeyword(prepare(*args, **kwargs), KEYWORD)
     cache, running = find_cache((), kwargs), _passes.generation.get()
-    is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in _ANY_KEYWORD)
+    is_own_signature = any(name in old.__code__.co_varnames[: old.__code__.co_argcount] for name in ANY_KEYWORD)
     is_hidden, as_tuples = False, None
     if is_own_signature and running is not None and not is_old(caller()):
-        if "num_logits_to_keep" in expects.names:
-            kwargs.setdefault("num_logits_to_keep", 0)  # All of them. The forward cannot take its default of None.
-        if _MAKES_POSITIONS:
-            _as_generate_used_to(kwargs, expects, next(filter(torch.is_tensor, args)), cache, running)
+        ids = next(filter(torch.is_tensor, (*args, kwargs.get("input_ids"))))
+        running.tokens = as_generate_used_to(kwargs, expects, running.model, ids, running.tokens)
+        if MAKES_POSITIONS:
             own_positions.withhold(kwargs, old, running)
         # Until 4.41 the first step had no cache, and code from then takes any cache for a processed prompt.
         # https://github.com/huggingface/transformers/pull/30536
         is_new = type(cache) is DynamicCache and running.made_cache and not cache.get_seq_length()
-        written = age(old, _MAKES_A_CACHE_SINCE)
+        written = age(old, MAKES_A_CACHE_SINCE)
         if is_hidden := is_new and (written is Age.OLD or not expects.wants_position):
             MODE.note("None for an empty cache", old)
             kwargs[str(expects.keyword)] = None
@@ -147,14 +149,10 @@ def _prepare(prepare: Any, old: Any, expects: Expectation, args: Any, kwargs: di
             "Call kvcompat.legacy.enable() before the library patches the model.",
         )
     inputs = under_one_name(inputs, KEYWORD)
-    if as_tuples is not None and isinstance(returned := inputs.get(KEYWORD), (tuple, list)):
-        inputs[KEYWORD] = cache if returned is as_tuples else from_pairs(returned)
-    elif (
-        is_hidden
-        and inputs.get(KEYWORD) is None
-        and not written_for(type(running and running.model)).runs_only_on_tuples
-    ):
-        inputs[KEYWORD] = cache
+    if as_tuples is not None and inputs.get(KEYWORD) is not None:
+        inputs[KEYWORD] = cache_for_the_model(inputs[KEYWORD], as_tuples, cache)
+    elif is_hidden and not written_for(type(running and running.model)).runs_only_on_tuples:
+        inputs[KEYWORD] = cache if inputs.get(KEYWORD) is None else inputs[KEYWORD]
     return AnyKeyword(inputs, KEYWORD) if is_old(caller()) else inputs
 
 
@@ -172,37 +170,11 @@ def _had_tuples(helper: Any, written: Age, expects: Expectation, model: Any, cac
     )
 
 
-def _as_generate_used_to(
-    kwargs: dict[str, Any], expects: Expectation, ids: Any, cache: Any, running: _passes.Generation
-) -> None:
-    """It used to pass a mask always, `cache_position`, and no positions of its own."""
-    positions, mask = kwargs.get("position_ids"), kwargs.get("attention_mask")
-    if running.model.config.is_encoder_decoder:
-        positions, mask = None, ids
-    # 5.2 keeps only the newest position, and later releases drop a mask that is all ones.
-    # https://github.com/huggingface/transformers/pull/48814
-    total = next(given for given in (mask, positions, ids) if given is not None).shape[-1]
-    new = kwargs.get("next_sequence_length")
-    if all(kwargs.get(name) is None for name in _ANY_KEYWORD) or kwargs.get("use_cache") is False:
-        new = total
-    elif new is None and 0 < running.tokens < total:
-        new = total - running.tokens
-    elif new is None:
-        new = total - (int(cache.get_seq_length()) if hasattr(cache, "get_seq_length") else 0)
-    running.tokens = total
-    if positions is not None and positions.shape[-1] == total:
-        kwargs["position_ids"] = positions[..., -new:]
-    if mask is None and "attention_mask" in kwargs:
-        kwargs["attention_mask"] = ids.new_ones(len(ids), total)
-    if expects.wants_position:
-        kwargs["cache_position"] = torch.arange(total - new, total, device=ids.device)
-
-
 def _check_has_cache(kwargs: dict[str, Any]) -> None:
     """The stock helper leaves out the tokens of earlier steps, whether or not anything holds them."""
     if (running := _passes.generation.get()) is None or not running.has_no_cache:
         return
-    if running.tokens and all(kwargs.get(name) is None for name in _ANY_KEYWORD):
+    if running.tokens and all(kwargs.get(name) is None for name in ANY_KEYWORD):
         raise refusal(f"{type(running.model).__name__} returned no cache", "Call generate with use_cache=False.")
     running.tokens = 1
 

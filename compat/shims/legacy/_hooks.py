@@ -6,11 +6,13 @@ from typing import Any
 from torch import Tensor
 
 from .._find import find_cache
+from ..port._keywords import under_one_name
+from ..port._tuples import as_the_layer_returns
 from . import _call_sites, _passes
 from ._age import Age, age
 from ._callers import old_function, words, wrapped_chain
 from ._forwards import as_tuple
-from ._keywords import AnyKeyword, under_one_name
+from ._keywords import AnyKeyword
 from ._layer_results import BARE_SINCE, Watched, is_bare, wants_a_tuple
 from ._mode import MODE
 from ._repairs import cache_half
@@ -77,9 +79,7 @@ class AdaptedHook:
         if shown is not output:
             MODE.note("a layer's result as a tuple", old_function(self.hook))
         result = self.hook(module, args, *given, shown)
-        if shown is output or not isinstance(result, (tuple, list)):
-            return result
-        return result[0] if isinstance(output, Tensor) else tuple(result[: len(output)])
+        return result if shown is output else as_the_layer_returns(result, output)
 
 
 def adapt_hooks(module: Any) -> None:

@@ -5,58 +5,13 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from transformers.cache_utils import Cache
-
-from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS, LENGTHS
+from .._find import AMBIGUOUS_KEYWORDS, KEYWORDS
+from ..port._keywords import Expectation
 from . import _call_sites
 from ._callers import is_old, is_old_module, old_function, old_parts, old_words, words, wrapped_chain
 from ._mode import MODE
-
-# Old code worked these out for itself, or did without them.
-_DISPENSABLE = {
-    *("cache_position", "position_embeddings", "logits_to_keep", "num_logits_to_keep"),
-    *("is_first_iteration", "next_sequence_length", *LENGTHS),
-}
-
-
-class Expectation(NamedTuple):
-    keyword: str | None  # Its name for the cache.
-    positional: tuple[str, ...]
-    names: frozenset[str]
-    takes_any: bool
-    wants_position: bool
-    computes_scores: bool = (
-        False  # It adds a mask to scores of its own, and calls no kernel that knows about causality.
-    )
-    allows_no_mask: bool = False
-    looks_up_mask_rows: bool = False  # On 4.38 the mask had a row for every position.
-
-    def fit(self, kwargs: dict[str, Any]) -> str | None:
-        """Rename the cache, in place. Return the name that it had, if that was another."""
-        renamed = None
-        for name in KEYWORDS if self.keyword else ():
-            if name in kwargs and name != self.keyword and name not in self.names and _may_be_cache(name, kwargs[name]):
-                cache = kwargs.pop(name)
-                if cache is not None or self.keyword not in kwargs:
-                    kwargs[str(self.keyword)], renamed = cache, name
-        return renamed
-
-    def drop_unknown(self, kwargs: dict[str, Any]) -> None:
-        """Leave out what it does not take, if that changes no result. Anything else stays, and raises."""
-        for name in () if self.takes_any else kwargs.keys() - self.names:
-            if name in _DISPENSABLE or kwargs[name] is None or (kwargs[name] is False and name.startswith("output_")):
-                del kwargs[name]
-
-
-def _may_be_cache(name: str, value: Any) -> bool:
-    return (
-        name not in AMBIGUOUS_KEYWORDS
-        or value is None
-        or isinstance(value, (Cache, tuple, list))
-        or hasattr(value, "key_cache")
-    )
 
 
 def _candidates(function: Any) -> Iterator[Any]:
@@ -148,11 +103,3 @@ class AnyKeyword(dict[str, Any]):
 
     def copy(self) -> "AnyKeyword":
         return AnyKeyword(self.items(), self.keyword)
-
-
-def under_one_name(items: Any, keyword: str | None) -> dict[str, Any]:
-    """Return a plain dictionary. A cache that old code added under another name replaces the one that was there."""
-    plain = dict(items.items())
-    if keyword is not None:
-        Expectation(keyword, (), frozenset(), True, False).fit(plain)
-    return plain

@@ -14,6 +14,7 @@ from .._storage.base import NO_EVICTION
 from .._storage.detect import storage_for
 from .._storage.lineage import cache_kind, halves, layer_kind, overrides
 from .._view.view import view
+from ..port._tuples import fill, two_halves
 from . import _static
 from ._age import means_the_old
 from ._call_sites import passes_a_literal
@@ -113,28 +114,12 @@ def length(cache: Any) -> int:
     return count
 
 
-def fill(cache: Any, past_key_values: Any) -> Any:
-    for layer, (keys, values, *_) in enumerate(() if past_key_values is None else past_key_values):
-        if keys is not None:
-            cache.update(keys, values, layer)
-    return cache
-
-
-def from_pairs(past_key_values: Any = None) -> Any:
-    """Make a cache of an old tuple, which has four tensors to a layer for an encoder-decoder."""
-    if past_key_values and len(past_key_values[0]) == 4:
-        return _two_halves(cache_utils.EncoderDecoderCache, past_key_values)
-    return fill(DynamicCache(), past_key_values)
-
-
 def _from_legacy_cache(cls: Any, past_key_values: Any = None) -> Any:
     return fill(cls(), _as_pairs(past_key_values))
 
 
 def _two_halves(cls: Any, past_key_values: Any = None) -> Any:
-    layers = _as_pairs(past_key_values)
-    cross = [layer[2:] for layer in layers if len(layer) > 2]
-    return cls(fill(DynamicCache(), layers), fill(DynamicCache(), cross))
+    return two_halves(cls, _as_pairs(past_key_values))
 
 
 def _as_pairs(past_key_values: Any) -> list[Any]:
@@ -218,8 +203,8 @@ def install() -> None:
     restore(Cache, **{name: _static_only(name, _static.batch_size) for name in ("max_batch_size", "batch_size")})
     restore(DynamicCache, batch_split=batch_split, from_batch_splits=classmethod(from_batch_splits))
     # These two classes have versions of their own in some releases.
-    two_halves = cache_utils.EncoderDecoderCache
-    for owner in (DynamicCache, two_halves):
+    both = cache_utils.EncoderDecoderCache
+    for owner in (DynamicCache, both):
         restore(owner, **{name: method for name, method in methods.items() if name in vars(owner)})
-    restore(two_halves, from_legacy_cache=classmethod(_two_halves))
-    restore(two_halves, __len__=lambda cache: _length(cache.self_attention_cache))
+    restore(both, from_legacy_cache=classmethod(_two_halves))
+    restore(both, __len__=lambda cache: _length(cache.self_attention_cache))

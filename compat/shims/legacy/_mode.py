@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import transformers
 
-Minor = tuple[int, int]
-
 MISSING: Any = object()
 REPAIR = "the repair "  # Begins the name of such a use.
 

@@ -1,11 +1,10 @@
 """Until 4.47 attention had a rotary module and copies of the head counts, which a copied forward reads."""
 
-import inspect
-import sys
 from typing import Any
 
 import torch
 
+from ...port._rotary import rotary_class, rotary_module
 from .. import _passes
 from .._imports.placeholders import USE_HOOKS
 from .._mode import on_each_subclass, refusal
@@ -26,15 +25,9 @@ def _rope_theta(attention: Any) -> Any:
 
 def _rotary(attention: Any) -> Any:
     """Give the running model's module, or else a new one like it."""
-    stock = next(kind for kind in type(attention).__mro__ if kind.__module__.startswith("transformers."))
-    kind: Any = vars(sys.modules[stock.__module__]).get(stock.__name__.replace("Attention", "RotaryEmbedding"))
-    model = getattr(_passes.current.get(), "model", None)
-    takes_a_kind = kind is None or "layer_type" in inspect.signature(kind.forward).parameters
-    if takes_a_kind or hasattr(attention.config, "rope_local_base_freq"):
-        raise refusal(f"{stock.__name__} has no rotary_emb, and its model has no single one", USE_HOOKS)
-    if (shared := getattr(model, "rotary_emb", None)) is not None:
-        return shared
-    return kind(config=attention.config).to(next(attention.parameters()).device)
+    if (kind := rotary_class(attention)) is None:
+        raise refusal(f"{type(attention).__name__} has no rotary_emb, and its model has no single one", USE_HOOKS)
+    return rotary_module(attention, kind, getattr(_passes.current.get(), "model", None))
 
 
 def _visit(cls: Any) -> None:

@@ -3,61 +3,18 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from .._backends import SUFFIXES
+from ...port._attention import SUFFIXES
+from ...port._flash import flash_attention, upad_input
 from .._mode import on_each_subclass
 from .._models import takes_cache
 from .._restoring import restore_if_needed
 
 
-def _packed(mask: Tensor) -> tuple[Tensor, Tensor, int]:
-    """Give the places of a batch's real tokens, where each row starts among them, and the length of the longest."""
-    lengths = mask.sum(-1, dtype=torch.int32)
-    starts = torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
-    return mask.flatten().nonzero().flatten(), starts, int(lengths.max())
-
-
-def upad_input(
-    attention: Any, queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor, query_length: int
-) -> tuple[Any, ...]:
-    of_keys = attention_mask[:, -keys.shape[1] :]
-    of_queries = of_keys[:, -query_length:] if query_length > 1 else torch.ones_like(of_keys[:, -1:])
-    (query_places, *query_lengths), (key_places, *key_lengths) = _packed(of_queries), _packed(of_keys)
-    packed = queries.flatten(0, 1)[query_places], keys.flatten(0, 1)[key_places], values.flatten(0, 1)[key_places]
-    return *packed, query_places, *zip(query_lengths, key_lengths, strict=True)
-
-
-def flash_attention_forward(
-    attention: Any,
-    query_states: Tensor,
-    key_states: Tensor,
-    value_states: Tensor,
-    attention_mask: Tensor | None,
-    query_length: int,
-    dropout: float = 0.0,
-    softmax_scale: float | None = None,
-    use_sliding_windows: bool = False,
-) -> Any:
-    import flash_attn  # type: ignore[import-not-found]
-
-    options = {"dropout_p": dropout, "softmax_scale": softmax_scale, "causal": attention.is_causal}
-    if use_sliding_windows:
-        options["window_size"] = (attention.config.sliding_window,) * 2
-    if attention_mask is None:
-        return flash_attn.flash_attn_func(query_states, key_states, value_states, **options)
-    *packed, places, starts, longest = upad_input(
-        attention, query_states, key_states, value_states, attention_mask, query_length
-    )
-    attended = flash_attn.flash_attn_varlen_func(*packed, *starts, *longest, **options)
-    padded = attended.new_zeros(len(query_states) * query_length, *attended.shape[1:]).index_copy(0, places, attended)
-    return padded.unflatten(0, (len(query_states), query_length))
-
-
 def _visit(cls: Any) -> None:
     is_attention = cls.__name__.endswith(("Attention", SUFFIXES["flash_attention_2"]))
     if cls.__module__.startswith("transformers.models.") and is_attention and takes_cache(cls):
-        members = {"_flash_attention_forward": flash_attention_forward, "_upad_input": upad_input}
+        members = {"_flash_attention_forward": flash_attention, "_upad_input": upad_input}
         # Only flash-attn before 2.1 aligned its causal mask to the top left.
         restore_if_needed(cls, "attention-classes", **members, _flash_attn_uses_top_left_mask=property(lambda _: False))
 

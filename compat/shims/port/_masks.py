@@ -1,0 +1,47 @@
+"""The attention masks of old releases, made from today's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import DynamicCache
+
+NARROW_SINCE = 4, 53
+
+
+def is_narrowed(layer: Any, mask: Any, padding: Tensor | None, cache: Any) -> bool:
+    """From 4.53 a mask is as wide as what the cache holds. Before, it went on counting after an eviction."""
+    is_whole = type(cache) is DynamicCache and not any(getattr(cache, "is_sliding", ()))
+    is_narrow = padding is not None and getattr(mask, "ndim", 0) == 4 and mask.shape[-1] < padding.shape[-1]
+    return is_whole and is_narrow and getattr(layer, "is_causal", False)
+
+
+def as_it_was(
+    layer: Any,
+    mask: Any,
+    hidden: Tensor,
+    cache_position: Callable[[], Tensor],
+    *,
+    padding: Tensor | None,
+    is_additive: bool,
+    has_every_row: bool,
+) -> Any:
+    """With `padding`, the mask covers that whole sequence. On 4.38 it had a row for every position."""
+    if padding is not None:
+        mask = _of_the_whole_sequence(layer, cache_position(), padding)
+    if not isinstance(mask, Tensor) or mask.ndim != 4:
+        return mask
+    if mask.dtype == torch.bool and is_additive:
+        mask = hidden.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(hidden.dtype).min)
+    if not has_every_row or mask.shape[2] != hidden.shape[1] or not (first := int(cache_position()[0])):
+        return mask
+    return mask.expand(-1, -1, first + 1, -1) if mask.shape[2] == 1 else torch.nn.functional.pad(mask, (0, 0, first, 0))
+
+
+def _of_the_whole_sequence(layer: Any, positions: Tensor, padding: Tensor) -> Tensor:
+    distance = positions[:, None] - torch.arange(padding.shape[1], device=positions.device)
+    window = vars(layer).get("sliding_window", getattr(layer.config, "sliding_window", None)) or math.inf
+    allowed: Tensor = (distance >= 0) & (distance < window) & padding[:, None, None].to(positions.device).bool()
+    return allowed

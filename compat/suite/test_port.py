@@ -1,0 +1,153 @@
+"""`kvcompat.port`, on code that is written as libraries of 2024 wrote it, with legacy mode off."""
+
+import functools
+import sys
+from types import MethodType
+
+import pytest
+import torch
+from transformers.cache_utils import Cache, DynamicCache
+from transformers.models.llama import modeling_llama
+
+from .. import port
+from ..testing.eviction import evicted_logits
+from ..testing.models import FLASH, generate_real_tokens, tiny_model
+from ..testing.oracle import HALF_TOLERANCE, TOLERANCE, assert_close, uncached_logits
+from ..testing.weights import PAD
+from .needs import absent_unless
+
+pytestmark = pytest.mark.feature("port")
+
+KEPT = 5
+apply_rotary_pos_emb = port.apply_rotary(modeling_llama.apply_rotary_pos_emb)
+
+
+def projected(self, hidden, position_ids):
+    shape = (*hidden.shape[:2], -1, self.head_dim)
+    q, k, v = (project(hidden).view(shape).transpose(1, 2) for project in (self.q_proj, self.k_proj, self.v_proj))
+    q, k = apply_rotary_pos_emb(q, k, *port.rotary(self)(v, seq_len=int(position_ids.max()) + 1), position_ids)
+    return q, *(modeling_llama.repeat_kv(tensor, self.num_key_value_groups) for tensor in (k, v))
+
+
+def stored(self, k, v, past_key_value):
+    is_prompt, self.tokens = self.tokens == 0, self.tokens + k.shape[2]
+    if not is_prompt:
+        return past_key_value.update(k, v, self.layer_idx)
+    past_key_value.update(k[:, :, -KEPT:], v[:, :, -KEPT:], self.layer_idx)
+    return k, v
+
+
+def flash_forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+    q, k, v = projected(self, hidden_states, position_ids)
+    q, k, v = (tensor.transpose(1, 2) for tensor in (q, *stored(self, k, v, past_key_value)))
+    mask = attention_mask if attention_mask is None else attention_mask[:, -k.shape[1] :]
+    return self.o_proj(port.flash_attention(self, q, k, v, mask, q.shape[1]).flatten(2)), None, past_key_value
+
+
+def scoring_forward(
+    self,
+    hidden_states,
+    attention_mask=None,
+    position_ids=None,
+    past_key_value=None,
+    output_attentions=False,
+    use_cache=False,
+    cache_position=None,
+):
+    q, k, v = projected(self, hidden_states, position_ids)
+    k, v = stored(self, k, v, past_key_value)
+    assert cache_position[-1] + 1 == self.tokens
+    scores = q @ k.mT / self.head_dim**0.5 + attention_mask[..., : self.tokens][..., -k.shape[2] :]
+    return self.o_proj((scores.softmax(-1) @ v).transpose(1, 2).flatten(2)), None, past_key_value
+
+
+def prepare_with_tuples(self, input_ids, past_key_values=None, attention_mask=None, **kwargs):
+    assert not isinstance(past_key_values, Cache)
+    assert kwargs.get("position_ids") is None
+    for layer in self.model.layers if past_key_values is None else ():
+        layer.self_attn.tokens = 0
+    seen, positions = self.model.layers[0].self_attn.tokens, (attention_mask.cumsum(-1) - 1).clamp(min=0)
+    inputs = {"input_ids": input_ids[:, seen:], "position_ids": positions[:, seen:], "attention_mask": attention_mask}
+    return {**inputs, "past_key_values": past_key_values, "use_cache": True}
+
+
+def prepare_with_positions(self, input_ids, past_key_values=None, attention_mask=None, cache_position=None, **kwargs):
+    for layer in self.model.layers if cache_position[0] == 0 else ():
+        layer.self_attn.tokens = 0
+    positions = (attention_mask.cumsum(-1) - 1).clamp(min=0)
+    inputs = {"input_ids": input_ids[:, cache_position], "position_ids": positions[:, cache_position]}
+    given = {"attention_mask": attention_mask, "cache_position": cache_position, "past_key_values": past_key_values}
+    return {**inputs, **given, "use_cache": True}
+
+
+def assert_evicts(model, prompts, tolerance=TOLERANCE):
+    def keep_the_end(step):
+        return list(range(step.keys.shape[2]))[-KEPT:] if step.is_prefill else None
+
+    for prompt in prompts:
+        output, length = generate_real_tokens(model, prompt, 3)[0], prompt.shape[1]
+        right = evicted_logits(model.config.model_type, output.sequences[:, :-1], [length, length + 2], keep_the_end)
+        scores = torch.stack(output.scores, 1).float()
+        assert_close(scores[..., PAD + 1 :], right[:, length - 1 :, PAD + 1 :], tolerance=tolerance)
+
+
+@pytest.mark.launches_flash
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_a_flash_forward_and_a_helper_of_4_37(family, flash_calls, ids, padded, monkeypatch, request):
+    plain, model = (tiny_model(family, attention, device=ids.device) for attention in ("sdpa", FLASH))
+    right = uncached_logits(plain, ids)
+    cls = getattr(sys.modules[type(model).__module__], f"{family.title()}Attention")
+    request.addfinalizer(port.patch_attention(cls, FLASH, flash_forward, "4.37"))
+    assert_close(uncached_logits(plain, ids), right)
+    monkeypatch.setattr(type(model), "prepare_inputs_for_generation", port.prepare_inputs(prepare_with_tuples, "4.37"))
+    assert_evicts(model, [ids[:1], ids[1:, :9], padded], HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("backend", ["eager", "sdpa"])
+def test_a_forward_and_a_helper_of_4_44(backend, ids, padded, monkeypatch, request):
+    absent_unless(hasattr(DynamicCache, "crop"), "generate that makes a cache object")
+    model = tiny_model("llama", backend, device=ids.device)
+    right, helper = uncached_logits(model, ids), port.prepare_inputs(prepare_with_positions, "4.44")
+    request.addfinalizer(undo := port.patch_attention(modeling_llama.LlamaAttention, backend, scoring_forward, "4.44"))
+    monkeypatch.setattr(type(model), "prepare_inputs_for_generation", helper)
+    assert_evicts(model, [padded, ids[:1], padded] if backend == "eager" else [padded])
+    undo()
+    assert_close(uncached_logits(model, ids), right)
+
+
+def test_a_forward_of_4_38_that_is_bound_to_layers(padded):
+    def forward(self, hidden_states, attention_mask, position_ids, past_key_value, cache_position, scale, **kwargs):
+        q, k, v = projected(self, hidden_states, position_ids)
+        k, v = past_key_value.update(k, v, self.layer_idx)
+        scores = q @ k.mT * scale + attention_mask[:, :, cache_position, : k.shape[2]]
+        return self.o_proj((scores.softmax(-1) @ v).transpose(1, 2).flatten(2)), None, past_key_value
+
+    model = tiny_model("llama", "eager", device=padded.device)
+    right = generate_real_tokens(model, padded, 3)[0].scores
+    for layer in model.model.layers:
+        adapted = port.attention(functools.partial(forward, scale=layer.self_attn.head_dim**-0.5), "4.38")
+        layer.self_attn.forward = MethodType(adapted, layer.self_attn)
+    assert_close(torch.stack(generate_real_tokens(model, padded, 3)[0].scores), torch.stack(right))
+
+
+def test_a_prefix_of_tuples_serves_twice(llama, ids):
+    past = port.call_with_tuples(llama, ids[:, :8], use_cache=True).past_key_values
+    for _ in range(2):
+        logits, later = port.call_with_tuples(llama, ids[:, 8:], past_key_values=past, use_cache=True)[:2]
+        assert_close(logits, uncached_logits(llama, ids)[:, 8:])
+        assert (past[0][0].shape[2], later[2][1].shape[2]) == (8, 12)
+
+
+def test_a_hook_gets_and_returns_a_tuple(ids):
+    model, shorter = (tiny_model("llama", device=ids.device) for _ in range(2))
+    skip = port.layer_hook(lambda layer, args, output: (output[0] * 0 + args[0], *output[1:]))
+    model.model.layers[-1].register_forward_hook(skip)
+    del shorter.model.layers[-1]
+    assert_close(uncached_logits(model, ids), uncached_logits(shorter, ids))
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="as text"):
+        port.attention(flash_forward, 4.40)
+    with pytest.raises(ValueError, match="backend must be one of"):
+        port.patch_attention(modeling_llama.LlamaAttention, "flash", flash_forward, "4.37")
