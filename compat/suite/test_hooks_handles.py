@@ -7,7 +7,7 @@ import torch
 
 from .. import UnsupportedCacheError, compress, dynamic_cache, on_attention, replace_attention, view
 from ..testing.eviction import evicted_logits
-from ..testing.models import decode, generate_real_tokens, tiny_model
+from ..testing.models import decode, generate_real_tokens, stock_forward, tiny_model
 from ..testing.oracle import assert_close, uncached_logits
 from .policies import scattered, shared
 from .subjects import on_subjects
@@ -80,7 +80,7 @@ def test_stored_keys_at_positions_of_the_callers_own(llama, ids):
     steps, cache = [], dynamic_cache()
     with on_attention(llama, steps.append):
         decode(llama, ids, cache, [8])
-        llama(ids[:, 8:9], past_key_values=cache, position_ids=torch.full_like(ids[:, :1], 3))
+        stock_forward(llama, ids[:, 8:9], cache, position_ids=torch.full_like(ids[:, :1], 3))
     with pytest.raises(ValueError, match="positions of the stored keys are not known"):
         steps[-1].keys_before_rope  # noqa: B018
 

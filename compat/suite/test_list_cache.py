@@ -151,7 +151,7 @@ def test_prompt_lookup_is_right_or_refused(llama, device):
 def test_gemma_beyond_its_window_is_right_or_refused(ids, device):
     absent_unless(hasattr(transformers, "Gemma2Config"), "Gemma 2")
     gemma = tiny_model("gemma2", device=device, window=4)
-    gemma.generation_config.cache_implementation = gemma.config.cache_implementation = None
+    gemma.generation_config.cache_implementation = None
     if hasattr(gemma.config, "layer_types"):
         assert_generated(gemma, ids, generate(gemma, ids, 4, Negating())[0])
     else:

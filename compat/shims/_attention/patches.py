@@ -84,9 +84,9 @@ def _decoder_patched(decoder: Any, plan: Plan) -> Iterator[None]:
             for file in set().union(*map(files_of, plan.attentions)):
                 stack.enter_context(shared((file, "interface"), partial(interface_watched, file)))
         homes = (files_of(attention) | {home_module(attention)} for attention in plan.attentions)
-        for file in set().union(*homes):
-            if hasattr(file, "apply_rotary_pos_emb"):
-                stack.enter_context(shared(file, partial(rotation_watched, file)))
+        for home in set().union(*homes):
+            if home is not None and hasattr(home, "apply_rotary_pos_emb"):
+                stack.enter_context(shared(home, partial(rotation_watched, home)))
         for module in unpadding_modules(next(iter(plan.attentions))):
             stack.enter_context(shared((module, "unpad"), partial(four_unpadded_values, module)))
         for attention in plan.attentions:

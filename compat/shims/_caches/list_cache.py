@@ -11,6 +11,7 @@ from .._errors import unsupported
 from .._probes import name_of_caller
 from .._storage.base import filled, other_tensors
 from .._storage.lineage import overrides
+from . import own_evictions
 from .old_methods import POSES_AS_STATIC, adapt_length, adapt_update, is_adapted
 
 _BASES: Any = (cache_utils.DynamicCache, cache_utils.StaticCache) if POSES_AS_STATIC else (cache_utils.DynamicCache,)
@@ -153,7 +154,7 @@ class ListMethods(*_BASES):  # type: ignore[misc]
 class ListCache(ListMethods):
     """A DynamicCache as 4.37 had it: `key_cache` and `value_cache` lists, `_seen_tokens`, a four-argument update."""
 
-    _kvcompat_follows_evictions = True
+    _kvcompat_notice_evictions = own_evictions.between_updates
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "ListCache":
         # Here, because a subclass from the time of 4.37 need not call super().__init__().

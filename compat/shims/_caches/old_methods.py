@@ -12,6 +12,7 @@ from transformers import cache_utils
 from .._errors import unsupported
 from .._probes import is_called_by_itself, running_modules
 from .._storage.lineage import original_class
+from .._view.history import NOTICE_EVICTIONS
 from . import own_evictions
 from .common import hybrid_window
 
@@ -96,7 +97,7 @@ def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
 
 def _follows_evictions(cache: Any) -> bool:
     """Legacy mode uses these adapters too, and leaves old code its old positions."""
-    return hasattr(cache, "_kvcompat_follows_evictions") and not torch.compiler.is_compiling()
+    return hasattr(cache, NOTICE_EVICTIONS) and not torch.compiler.is_compiling()
 
 
 def _check_model_can_go_on(cache: Any, keys: Tensor, layer: int, cache_kwargs: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ from .._storage.own import HeldStorage
 from . import operations
 from .model_calls import describes_slots, running_call, unequal_layers, why_wrong
 
+NOTICE_EVICTIONS = "_kvcompat_notice_evictions"
 _FIRST_LAYER, _SIZED_FOR = "_kvcompat_first_layer", "_kvcompat_sized_for"
 
 
@@ -97,6 +98,13 @@ def _was_emptied(storage: Storage) -> bool:
     return not storage.stored(layer) and storage.eviction(layer).tokens < max(storage.eviction(layer).at_position, 1)
 
 
+def _current_storage(cache: Any) -> Storage:
+    """A `ListCache` may have dropped more tokens by itself."""
+    if notice := getattr(cache, NOTICE_EVICTIONS, None):
+        notice()
+    return storage_for(cache)
+
+
 def _stock(cache: Any, name: str) -> Any:
     return getattr(super(type(cache), cache), name)
 
@@ -124,7 +132,7 @@ def _reports_stored(storage: Storage, layer: int) -> bool:
 def _check(cache: Any, *, counts_itself: bool = False) -> None:
     if _report_of(cache) is not None or (call := running_call(cache)) is None:
         return
-    storage = storage_for(cache)
+    storage = _current_storage(cache)
     if _was_emptied(storage):
         return
     positions.check_count_is_known(cache)
@@ -136,7 +144,7 @@ def _check(cache: Any, *, counts_itself: bool = False) -> None:
 
 def get_seq_length(cache: Any, *args: Any, **kwargs: Any) -> Any:
     if _report_of(cache) is not Report.STORED and not is_called_by_itself(cache):
-        storage = storage_for(cache)
+        storage = _current_storage(cache)
         layer = _asked_layer(storage, args[0] if args else kwargs.get("layer_idx", 0))
         if layer is not None and storage.eviction(layer).tokens and not _reports_stored(storage, layer):
             return positions.seen_by_layer(storage, layer)
@@ -148,7 +156,7 @@ def get_query_offset(cache: Any, layer_idx: int = 0) -> Any:
 
 
 def get_mask_sizes(cache: Any, *args: Any, **kwargs: Any) -> Any:
-    storage = storage_for(cache)
+    storage = _current_storage(cache)
     layer = _asked_layer(storage, args[1] if len(args) > 1 else kwargs.get("layer_idx", 0))
     if layer is None or _reports_stored(storage, layer):
         return _stock(cache, "get_mask_sizes")(*args, **kwargs)
@@ -207,7 +215,7 @@ def batch_split(cache: Any, *args: Any, **kwargs: Any) -> Any:
 def crop(cache: Any, *args: Any, **kwargs: Any) -> None:
     """A positive number counts the tokens of the whole sequence, and a negative one the tokens to remove."""
     (tokens,) = map(int, (*args, *kwargs.values()))
-    storage, stock = storage_for(cache), _stock(cache, "crop")
+    storage, stock = _current_storage(cache), _stock(cache, "crop")
     if not positions.has_evictions(storage) or (tokens == 0 and _takes_zero_for_nothing(original_class(cache))):
         stock(*args, **kwargs)
     elif (kept := tokens if tokens >= 0 else positions.seen_tokens(storage) + tokens) <= 0:

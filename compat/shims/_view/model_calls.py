@@ -57,7 +57,7 @@ def running_call(cache: Any) -> ModelCall | None:
     )
     tokens = (inner.get(name) for name in ("input_ids", "inputs_embeds"))
     new = next((given.shape[1] for given in tokens if isinstance(given, Tensor)), 1)
-    slots = outer.get("cache_position") if _takes(type(decoder), "cache_position") else None
+    slots = outer.get("cache_position") if _takes(decoder.__class__, "cache_position") else None
     first_slot = int(slots[0]) if isinstance(slots, Tensor) and slots.numel() else None
     has_positions, is_in_a_layer = outer.get("position_ids") is not None, running[0][0] is not decoder
     return ModelCall(model, decoder, outer.get("attention_mask"), new, has_positions, first_slot, is_in_a_layer)
@@ -141,7 +141,7 @@ def why_wrong(call: ModelCall, storage: Storage, first: int, *, was_sized: bool,
 
 
 def _why_misplaced(call: ModelCall, storage: Storage, seen: int, *, by_slots: bool, counts_itself: bool) -> str | None:
-    if not _takes(type(call.decoder), "position_ids"):
+    if not _takes(call.decoder.__class__, "position_ids"):
         return f"{type(call.decoder).__name__} takes no position_ids, so it cannot follow an eviction by itself"
     if counts_itself or isinstance(storage, StaticStorage):
         is_placed = by_slots and call.has_positions and not running_self(GenerationMixin.__module__, "generate")
@@ -150,7 +150,7 @@ def _why_misplaced(call: ModelCall, storage: Storage, seen: int, *, by_slots: bo
     elif call.first_slot is not None:
         is_placed = call.first_slot == seen
     else:
-        is_placed = _takes(type(call.decoder), "cache_position") or _asks_for_mask_sizes(call.model)
+        is_placed = _takes(call.decoder.__class__, "cache_position") or _asks_for_mask_sizes(call.model)
     if is_placed:
         return None
     return f"after an eviction this call would not give the new tokens their true positions; {_USE_A_BLOCK}"

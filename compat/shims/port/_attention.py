@@ -87,7 +87,8 @@ def patch_attention(cls: Any, backend: str, forward: Callable[..., Any], written
         raise TypeError(f"expected an attention class such as LlamaAttention, not {cls!r}")
     if backend != "eager" and backend not in SUFFIXES:
         raise ValueError(f"backend must be one of eager, {', '.join(SUFFIXES)}, not {backend!r}")
-    adapted, owner = attention(forward, written_for), cls
+    adapted = attention(forward, written_for)
+    owner: Any = cls
     if backend in SUFFIXES:
         owner = vars(sys.modules[cls.__module__]).get(backend_class_name(cls, backend), cls)
     before, is_installed = owner.forward, True

@@ -23,7 +23,7 @@ def rotary(attention: Any) -> Callable[..., tuple[Tensor, Tensor]]:
         module = rotary_module(attention, kind, model)
 
     def rotary_emb(*args: Any, **kwargs: Any) -> Any:
-        if not _knows_positions(type(module)):
+        if not _knows_positions(module.__class__):
             return module(*args, **kwargs)
         args, length = without_length(args, kwargs)
         return module(*args, **kwargs) if length is None else table(module, args[0], length)

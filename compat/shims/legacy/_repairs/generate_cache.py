@@ -5,10 +5,10 @@ from typing import Any
 from transformers import GenerationMixin, cache_utils
 from transformers.cache_utils import DynamicCache
 
+from ...port._keywords import KEYWORD
 from .. import _passes
 from .._age import Age, age
 from .._backends import running_forward
-from .._generation_helpers import KEYWORD
 from .._lists import HAS_LAYERS
 from .._mode import refusal
 from .._models import takes_cache
