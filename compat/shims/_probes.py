@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
@@ -75,6 +76,14 @@ def is_called_by_itself(owner: object) -> bool:
         if not str(frame.f_globals.get("__name__")).startswith(_SHIMS):
             break
     return False
+
+
+def running_generators() -> list[FrameType]:
+    """List the frames of the running generators that are not the shims', the innermost first."""
+    flags = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+    in_this_task = takewhile(lambda frame: frame.f_globals.get("__package__") != "asyncio", _stack())
+    frames = (frame for frame in in_this_task if frame.f_code.co_flags & flags)
+    return [frame for frame in frames if not str(frame.f_globals.get("__name__")).startswith(_SHIMS)]
 
 
 def name_of_caller() -> str:

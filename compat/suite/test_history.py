@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -179,7 +180,8 @@ def test_emptying_it_behind_its_back(shortened, device):
 
 @eviction
 def test_a_tuple_cannot_hold_the_count(shortened):
-    for convert in filter(None, [view(shortened).to_tuple, getattr(shortened, "to_legacy_cache", None)]):
+    copy_it = partial(getattr(DynamicCache, "from_legacy_cache", DynamicCache), shortened)
+    for convert in filter(None, [view(shortened).to_tuple, getattr(shortened, "to_legacy_cache", None), copy_it]):
         with pytest.raises(UnsupportedCacheError, match="how many tokens were evicted"):
             convert()
 

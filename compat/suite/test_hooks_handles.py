@@ -95,15 +95,13 @@ def shortens_one_head(step):
     return step.positions >= torch.tensor([[0], [3]], device=step.keys.device) if step.is_prefill else None
 
 
-@on_subjects(["llama", "mistral"])
+@on_subjects(["llama", "mistral"], ["eager", "sdpa"])
 @pytest.mark.parametrize("policy", [ranks_padding_last, shared, scattered, shortens_one_head])
 @pytest.mark.parametrize("is_padded", [False, True])
 def test_after_the_block_a_cache_is_right_or_refused(subject, ids, padded, policy, is_padded):
     ids, cache = padded if is_padded else ids, dynamic_cache()
     with compress(subject.model, policy):
         decode(subject.model, ids, cache, [8])
-    if subject.flash_calls is not None:  # Stock FlashAttention-2 has faults of its own with several new tokens.
-        ids = ids[:, :9]
     can_be_right = policy is ranks_padding_last or (policy is shared and not is_padded)
     try:
         logits = decode(subject.model, ids, cache, [ids.shape[1]], start=8)

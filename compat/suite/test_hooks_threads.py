@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 
 import pytest
@@ -111,3 +111,31 @@ def test_a_thread_that_is_started_in_a_block_and_an_older_one(subject, ids):
     assert len(outputs) == 2
     for output in outputs:
         subject.assert_generated(output, shared)
+
+
+@one_model
+def test_a_stream_keeps_its_block_wherever_it_is_resumed(subject, ids):
+    def stream(policy):
+        with compress(subject.model, policy):
+            while True:
+                yield generate_real_tokens(subject.model, ids, 3)[0]
+
+    with closing(stream(shared)) as first, closing(stream(at_every_step)) as second:
+        for resume in (next, lambda stream: contextvars.Context().run(next, stream)):
+            subject.assert_generated(resume(first), shared)
+            subject.assert_generated(resume(second), at_every_step)
+
+
+@one_model
+def test_a_thread_that_runs_another_requests_context(subject, ids):
+    other, errors = contextvars.copy_context(), []
+
+    def work():
+        with pytest.raises(UnsupportedCacheError, match="another thread has a block open") as caught:
+            other.run(generate_real_tokens, subject.model, ids, 3)
+        errors.append(caught)
+
+    with compress(subject.model, shared):
+        (worker := threading.Thread(target=work)).start()
+        worker.join()
+    assert errors

@@ -289,3 +289,11 @@ def test_inherited_methods_leave_no_state_behind(pairs, call):
     assert_layers(with_state, pairs)
     getattr(with_constant, name)(*args)
     assert not (len(with_constant) and torch.equal(with_constant.key_cache[0], pairs[0][0]))
+
+
+def test_an_eviction_that_spares_the_first_layer(ids, device):
+    model, cache = tiny_model("mistral", device=device), KeepsFirstAndLast(evicts_in_update=False)
+    decode(model, ids, cache, [9])
+    cache.evict(1)
+    with pytest.raises(UnsupportedCacheError, match=r"one token at a time|true positions"):
+        decode(model, ids, cache, [12], 9)

@@ -127,3 +127,24 @@ def test_a_trial_runs_on_an_offloaded_model_and_is_never_taken_for_a_no(ids):
     forward(model := CountsFrom0(inner, refuses_trials=True), cache := cache_for(model), ids[:, :8])
     with pytest.raises(UnsupportedCacheError, match="pass position_ids"):
         forward(model, cache, ids[:, 8:9])
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt2"])
+def test_padding_that_follows_a_shared_prefix(model_type, ids):
+    model, rows = built(model_type, ids.device), ids.clone()
+    rows[1, 5:8] = PAD
+    forward(model, cache := cache_for(model), rows[:, :5])
+    forward(model, cache, rows[:, 5:11], attention_mask=(rows[:, :11] != PAD).long())
+    assert_close(forward(model, cache, rows[:, 11:]).logits, alone(model, rows, 1))
+
+
+def test_later_positions_that_count_the_padding(eager_llama, padded):
+    inputs = {"attention_mask": (padded != PAD).long(), "position_ids": torch.arange(9, 12, device=padded.device)[None]}
+    logits = forward(eager_llama, filled(eager_llama, padded), padded[:, 9:], **inputs).logits
+    assert_close(logits, alone(eager_llama, padded, 3))
+
+
+def test_padding_that_forward_has_not_seen(eager_llama, padded):
+    cache = dynamic_cache(list(view(filled(eager_llama, padded))))
+    with pytest.raises(UnsupportedCacheError, match="pass position_ids"):
+        forward(eager_llama, cache, padded[:, 9:], attention_mask=(padded != PAD).long())

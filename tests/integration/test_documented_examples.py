@@ -5,7 +5,9 @@ from sandbox import CHECKOUT
 
 import kvcompat
 
-PAGES = [CHECKOUT / "docs" / f"{name}.md" for name in ("shims", "hooks", "flash-attention", "testing", "legacy")]
+PAGES = [
+    CHECKOUT / "docs" / f"{name}.md" for name in ("shims", "hooks", "flash-attention", "testing", "legacy", "port")
+]
 EXAMPLES = "\n".join(code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 

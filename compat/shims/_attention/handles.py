@@ -1,12 +1,11 @@
 """What `on_attention`, `compress` and `replace_attention` return: a block to enter, or to install."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import ContextDecorator, ExitStack
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from .._errors import unsupported
 from .blocks import Block, Role, opened
@@ -34,7 +33,7 @@ class Hook(ContextDecorator):
     def __init__(self, model: Any, plans: dict[Any, Plan], role: Role, function: Callable[..., Any]) -> None:
         self._made_from = model, plans, role, function
         self._entered: Installed | None = None
-        self._was_used = False
+        self._if_unused = finalize(self, _never_entered, model, plans)
 
     def install(self) -> Installed:
         """Put the hook on the model for every thread and task, until the result's `remove()`."""
@@ -52,24 +51,24 @@ class Hook(ContextDecorator):
 
     def _recreate_cm(self) -> "Hook":
         """As a decorator, it opens a block for each call."""
-        self._was_used = True
+        self._if_unused.detach()
         return Hook(*self._made_from)
 
     def _open(self, *, is_installed: bool) -> Installed:
         model, plans, role, function = self._made_from
-        self._was_used, stack = True, ExitStack()
+        self._if_unused.detach()
+        stack = ExitStack()
         forget_unentered(model)
         parts, patch = frozenset(map(id, model.modules())), partial(patched, model, plans)
         stack.enter_context(opened(Block(role, function, parts, patch, is_installed=is_installed)))
         return Installed(stack)
 
-    def __del__(self) -> None:
-        if self._was_used or sys.is_finalizing():
-            return
-        # An error raised here would be lost, so the model's next call raises it.
-        if (model := self._made_from[0]) not in _alarms:
-            _alarms[model] = [decoder.register_forward_pre_hook(_alarm) for decoder in self._made_from[1]]
-        warnings.warn(_NEVER_ENTERED, RuntimeWarning, stacklevel=2)
+
+def _never_entered(model: Any, plans: dict[Any, Plan]) -> None:
+    # An error raised here would be lost, so the model's next call raises it.
+    if model not in _alarms:
+        _alarms[model] = [decoder.register_forward_pre_hook(_alarm) for decoder in plans]
+    warnings.warn(_NEVER_ENTERED, RuntimeWarning, stacklevel=3)
 
 
 def _alarm(decoder: Any, args: Any) -> None:

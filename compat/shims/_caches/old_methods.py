@@ -12,7 +12,7 @@ from transformers import cache_utils
 from .._errors import unsupported
 from .._probes import is_called_by_itself, running_modules
 from .._storage.lineage import original_class
-from .._view.history import NOTICE_EVICTIONS
+from .._view.history import NOTICE_EVICTIONS, check_running_call
 from . import own_evictions
 from .common import hybrid_window
 
@@ -77,7 +77,10 @@ def adapt_update(update: Callable[..., Any]) -> Callable[..., Any]:
         is_outermost = original_class(cache).update is adapted
         is_followed = is_outermost and _follows_evictions(cache)
         if is_followed and layer == 0:
+            kind = type(cache)
             own_evictions.between_updates(cache)
+            if type(cache) is not kind:
+                check_running_call(cache)
         if is_outermost:
             _check_model_can_go_on(cache, keys, layer, cache_kwargs)
         before, seen = cache._seen_tokens, own_evictions.seen_by(cache, layer) if is_followed else 0

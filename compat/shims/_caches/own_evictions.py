@@ -11,8 +11,8 @@ from .._storage.lineage import original_class
 from .._storage.subclasses import looks_like_tokens
 from .._view import history
 
-# After the first layer's last update: `_seen_tokens`, the tokens that it had seen, and one number of each stored key.
-_LAST_UPDATE = "_kvcompat_last_update"
+# `_seen_tokens`, the tokens seen, one number of each key of the first layer, and each layer's length.
+_LAST_PASS = "_kvcompat_last_pass"
 
 
 def _keys(cache: Any, layer: int) -> Tensor | None:
@@ -49,20 +49,25 @@ def after_update(cache: Any, layer: int, seen: int, returned: Any) -> None:
         positions.note_lag(storage, layer, seen, keys.shape[2], left)
         history.track(storage)
     if layer == 0:
-        vars(cache)[_LAST_UPDATE] = cache._seen_tokens, seen_by(cache, 0), keys.detach()[:, 0, :, 0].clone()
+        vars(cache)[_LAST_PASS] = cache._seen_tokens, seen_by(cache, 0), keys.detach()[:, 0, :, 0].clone(), {}
+    if last := vars(cache).get(_LAST_PASS):
+        last[3][layer] = keys.shape[2]
 
 
 def between_updates(cache: Any) -> None:
     """Lists that were shortened while `_seen_tokens` stayed have had an eviction, unless they lost only their end."""
-    last, keys = vars(cache).get(_LAST_UPDATE), _keys(cache, 0)
-    if last is None or keys is None or last[0] != cache._seen_tokens or (stored := keys.shape[2]) >= last[2].shape[1]:
+    last, first = vars(cache).get(_LAST_PASS), _keys(cache, 0)
+    if last is None or first is None or last[0] != cache._seen_tokens:
         return
-    _, seen, old = vars(cache).pop(_LAST_UPDATE)
-    now = keys[:, 0, :, 0].to(old)
-    is_rolled_back = all((old[:, :stored] == row).all(1).any() for row in now)
-    if not is_rolled_back and seen_by(cache, 0) < seen and _lists_are_all_it_holds(cache, 0, stored):
+    _, seen, old, lengths = last
+    if not any((keys := _keys(cache, layer)) is not None and keys.shape[2] < was for layer, was in lengths.items()):
+        return
+    del vars(cache)[_LAST_PASS]
+    stored, now = first.shape[2], first[:, 0, :, 0].to(old)
+    is_rolled_back = stored < old.shape[1] and all((old[:, :stored] == row).all(1).any() for row in now)
+    if not is_rolled_back and _lists_are_all_it_holds(cache, 0, stored):
         storage = storage_for(cache)
-        for layer in positions.attention_layers(storage):
+        for layer in filter(lengths.__contains__, positions.attention_layers(storage)):
             if positions.seen_by_layer(storage, layer) < seen:
                 positions.note_lag(storage, layer, seen, storage.stored(layer), NO_EVICTION)
-        history.track(storage)
+                history.track(storage)

@@ -1,6 +1,7 @@
 """`forward`: one pass that leaves the caller's cache up to date."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,12 +34,11 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
     history.bring_up_to_date(kv._storage)
     positions.check_count_is_known(kv._storage.cache)
     tokens, past = _new_tokens(traits, inputs), _past(cache, kv)
-    new, record = tokens.shape[1], None
+    new, seen, record = tokens.shape[1], _has_seen(cache, kv, past), None
     if past:
         _check_bare_tensors_are_whole(traits, kv, past)
     if traits.has_attention and not traits.is_encoder_decoder:
-        counts = not past and _counts_real_tokens(model, traits, inputs)
-        record = padding.fill_in(kv._storage, inputs, _has_seen(cache, kv, past), tokens, counts=counts)
+        record = padding.fill_in(kv._storage, inputs, seen, tokens, partial(_counts_from_0, model, traits))
     if past:
         _fit_mask(model, traits, inputs, new)
         if traits.may_count_from_0 and inputs.get("position_ids") is None and not evictions.is_under_hooks(model):
@@ -61,7 +61,7 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
                 "truncate or reset the cache",
             )
     output = one_pass(model, traits, cache, kv, inputs)
-    padding.remember(kv._storage, record)
+    padding.remember(kv._storage, record, seen + new)
     return output
 
 
@@ -77,14 +77,14 @@ def _check_bare_tensors_are_whole(traits: Traits, kv: CacheView, past: int) -> N
         )
 
 
-def _counts_real_tokens(model: Any, traits: Traits, inputs: dict[str, Any]) -> bool:
-    """Tell whether this padded prompt needs positions that leave the padding out, as `generate` gives them."""
-    mask = inputs.get("attention_mask")
-    if getattr(mask, "ndim", 0) != 2 or inputs.get("position_ids") is not None or inputs["attention_mask"].all():
-        return False
+def _counts_from_0(model: Any, traits: Traits) -> bool:
+    """Tell whether the model takes positions that leave the padding out, as `generate` gives them."""
     if "position_ids" not in traits.parameters or traits.position_keepers:
         return False
-    return evictions.is_under_hooks(model) or probes.takes_plain_positions(model, traits, one_pass)
+    # Under the hooks a policy would see the trial.
+    if evictions.is_under_hooks(model):
+        return not any(hasattr(part, "create_position_ids_from_input_ids") for part in model.modules())
+    return probes.takes_plain_positions(model, traits, one_pass)
 
 
 def _needs_single_tokens(model: Any, traits: Traits) -> bool:

@@ -16,11 +16,12 @@ from .states import POSITION_SHIFTS
 PADDING_RECORDS = "_kvcompat_padding"
 # What `forward` knows of a padded batch: its mask, the shift of each row's positions, and a sample of each row's keys.
 MASK_RECORD = "_kvcompat_mask"
+UNPADDED_TOKENS = "_kvcompat_unpadded_tokens"  # Or else how many tokens it has seen without padding.
 # The number of tokens that were put in as bare tensors, which do not say whether others came before them.
 BARE_TOKENS = "_kvcompat_bare_tokens"
 # An evicted layer was given more tokens, which may be new ones or restored ones.
 COUNT_UNKNOWN = "_kvcompat_count_unknown"
-RECORDS = (PADDING_RECORDS, POSITION_SHIFTS, MASK_RECORD, BARE_TOKENS, COUNT_UNKNOWN)
+RECORDS = (PADDING_RECORDS, POSITION_SHIFTS, MASK_RECORD, UNPADDED_TOKENS, BARE_TOKENS, COUNT_UNKNOWN)
 
 
 def attention_layers(storage: Storage) -> list[int]:

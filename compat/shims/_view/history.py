@@ -14,9 +14,10 @@ from enum import Enum, auto
 from typing import Any
 
 from torch import Tensor
+from transformers.cache_utils import Cache
 
 from .._errors import unsupported
-from .._probes import is_called_by_itself, outside_caller
+from .._probes import is_called_by_itself, outside_caller, running_variables
 from .._storage import positions
 from .._storage.base import Storage
 from .._storage.detect import storage_for
@@ -129,7 +130,7 @@ def _reports_stored(storage: Storage, layer: int) -> bool:
     return describes_slots(call, storage, vars(cache).get(_FIRST_LAYER, layer))
 
 
-def _check(cache: Any, *, counts_itself: bool = False) -> None:
+def check_running_call(cache: Any, *, counts_itself: bool = False) -> None:
     if _report_of(cache) is not None or (call := running_call(cache)) is None:
         return
     storage = _current_storage(cache)
@@ -178,7 +179,7 @@ def get_mask_sizes(cache: Any, *args: Any, **kwargs: Any) -> Any:
 def update(cache: Any, *args: Any, **kwargs: Any) -> Any:
     stock = _stock(cache, "update")
     if (args[2] if len(args) > 2 else kwargs.get("layer_idx")) == vars(cache).get(_FIRST_LAYER, 0):
-        _check(cache)
+        check_running_call(cache)
         bring_up_to_date(storage_for(cache))
     return stock(*args, **kwargs)
 
@@ -187,7 +188,9 @@ def get_usable_length(cache: Any, new_seq_length: int, layer_idx: int | None = 0
     if not layer_idx and outside_caller().startswith("transformers.") and not is_called_by_itself(cache):
         # Such a model cuts its rotary table and checks its mask by this length, except under FlashAttention.
         call = running_call(cache)
-        _check(cache, counts_itself=call is None or "flash" not in str(call.decoder.config._attn_implementation))
+        check_running_call(
+            cache, counts_itself=call is None or "flash" not in str(call.decoder.config._attn_implementation)
+        )
     return with_stored_length(cache, _stock(cache, "get_usable_length"), new_seq_length, layer_idx)
 
 
@@ -196,8 +199,21 @@ def __getitem__(cache: Any, layer: Any) -> Any:
     if layer == 0 and outside_caller().startswith("transformers"):
         call = running_call(cache)
         if call is not None and not call.is_in_a_layer:
-            _check(cache, counts_itself=True)
+            check_running_call(cache, counts_itself=True)
+    _check_is_not_being_copied(cache)
     return _stock(cache, "__getitem__")(layer)
+
+
+def __iter__(cache: Any) -> Any:
+    _check_is_not_being_copied(cache)
+    return _stock(cache, "__iter__")()
+
+
+def _check_is_not_being_copied(cache: Any) -> None:
+    """`DynamicCache(cache)` and `from_legacy_cache(cache)` take the tensors alone."""
+    is_copied = any(running_variables(Cache.__module__, name) for name in ("__init__", "from_legacy_cache"))
+    if is_copied and _report_of(cache) is None and running_call(cache) is None:
+        positions.check_fits_a_tuple(storage_for(cache))
 
 
 def to_legacy_cache(cache: Any) -> Any:
@@ -269,7 +285,7 @@ def new_evicted_cache(kind: Any) -> Any:
 
 
 _METHODS = (
-    *(get_seq_length, get_query_offset, get_mask_sizes, get_usable_length, update, __getitem__),
+    *(get_seq_length, get_query_offset, get_mask_sizes, get_usable_length, update, __getitem__, __iter__),
     *(to_legacy_cache, batch_split, crop, reset, __reduce_ex__),
 )
 

@@ -35,6 +35,8 @@ def roll_back(storage: Storage, tokens: int) -> None:
     state = vars(storage.cache)
     if tokens < state.get(POSITION_SHIFTS, (None, 0))[1]:
         del state[POSITION_SHIFTS]
+    if state.get(positions.UNPADDED_TOKENS, 0) > tokens:
+        state[positions.UNPADDED_TOKENS] = tokens
     if (record := state.get(positions.MASK_RECORD)) and (extra := record[0].shape[1] - tokens) > 0:
         mask, shifts, sample = record
         state[positions.MASK_RECORD] = mask[:, :-extra], shifts, None if sample is None else sample[:, :-extra]
