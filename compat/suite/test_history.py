@@ -108,6 +108,19 @@ def test_a_plain_call_is_right_or_refused(model, ids, new):
 
 
 @eviction
+def test_prompt_lookup_is_right_or_refused(llama, ids):
+    prompt = torch.cat([ids[:1, :9], ids[:1, 3:9]], 1)
+    try:
+        cache = evicted(llama, prompt, SCATTERED)
+        output, _ = generate_real_tokens(llama, prompt, 3, cache, prompt_lookup_num_tokens=2, eos_token_id=PAD)
+    except UnsupportedCacheError:
+        assert view(cache).seen_tokens == 8
+    else:
+        right = oracle(llama, output.sequences[:, :-1], SCATTERED)[:, 6:]
+        assert_close(torch.stack(output.scores, 1)[..., PAD + 1 :], right[..., PAD + 1 :])
+
+
+@eviction
 def test_a_window_that_the_kept_tokens_would_leave(ids, device):
     model = tiny_model("mistral", device=device, window=8)
     with pytest.raises(UnsupportedCacheError, match=r"window of 8|true positions"):

@@ -68,7 +68,11 @@ def test_each_task_is_under_its_own_block_alone(subject, ids):
         with compress(subject.model, policy) if policy else nullcontext():
             await asyncio.sleep(0)
             job = partial(generate_real_tokens, subject.model, ids, 3)
-            outputs = [job()[0], (await asyncio.get_running_loop().run_in_executor(None, job))[0]]
+            outputs = [
+                job()[0],
+                (await asyncio.to_thread(job))[0],
+                (await asyncio.get_running_loop().run_in_executor(None, job))[0],
+            ]
         for output in outputs:
             subject.assert_generated(output, policy or keep_all)
 

@@ -19,12 +19,15 @@ Keys = frozenset[object] | None
 
 _entered: ContextVar[Keys] = ContextVar("entered", default=None)
 _is_submitting: ContextVar[bool] = ContextVar("is_submitting", default=False)
+_job = threading.local()  # For a pool job that runs in a context of its own, as `asyncio.to_thread` has it.
 # The generator in which a block was entered. A server may resume it in any thread or context.
 _generators: dict[object, FrameType] = {}
 
 
 def entered() -> Keys:
     keys = _entered.get()
+    if keys is None:
+        keys = getattr(_job, "keys", None)
     if not _generators:
         return keys
     running, owners = running_generators(), dict(_generators)
@@ -94,11 +97,12 @@ def _submit(submit: Callable[..., Any], pool: Any, job: Callable[..., Any], /, *
     keys = entered() or frozenset()
 
     def for_its_request(*args: Any, **kwargs: Any) -> Any:
-        token = _entered.set(keys)
+        token, _job.keys = _entered.set(keys), keys
         try:
             return job(*args, **kwargs)
         finally:
             _entered.reset(token)
+            _job.keys = None
 
     token = _is_submitting.set(True)
     try:

@@ -27,9 +27,13 @@ class ModelCall(NamedTuple):
     decoder: Any
     mask: Any
     new: int
-    has_positions: bool
+    position_ids: Any
     first_slot: int | None  # From a `cache_position` that the caller passed.
     is_in_a_layer: bool
+
+    @property
+    def has_positions(self) -> bool:
+        return self.position_ids is not None
 
     @property
     def mask_width(self) -> int | None:
@@ -59,8 +63,8 @@ def running_call(cache: Any) -> ModelCall | None:
     new = next((given.shape[1] for given in tokens if isinstance(given, Tensor)), 1)
     slots = outer.get("cache_position") if _takes(decoder.__class__, "cache_position") else None
     first_slot = int(slots[0]) if isinstance(slots, Tensor) and slots.numel() else None
-    has_positions, is_in_a_layer = outer.get("position_ids") is not None, running[0][0] is not decoder
-    return ModelCall(model, decoder, outer.get("attention_mask"), new, has_positions, first_slot, is_in_a_layer)
+    places, is_in_a_layer = outer.get("position_ids"), running[0][0] is not decoder
+    return ModelCall(model, decoder, outer.get("attention_mask"), new, places, first_slot, is_in_a_layer)
 
 
 @lru_cache(maxsize=64)
@@ -143,8 +147,16 @@ def why_wrong(call: ModelCall, storage: Storage, first: int, *, was_sized: bool,
 def _why_misplaced(call: ModelCall, storage: Storage, seen: int, *, by_slots: bool, counts_itself: bool) -> str | None:
     if not _takes(call.decoder.__class__, "position_ids"):
         return f"{type(call.decoder).__name__} takes no position_ids, so it cannot follow an eviction by itself"
+    is_generating = running_self(GenerationMixin.__module__, "generate") is not None
+    if (
+        is_generating
+        and call.mask is None
+        and getattr(call.position_ids, "ndim", 0) == 2
+        and call.position_ids[0, 0] < seen
+    ):
+        return "generate feeds it tokens that it has seen, as assisted generation does on some releases"
     if counts_itself or isinstance(storage, StaticStorage):
-        is_placed = by_slots and call.has_positions and not running_self(GenerationMixin.__module__, "generate")
+        is_placed = by_slots and call.has_positions and not is_generating
     elif by_slots:
         is_placed = call.has_positions
     elif call.first_slot is not None:
