@@ -138,7 +138,7 @@ def test_a_model_that_takes_no_positions(ids, device):
         stock_forward(model, ids[:, 8:9], cache)
 
 
-@pytest.mark.feature("decode-after-eviction")
+@in_stock_code
 def test_positions_and_a_mask_for_the_stored_tokens(llama, ids):
     absent_unless(hasattr(DynamicCache, "crop"), "Llama that updates its cache and rotates at any position")
     positions, mask = torch.arange(8, 12, device=ids.device)[None], torch.ones_like(ids[:, :8])
@@ -148,7 +148,7 @@ def test_positions_and_a_mask_for_the_stored_tokens(llama, ids):
     assert_close(logits, oracle(llama, ids, SCATTERED))
 
 
-@eviction
+@in_stock_code
 def test_a_static_cache_needs_positions(llama, ids):
     need_static()
     cache = static_cache(llama.config, batch_size=2, max_tokens=16)
@@ -166,7 +166,7 @@ def shortened(cache, pairs):
     return cache
 
 
-@eviction
+@in_stock_code
 def test_its_own_crop_counts_the_whole_sequence(shortened, pairs, device):
     absent_unless(hasattr(shortened, "crop"), "crop")
     more = random_pairs(3, name="more", device=device)

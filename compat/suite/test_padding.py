@@ -12,7 +12,6 @@ from ..testing.eviction import evicted_logits
 from ..testing.models import cache_keyword, tiny_model
 from ..testing.oracle import assert_close, uncached_logits
 from ..testing.weights import PAD
-from .needs import absent_unless
 
 pytestmark = pytest.mark.feature("forward")
 
@@ -58,9 +57,8 @@ def test_a_model_whose_positions_do_not_start_at_0_keeps_its_own(padded):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, dynamic_cache])
-@pytest.mark.parametrize("through_a_view", [False, True])
+@pytest.mark.parametrize("through_a_view", [False, True] if hasattr(DynamicCache, "crop") else [True])
 def test_the_padding_follows_copies_rows_and_rollbacks(eager_llama, padded, duplicate, through_a_view):
-    absent_unless(through_a_view or hasattr(DynamicCache, "crop"), "crop")
     cache, rows = duplicate(filled(eager_llama, padded)), torch.tensor([1, 1, 0], device=padded.device)
     if through_a_view:
         view(cache).reorder(rows)

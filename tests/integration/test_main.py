@@ -78,7 +78,7 @@ def test_a_url_can_name_a_tag(sandbox, small_upstream):
     commit_all(small_upstream)
     assert imported(sandbox, f"{small_upstream.as_uri()}@v1") == "first"
     done = sandbox("run", "main", "--main", f"{small_upstream.as_uri()}@v2")
-    assert (done.returncode, "no branch or tag 'v2'" in done.stderr) == (2, True)
+    assert (done.returncode, "no branch, tag or other reference 'v2'" in done.stderr) == (2, True)
 
 
 def test_a_url_can_name_a_pull_request_and_follows_it(sandbox, small_upstream):
