@@ -9,8 +9,6 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
-
 _SHIMS = f"{__package__}."
 
 
@@ -44,9 +42,8 @@ def running_modules() -> list[tuple[Any, dict[str, Any]]]:
     calls: dict[int, tuple[Any, dict[str, Any]]] = {}
     for frame in _stack():
         name = frame.f_code.co_name
-        if name in ("forward", "_call_impl") and isinstance(
-            module := (own := frame.f_locals).get("self"), torch.nn.Module
-        ):
+        own = frame.f_locals if name in ("forward", "_call_impl") else {}
+        if hasattr(type(module := own.get("self")), "_call_impl"):
             # A forward changes its arguments, so its own count only if it was called directly.
             calls[id(module)] = module, dict(own) if name == "forward" else by_name(module, own["args"], own["kwargs"])
     return list(calls.values())

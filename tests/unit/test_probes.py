@@ -1,6 +1,7 @@
 """The shims' looks at the stack and at bytecode, and the facts that they share with the tool. None needs torch."""
 
 import ast
+import dis
 import functools
 import importlib.util
 
@@ -59,3 +60,40 @@ def test_the_shims_and_the_scan_know_the_same_keywords():
     nodes = ast.parse((SHIMS / "_find.py").read_text()).body
     (value,) = (node.value for node in nodes if isinstance(node, ast.Assign) and node.targets[0].id == "KEYWORDS")
     assert ast.literal_eval(value)[::-1] == CACHE_KEYWORDS
+
+
+class Module:
+    def _call_impl(self, *args, **kwargs):
+        return self.forward(*args, **kwargs)
+
+    def forward(self, inner, mask=None):
+        mask = "changed"
+        return inner._call_impl(None, mask=mask) if inner else probes.running_modules()
+
+
+def test_running_modules_have_the_arguments_of_their_calls():
+    outer, inner = Module(), Module()
+    found = outer._call_impl(inner, "given")
+    assert found == [(inner, {"inner": None, "mask": "changed"}), (outer, {"inner": inner, "mask": "given"})]
+
+
+def test_the_size_that_a_caller_unpacks():
+    def layer():
+        return [probes.size_that_is_unpacked()] * 3
+
+    for _ in range(100):  # Python changes the instructions of code that runs often.
+        size, _, _ = (lambda: layer())()
+        assert size == 3
+
+
+def test_bytecode_is_read_alike_on_every_python():
+    def function(config, other, **kwargs):
+        "past_key_values"
+        first, cache = other, kwargs
+        return config.rope_scaling["type"], first, cache, ["use_cache", "cross", "decoder_"]
+
+    assert [probes.has_constant(function, text) for text in ("past_key_values", "use_cache")] == [False, True]
+    assert [probes.reads_variable(function, name) for name in ("kwargs", "args")] == [True, False]
+    assert [probes.assigns(function, [name]) for name in ("cache", "other")] == [True, False]
+    load = next(step for step in dis.get_instructions(function) if step.argval == "rope_scaling")
+    assert probes.is_looked_into(function.__code__, load.offset)

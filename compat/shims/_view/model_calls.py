@@ -78,7 +78,8 @@ def _asks_for_mask_sizes(model: Any) -> bool:
     if model not in _asking:
         parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)]
         files = (getattr(inspect.unwrap(type(part).forward), "__globals__", ()) for part in parts)
-        has_own_builder = any("_update_causal_mask" in vars(kind) for part in parts for kind in type(part).__mro__)
+        builders = (vars(kind).get("_update_causal_mask") for part in parts for kind in type(part).__mro__)
+        has_own_builder = any(map(inspect.isfunction, builders))
         _asking[model] = not has_own_builder and any("create_causal_mask" in file for file in files)
     return _asking[model]
 
