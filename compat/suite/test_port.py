@@ -9,7 +9,7 @@ import torch
 from transformers.cache_utils import Cache, DynamicCache
 from transformers.models.llama import modeling_llama
 
-from .. import port
+from .. import UnsupportedCacheError, port
 from ..testing.eviction import evicted_logits
 from ..testing.models import FLASH, generate_real_tokens, tiny_model
 from ..testing.oracle import HALF_TOLERANCE, TOLERANCE, assert_close, uncached_logits
@@ -140,10 +140,17 @@ def test_a_prefix_of_tuples_serves_twice(llama, ids):
 
 def test_a_hook_gets_and_returns_a_tuple(ids):
     model, shorter = (tiny_model("llama", device=ids.device) for _ in range(2))
-    skip = port.layer_hook(lambda layer, args, output: (output[0] * 0 + args[0], *output[1:]))
+    skip = port.layer_hook(lambda layer, args, output: (args[0].view_as(output[0]), *output[1:]))
     model.model.layers[-1].register_forward_hook(skip)
     del shorter.model.layers[-1]
     assert_close(uncached_logits(model, ids), uncached_logits(shorter, ids))
+
+
+@pytest.mark.launches_flash
+def test_llama_never_took_a_mask_that_is_wider_than_its_keys(llama, flash_calls, padded):
+    q = torch.zeros(2, 1, 4, 8, device=padded.device).half()
+    with pytest.raises(UnsupportedCacheError, match="12 columns for 1 keys"):
+        port.flash_attention(llama.model.layers[0].self_attn, q, q, q, padded != PAD, 1)
 
 
 def test_bad_arguments():

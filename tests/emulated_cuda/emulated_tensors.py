@@ -128,6 +128,11 @@ def _compute(function, name, args, kwargs, inputs):
 class _Rules(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+        # torch switches a mode off while it runs, and a read of a quantized layer does more work in its own handler.
+        copy = next((kind for kind in types if kind.__name__ == "LayerCopy"), None)
+        if copy and torch._C._is_torch_function_enabled():
+            with _Rules():
+                return copy.__torch_function__(function, types, args, kwargs)
         if name in _METADATA:
             return function(*args, **kwargs)
         if name in _MOVES:

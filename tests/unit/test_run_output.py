@@ -43,7 +43,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
         [
             "Dynamic caches: 8 of 9 pass",
             "  mended: copy",
-            "Decoding: 13 of 13 pass",
+            "Decoding: 14 of 14 pass",
             "Quantized caches: 4 of 5 pass",
             "  absent: quantized-fp8",
             "Static, sliding and other caches: 7 of 7 pass",
@@ -54,7 +54,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "  fault: flash",
             "    - Why flash is so.",
             "Attention hooks: 10 of 10 pass",
-            "Legacy mode: 4 of 4 pass",
+            "Legacy mode and adapters: 5 of 5 pass",
             "Old model files in legacy mode: 1 of 1 pass",
             "",
             "OK: everything is as expected on 5.0.0. Extras that admit it: transformers (not flash).",

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._errors import unsupported
+
 
 def _packed(mask: Tensor) -> tuple[Tensor, Tensor, int]:
     """Give the places of a batch's real tokens, where each row starts among them, and the length of the longest."""
@@ -16,6 +18,13 @@ def _packed(mask: Tensor) -> tuple[Tensor, Tensor, int]:
 def upad_input(
     attention: Any, queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor, query_length: int
 ) -> tuple[Any, ...]:
+    # Only the families with a window cut their mask to the keys.
+    if attention_mask.shape[1] != keys.shape[1] and not hasattr(attention.config, "sliding_window"):
+        raise unsupported(
+            attention,
+            f"the mask has {attention_mask.shape[1]} columns for {keys.shape[1]} keys, "
+            "so after an eviction it does not show which are padding; use an unpadded batch",
+        )
     of_keys = attention_mask[:, -keys.shape[1] :]
     of_queries = of_keys[:, -query_length:] if query_length > 1 else torch.ones_like(of_keys[:, -1:])
     (query_places, *query_lengths), (key_places, *key_lengths) = _packed(of_queries), _packed(of_keys)
