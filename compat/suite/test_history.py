@@ -80,6 +80,14 @@ def test_the_end_of_a_sequence_slides_on(ids, device):
     model = tiny_model("mistral", device=device, window=6)
     logits = decode(model, ids, evicted(model, ids, TAIL), [9, 12], start=8)
     assert_close(logits, uncached_logits(model, ids)[:, 8:])
+    cache = dynamic_cache(config=model.config)  # From 4.56 its layers slide by themselves.
+    decode(model, ids, cache, [8])
+    for layer, (keys, values) in enumerate(view(cache)):
+        view(cache)[layer] = keys[:, :, -3:], values[:, :, -3:]
+    mask = (torch.arange(12, device=device) >= 5).long().expand(2, -1)
+    whole = stock_forward(model, ids[:, :8], dynamic_cache())[1]
+    right = stock_forward(model, ids[:, 8:], whole, attention_mask=mask)[0]
+    assert_close(decode(model, ids, cache, [9, 11, 12], start=8), right)
 
 
 @eviction

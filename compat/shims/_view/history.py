@@ -173,7 +173,7 @@ def get_mask_sizes(cache: Any, *args: Any, **kwargs: Any) -> Any:
     if evicted and storage.window(layer) is None:
         return storage.stored(layer) + new, evicted
     length, offset = _stock(cache, "get_mask_sizes")(*args, **kwargs)
-    return length, offset + evicted
+    return length, seen + new - length if evicted else offset
 
 
 def update(cache: Any, *args: Any, **kwargs: Any) -> Any:
