@@ -74,7 +74,7 @@ def types(session: nox.Session) -> None:
 def pins(session: nox.Session) -> None:
     """Check that pyproject.toml and the measured support belong to this code."""
     if importlib.import_module("kvcompat.cli").main(["pin", "--check"]):
-        session.error("the pins do not follow from the evidence")
+        session.error("the pins do not follow from the recorded results")
 
 
 def own_tests(session: nox.Session, marked: str) -> None:
@@ -240,14 +240,14 @@ def history(session: nox.Session) -> None:
     """Make the API history from every release's source, and the files that follow from it."""
     install(session, "tests")
     if session.posargs != ["guide"]:
-        session.run("python", "-m", "kvcompat.migrate.survey")
+        session.run("python", "-m", "kvcompat.migrate.history.extraction")
         session.run("pytest", "-q", "tests/migration/every_name.py")
     for path, module, function in (
         ("docs/migration.md", "guide", "guide_text"),
         ("docs/upstream.md", "upstream_page", "upstream_text"),
         ("compat/shims/legacy/_imports/lost_members.py", "lost_members", "lost_members_text"),
     ):
-        program = f"from kvcompat.migrate.{module} import {function}; print(end={function}())"
+        program = f"from kvcompat.migrate.generators.{module} import {function}; print(end={function}())"
         text = session.run("python", "-c", program, silent=True)
         (ROOT / path).write_text(str(text), encoding="utf-8")
     session.run("python", "tests/migration/covered.py")  # It runs legacy mode, which reads lost_members.py.
@@ -269,7 +269,7 @@ def emulated_cuda(session: nox.Session) -> None:
     arguments = ["run", *(session.posargs or [*map(str, boundary), "4.48"]), "--device", "cuda"]
     with mock.patch.dict(os.environ, KVCOMPAT_EMULATOR=str(ROOT / "tests" / "emulated_cuda")):
         if importlib.import_module("kvcompat.cli").main(arguments):
-            session.error("the suite does not hold on emulated CUDA")
+            session.error("the suite fails on emulated CUDA")
 
 
 import_checkout()

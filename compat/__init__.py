@@ -3,7 +3,7 @@
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
     from . import fa2, legacy, port, testing
-    from .matrix.record.requiring import UnsupportedReleaseError, UntestedReleaseWarning, require
+    from ._require import UnsupportedReleaseError, UntestedReleaseWarning, require
     from .shims import (
         AttentionStep,
         CacheView,
@@ -54,12 +54,12 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    is_from_matrix = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
+    is_require = name in ("UnsupportedReleaseError", "UntestedReleaseWarning", "require")
     try:
         if name in ("fa2", "legacy", "port", "testing"):
             import_module(".shims", __name__)  # It needs torch and transformers, as they all do.
             return import_module(f".{name}", __name__)
-        home = import_module(".matrix.record.requiring" if is_from_matrix else ".shims", __name__)
+        home = import_module("._require" if is_require else ".shims", __name__)
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "transformers"):
             raise

@@ -1,4 +1,4 @@
-"""Adapters that keep code written for one release of transformers right on the later ones."""
+"""Adapters that keep code written for one release of transformers correct on the later ones."""
 
 from .shims.port import (
     apply_rotary,

@@ -11,7 +11,7 @@ from nox.logger import OUTPUT, logger
 
 from .cli.commands.running import run_and_print
 from .cli.render.terminal import complain
-from .matrix.errors import HOLDS, NO_ENVIRONMENT, KvcompatError
+from .matrix.errors import NO_ENVIRONMENT, SUCCESS, KvcompatError
 from .matrix.record.config import Matrix, load_matrix
 from .matrix.record.published import select
 from .matrix.releases import MAIN, minor_name
@@ -79,5 +79,5 @@ def _run(session: nox.Session, matrix: Matrix, versions: Sequence[str]) -> None:
         status = NO_ENVIRONMENT
     if status > 128:
         raise KeyboardInterrupt
-    if status != HOLDS:
+    if status != SUCCESS:
         session.error(f"kvcompat ended with status {status}")

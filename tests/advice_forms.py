@@ -6,8 +6,8 @@ from typing import NamedTuple
 import tomlkit
 
 from kvcompat.matrix.releases import Span
-from kvcompat.migrate.changes import Change, load_changes
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.changes.entries import Change, load_changes
+from kvcompat.migrate.history.api import load_history
 
 
 class Example(NamedTuple):

@@ -1,7 +1,7 @@
 """The programs in compat/suite/legacy_cases: the minors on which each passes with no shim, and what breaks it."""
 
 from kvcompat.matrix.releases import Span
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 
 CASES = {
     "attention_returns_cache": ("4.37..4.47", "attention-result"),

@@ -143,8 +143,8 @@ jobs:
         run: |
           test -s "$RUNNER_TEMP/proposal.patch" || exit 0
           files=(
-            matrix.toml models.json pyproject.toml README.md docs/migration.md docs/upstream.md
-            compat/migrate/history.json compat/migrate/history.zip compat/migrate/explain/covered.json
+            matrix.toml models.json compat/supported.json pyproject.toml README.md docs/migration.md docs/upstream.md
+            compat/migrate/history/history.json compat/migrate/history/history.zip compat/migrate/explain/covered.json
             compat/matrix/record/fingerprints.json compat/shims/legacy/_imports/lost_members.py
           )
           git apply "${files[@]/#/--include=}" "$RUNNER_TEMP/proposal.patch"

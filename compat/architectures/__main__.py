@@ -17,12 +17,13 @@ from typing import Any
 
 from ..suite.canary import examine
 from ..suite.watching import cuda_error, die_with, write_event
+from .outcomes import UNREADABLE_CONFIG, InconclusiveError, UnreadableConfigError
 
 # Beyond this an allocation fails, and costs one model. CUDA reserves far more address space than it uses.
 MAX_DATA_BYTES = 4 << 30
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
-# From a model's name, the orders and the device to its cells, and whatever else the journal should have.
+# From a model's name, the orders and the device to its results, and whatever else the journal should have.
 Check = Callable[[str, dict[str, Any], str], dict[str, Any]]
 
 
@@ -74,7 +75,7 @@ def _check_all(check: Check, orders: dict[str, Any], journal: int, device: str) 
 
 def _outcome(check: Check, name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     from .catalog import NotInReleaseError
-    from .subject import NoEvidenceError, describe_error
+    from .subject import describe_error
 
     try:
         return {"outcome": "passed", **check(name, orders, device)}
@@ -82,16 +83,17 @@ def _outcome(check: Check, name: str, orders: dict[str, Any], device: str) -> di
         return {"outcome": "absent", "detail": str(absence)}
     except Exception as error:
         traceback.print_exc()
-        reason = str(error) if isinstance(error, NoEvidenceError) else f"it cannot be loaded: {describe_error(error)}"
-        return {"outcome": "not run", "detail": reason}
+        reason = str(error) if isinstance(error, InconclusiveError) else f"it cannot be loaded: {describe_error(error)}"
+        cause = UNREADABLE_CONFIG if isinstance(error, UnreadableConfigError) else ""
+        return {"outcome": "not run", "detail": reason, "cause": cause}
 
 
 def check_type(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     from .catalog import of_type
-    from .judging import judged
     from .subject import tiny_subject
+    from .verdicts import check_model
 
-    return {"cells": judged(tiny_subject(of_type(name), device))}
+    return {"results": check_model(tiny_subject(of_type(name), device))}
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import transformers
 from transformers.models.auto import auto_factory, modeling_auto
 
-Kind = Literal["causal", "encoder-decoder", "vision-language"]
+ModelKind = Literal["causal", "encoder-decoder", "vision-language"]
 
 # Marks the decoder of an encoder-decoder, used alone.
 DECODER_ALONE = ":causal"
@@ -18,7 +18,7 @@ _COMMON = (
     "aya_vision", "gemma3", "gemma4", "glm4v", "idefics3", "internvl", "llava", "mistral3", "moonshine",
     "qwen2_5_vl", "qwen2_vl", "qwen3_5", "qwen3_vl", "qwen3_vl_moe", "smolvlm", "speech_to_text", "whisper",
 )  # fmt: skip
-_TASKS: dict[str, tuple[Kind, str]] = {
+_TASKS: dict[str, tuple[ModelKind, str]] = {
     "CAUSAL_LM": ("causal", "AutoModelForCausalLM"),
     "SEQ_TO_SEQ_CAUSAL_LM": ("encoder-decoder", "AutoModelForSeq2SeqLM"),
     "SPEECH_SEQ_2_SEQ": ("encoder-decoder", "AutoModelForSpeechSeq2Seq"),
@@ -35,7 +35,7 @@ class NotInReleaseError(LookupError):
 
 @dataclass(frozen=True)
 class Architecture:
-    kind: Kind
+    kind: ModelKind
     config_class: Any
     model_class: Any
     settings: dict[str, Any] = field(default_factory=dict)  # A user's config.json; empty for the defaults.

@@ -17,8 +17,9 @@ from .. import shims
 from ..shims._caches.held import HeldCache
 from . import generating, loops
 from .loops import LONG, SHORT
-from .subject import TOLERANCE, NoEvidenceError, Subject
-from .ways import AbsentError, Shimmed, Stock
+from .outcomes import AbsentError, InconclusiveError
+from .subject import TOLERANCE, Subject
+from .variants import ShimmedVariant, StockVariant
 
 _WITHIN_WINDOW = 4
 _TABLE = getattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS", None)
@@ -45,10 +46,10 @@ class _Policy:
         return ~self.dropped(step.layer, step.keys).gather(2, places.clamp(min=0))
 
 
-def compress(way: Stock) -> float:
-    if not isinstance(way, Shimmed):
+def compress(variant: StockVariant) -> float:
+    if not isinstance(variant, ShimmedVariant):
         raise AbsentError("transformers has no way to evict tokens")
-    subject = way.subject
+    subject = variant.subject
     policy = _Policy(by_head=any(hasattr(file, "eager_attention_forward") for file in _files(subject.model)))
     shims.compress(subject.model, policy)  # A refusal must come here, before any pass.
     try:
@@ -64,19 +65,19 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
     """The first scenario must work. The others count where they are right without an eviction."""
     lead = subject.prompt.lead
     with shims.compress(subject.model, policy):
-        cache = loops.filled(Shimmed(subject), tokens)
+        cache = loops.filled(ShimmedVariant(subject), tokens)
     if not policy.steps:
-        raise NoEvidenceError("the policy was never called")
+        raise InconclusiveError("the policy was never called")
     kv = shims.view(cache)
     if any(kv.stored_tokens(layer) >= lead + tokens for layer in policy.steps):
         return math.inf  # Masking alone would be right too, and free nothing.
     masked = _masked(subject, policy, [lead + tokens] * 2, lead + ends[-1])
 
-    def by_hand(kind: type[Stock], subject: Subject) -> float:
-        return loops.feed(way := kind(subject), way.new_cache(), 0, [tokens, *ends])[0]
+    def by_hand(kind: type[StockVariant], subject: Subject) -> float:
+        return loops.feed(variant := kind(subject), variant.new_cache(), 0, [tokens, *ends])[0]
 
-    scenarios: list[tuple[Callable[[Subject], float], Subject]] = [(partial(by_hand, Stock), masked)]
-    generates = Stock if isinstance(cache, HeldCache) else Shimmed
+    scenarios: list[tuple[Callable[[Subject], float], Subject]] = [(partial(by_hand, StockVariant), masked)]
+    generates = StockVariant if isinstance(cache, HeldCache) else ShimmedVariant
     if tokens == SHORT:
         scenarios.append((lambda subject: generating.second_generate(generates(subject)), masked))
         if policy.by_head and not subject.prompt.source:
@@ -84,9 +85,9 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
             scenarios.append((lambda subject: generating.padding(generates(subject)), padded))
     else:
         scenarios.append((lambda subject: generating.follow(subject, tokens, 3)[0], masked))
-    errors = [_under(policy, partial(by_hand, Shimmed), masked)]
-    if errors[0] >= TOLERANCE and not _is_right_without_hooks(partial(by_hand, Shimmed), subject):
-        raise NoEvidenceError("the loop is off without an eviction too")
+    errors = [_under(policy, partial(by_hand, ShimmedVariant), masked)]
+    if errors[0] >= TOLERANCE and not _is_right_without_hooks(partial(by_hand, ShimmedVariant), subject):
+        raise InconclusiveError("the loop is off without an eviction too")
     for scenario, oracle in scenarios:
         try:
             error = _under(policy, scenario, oracle)
@@ -121,7 +122,7 @@ def _masked(subject: Subject, policy: _Policy, since: list[int], stop: int | Non
     else:
         logits = _with_masked_past(subject, policy, since[0])
     if subject.error(logits[:, :stop], subject.right[:, :stop]) < 10 * TOLERANCE:
-        raise NoEvidenceError("masking tokens changes too little to tell right from wrong")
+        raise InconclusiveError("masking tokens changes too little to tell right from wrong")
     masked = replace(subject)
     vars(masked)["right"] = logits
     return masked
@@ -129,9 +130,9 @@ def _masked(subject: Subject, policy: _Policy, since: list[int], stop: int | Non
 
 def _with_masked_past(subject: Subject, policy: _Policy, since: int) -> Tensor:
     """Without the attention interface every head drops the same tokens, so the model's own mask can hide them."""
-    ids, way = subject.prompt.ids, Shimmed(subject)
+    ids, variant = subject.prompt.ids, ShimmedVariant(subject)
     mask = (~policy.dropped(0, ids[:, None])[:, 0]).long()
-    cache, logits = loops.filled(way, since - subject.prompt.lead), [subject.right[:, :since]]
+    cache, logits = loops.filled(variant, since - subject.prompt.lead), [subject.right[:, :since]]
     for place in range(since, ids.shape[1]):  # Under sdpa, 4.37 and 4.38 get several tokens after padding wrong.
         token = ids[:, place : place + 1]
         inputs = {"attention_mask": mask[:, : place + 1], "position_ids": torch.full_like(token, place)}

@@ -14,8 +14,9 @@ from ..testing import stand_in, torch_kernel
 from ..testing.flash import counted_calls, standing_in
 from . import generating
 from .building import build
-from .subject import NoEvidenceError, Subject, describe_error
-from .ways import AbsentError, Stock
+from .outcomes import AbsentError, InconclusiveError
+from .subject import Subject, describe_error
+from .variants import StockVariant
 
 FLASH = "flash_attention_2"
 
@@ -50,15 +51,15 @@ def _in_half(subject: Subject, attention: str) -> Subject:
     return subject.like(model=model.half(), prompt=prompt)
 
 
-def flash(way: Stock, **options: Any) -> float:
+def flash(variant: StockVariant, **options: Any) -> float:
     """With `options` this is the control, which is float16 with eager attention and no cache."""
-    kind = type(way.model)
+    kind = type(variant.model)
     if not (getattr(kind, "_supports_flash_attn", False) or getattr(kind, "_supports_flash_attn_2", False)):
         raise AbsentError("the model does not offer FlashAttention-2")
     try:
-        halved = type(way)(_in_half(way.subject, "eager" if options else FLASH))
+        halved = type(variant)(_in_half(variant.subject, "eager" if options else FLASH))
     except (ImportError, ValueError) as problem:
-        raise NoEvidenceError(f"it cannot be built with this kernel: {describe_error(problem)}") from problem
+        raise InconclusiveError(f"it cannot be built with this kernel: {describe_error(problem)}") from problem
     _calls[0].clear()
     halved.subject.forget()
     error = generating.greedy(halved, **options)

@@ -10,10 +10,12 @@ from torch import Tensor
 from transformers import cache_utils
 
 from .loops import LONG, SHORT
+from .outcomes import AbsentError, InconclusiveError, NoCacheError, UnluckySeedError
 from .prompts import Prompt
-from .shrinking import PAD, TEXT_TOKENS, WINDOW
-from .subject import NoEvidenceError, Subject
-from .ways import AbsentError, Stock
+from .shrinking import PAD, TEXT_TOKENS
+from .sizes import WINDOW
+from .subject import Subject
+from .variants import StockVariant
 
 PADDING = 3
 
@@ -40,7 +42,7 @@ class _Steering:
 def _generate(subject: Subject, prompt: Prompt, new: int, steering: _Steering, **options: Any) -> Any:
     model, ids = subject.model, prompt.ids
     if not hasattr(model, "generate"):
-        raise AbsentError("the model has no generate")
+        raise NoCacheError("the model has no generate")
     inputs = {subject.tokens_keyword: ids, **prompt.beside(ids)}
     if not prompt.source:
         inputs["attention_mask"] = (ids != PAD).long()
@@ -56,7 +58,7 @@ def _generate(subject: Subject, prompt: Prompt, new: int, steering: _Steering, *
 def _check_cache_was_used(subject: Subject, last: dict[str, Any], tokens: int, implementation: str | None) -> None:
     """generate may quietly do without a cache, or without the kind that it was asked for."""
     if (fed := last.get(subject.tokens_keyword)) is not None and fed.shape[1] >= tokens - 1:
-        raise AbsentError("generate uses no cache for this model")
+        raise NoCacheError("generate uses no cache for this model")
     if implementation is None or (implementation == "static" and hasattr(subject.model, "_setup_cache")):
         return  # On 4.38-4.40 a static cache is inside the layers.
     caches = [
@@ -75,12 +77,12 @@ def follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[flo
     return subject.error(torch.stack(steering.scores, 1), subject.right[:, end - 1 : end + new - 1]), output
 
 
-def greedy(way: Stock, **options: Any) -> float:
-    return follow(way.subject, SHORT, WINDOW + 2 - SHORT, **(options or way.given(way.new_cache())))[0]
+def greedy(variant: StockVariant, **options: Any) -> float:
+    return follow(variant.subject, SHORT, WINDOW + 2 - SHORT, **(options or variant.given(variant.new_cache())))[0]
 
 
-def padding(way: Stock, **options: Any) -> float:
-    subject, options = way.subject, options or way.given(way.new_cache())
+def padding(variant: StockVariant, **options: Any) -> float:
+    subject, options = variant.subject, options or variant.given(variant.new_cache())
     if subject.prompt.source:
         return _padded_source(subject, options)
     ids, end, new = subject.prompt.ids, subject.prompt.lead + LONG, 3
@@ -100,42 +102,42 @@ def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
     return follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
 
 
-def beam(way: Stock, **options: Any) -> float:
-    subject, steering, beams = way.subject, _Steering(), 3
+def beam(variant: StockVariant, **options: Any) -> float:
+    subject, steering, beams = variant.subject, _Steering(), 3
     prompt, end = subject.prompt, subject.prompt.lead + SHORT
-    options = options or way.given(way.new_cache())
+    options = options or variant.given(variant.new_cache())
     _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), 4, steering, num_beams=beams, **options)
     last = steering.sequences[-1]
     if all(
         torch.equal(old, new[:, :-1]) for old, new in zip(steering.sequences[1:], steering.sequences[2:], strict=False)
     ):
-        raise NoEvidenceError("no beam changed places")
+        raise UnluckySeedError("no beam changed places")
     right = subject.uncached(prompt.rows([0] * beams + [1] * beams), last)[:, -1]
     return subject.error(steering.scores[-1], right.log_softmax(-1))
 
 
-def second_generate(way: Stock, **options: Any) -> float:
+def second_generate(variant: StockVariant, **options: Any) -> float:
     """As in a chat: the cache of one call, and the whole sequence with a few more tokens."""
-    subject = way.subject
+    subject = variant.subject
     if options:
         return max(follow(subject, SHORT, 3, **options)[0], follow(subject, LONG + 1, 2, **options)[0])
-    error, output = follow(subject, SHORT, 3, **way.given(way.new_cache()))
+    error, output = follow(subject, SHORT, 3, **variant.given(variant.new_cache()))
     cache = next((dict.get(output, name) for name in ("cache", "past_key_values") if name in dict(output)), None)
     if cache is None:
         raise AbsentError("generate returns no cache")
     # The image is in the cache.
     going_on = subject.like(prompt=replace(subject.prompt, image={}))
-    options = way.given(cache)
+    options = variant.given(cache)
     if "decoder_attention_mask" in subject.parameters:  # It says that these tokens are the whole sequence.
         options["decoder_attention_mask"] = torch.ones_like(subject.prompt.ids[:, : LONG + 1])
     return max(error, follow(going_on, LONG + 1, 2, **options)[0])
 
 
-def assisted(way: Stock, **options: Any) -> float:
+def assisted(variant: StockVariant, **options: Any) -> float:
     """A draft that is often wrong makes the cache roll back, within the window and beyond it."""
-    subject, prompt = way.subject, way.subject.prompt.rows([0])
+    subject, prompt = variant.subject, variant.subject.prompt.rows([0])
     end, new = prompt.lead + SHORT - 1, 5
-    options = options or {**way.given(way.new_cache()), "assistant_model": _draft(subject.model)}
+    options = options or {**variant.given(variant.new_cache()), "assistant_model": _draft(subject.model)}
     output = _generate(
         subject,
         replace(prompt, ids=prompt.ids[:, :end]),
@@ -166,13 +168,13 @@ def _draft(model: Any) -> Any:
     return draft
 
 
-def static(way: Stock, **options: Any) -> float:
-    return greedy(way, **(options or way.static()))
+def static(variant: StockVariant, **options: Any) -> float:
+    return greedy(variant, **(options or variant.static()))
 
 
-def quantized(way: Stock, **options: Any) -> float:
+def quantized(variant: StockVariant, **options: Any) -> float:
     if not hasattr(cache_utils, "QuantizedCache"):
         raise AbsentError("this release has no quantized cache")
     if not find_spec("hqq"):
-        raise NoEvidenceError("hqq is not installed")
-    return follow(way.subject, SHORT, 6, **(options or way.quantized()))[0]
+        raise InconclusiveError("hqq is not installed")
+    return follow(variant.subject, SHORT, 6, **(options or variant.quantized()))[0]

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .catalog import Kind
-from .shrinking import START, TEXT_TOKENS, WINDOW
+from .catalog import ModelKind
+from .shrinking import START, TEXT_TOKENS
+from .sizes import WINDOW
 
 ROWS = 2
 LENGTH = 18  # Of the text, after any image.
@@ -46,7 +47,7 @@ class Prompt:
         return {**self.image, **({self.token_kinds: is_image.long()} if self.token_kinds else {})}
 
 
-def possible_prompts(model: Any, kind: Kind, seed: int) -> Iterator[Prompt]:
+def possible_prompts(model: Any, kind: ModelKind, seed: int) -> Iterator[Prompt]:
     """Nothing says how many tokens an image takes, or in which shape it comes, so there may be several to try."""
     generator = torch.Generator().manual_seed(seed)
 

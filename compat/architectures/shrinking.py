@@ -8,41 +8,15 @@ from typing import Any, NamedTuple
 
 from transformers import PretrainedConfig
 
-VOCABULARY = 128
-WINDOW = 8
+from .sizes import HEAD_SIZE, HEADS, VOCABULARY, rule_for
+
 PAD, START = 0, 1
 TEXT_TOKENS = range(3, 100)  # Special tokens are moved above these.
 
-_WIDTH, _HEADS, _HEAD_SIZE = 64, 4, 16
 _DEPTH = re.compile(
     r"((de|en)coder_)?(n|num)_((hidden|decoder|encoder|transformer)_)?(layers?|blocks)|(de|en)coder_(num_)?layers|depth"
 )
 
-# The first pattern that matches a whole name decides. A setting that is already smaller stays.
-_SIZES = [
-    (re.compile(pattern), size)
-    for pattern, size in {
-        r".*vocab(_size.*)?": VOCABULARY,
-        r"(n|num|mamba_n|num_expert)_groups?|topk_group|(n|num)_shared_experts": 1,
-        r"first_k_dense_replace|num_dense_layers": 1,
-        # Every expert is always chosen, since rounding could tip a choice between them.
-        r"(.*_)?(num|n)_(\w+_)?experts|.*experts_per_tok(en)?|moe_(top_?)?k|top_k_experts|zero_expert_num": 2,
-        r".*(key_value|kv|kv_n|num_key)_heads|index_num_heads|o_groups|multi_query_group_num|num_query_groups": 2,
-        r".*_(layer_period|attention_interval|window_pattern|sparse_step|layer_interval|every_n_layers)": 2,
-        r".*_layer_offset|max_window_layers": 1,
-        r"(n_)?mamba_(n_|num_)?heads": 8,
-        r"qk_(rope|nope)_head_dim|rotary_dim|.*(d_state|state_size|state_dim)|(mamba_)?chunk_size|laurel_rank": 8,
-        r".*head_(dim|size)|d_kv|.*d_head|dim_head|kv_channels|.*lora_rank|hidden_size_per_layer_input": _HEAD_SIZE,
-        r".*heads?|num_attention_heads_\w+": _HEADS,
-        r"sliding_window(_size)?|(attention_)?window_size|attention_chunk_size": WINDOW,
-        r"max_(position_embeddings|seq_len|sequence_length|target_positions)|n_positions|n_ctx|seq_length": 256,
-        r"mm_tokens_per_image|num_global_tokens": 4,
-        r"attention_window|block_size|max_source_positions": 32,
-        r"mamba_d_ssm": 2 * _WIDTH,
-        r".*(hidden|intermediate|embedding|ffn)_(size|dim)(_\w+)?|.*(embed|emb|proj|projection|expert|model)_dim"
-        r"|d_(model|ff|inner)|n_(embd|embed|inner)|dim(_ff)?|dff|lru_width": _WIDTH,
-    }.items()
-]
 _BY_LAYER = "per_layer_config"
 _LEFT_OUT = object()
 _IMAGE_SIZES = {"image_size": 16, "patch_size": 4, "window_size": 16, "num_position_embeddings": 16}
@@ -75,7 +49,7 @@ _EXCEPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-class Way(NamedTuple):
+class Strategy(NamedTuple):
     """Settings depend on each other in ways that no configuration states, so several ways are tried."""
 
     fills_gaps: bool = False  # A size that is None gets a value.
@@ -86,22 +60,22 @@ class Way(NamedTuple):
     layers: int = 2
 
 
-_WAYS = (
-    Way(),
-    Way(fills_gaps=True),
-    Way(has_no_groups=True),
-    Way(has_sections=True),
-    Way(leaves_derived=True),
-    Way(keeps_head_size=True),
-    Way(fills_gaps=True, keeps_head_size=True, layers=4),
-    Way(fills_gaps=True, has_no_groups=True, layers=4),
+_STRATEGIES = (
+    Strategy(),
+    Strategy(fills_gaps=True),
+    Strategy(has_no_groups=True),
+    Strategy(has_sections=True),
+    Strategy(leaves_derived=True),
+    Strategy(keeps_head_size=True),
+    Strategy(fills_gaps=True, keeps_head_size=True, layers=4),
+    Strategy(fills_gaps=True, has_no_groups=True, layers=4),
 )
 
 
 def tiny_settings(full: Any, settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Give arguments for the class of `full`, most likely to work first. `settings` are the user's, if any."""
-    for way in _WAYS:
-        yield _merged(settings, _changes(full, way))
+    for strategy in _STRATEGIES:
+        yield _merged(settings, _changes(full, strategy))
 
 
 def layer_kinds(config: Any) -> set[str]:
@@ -117,11 +91,11 @@ def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]
     return {name: value for name, value in merged.items() if value is not _LEFT_OUT}
 
 
-def _changes(config: Any, way: Way, path: str = "") -> dict[str, Any]:
+def _changes(config: Any, strategy: Strategy, path: str = "") -> dict[str, Any]:
     state = config.to_dict()
     depths = {name: value for name, value in state.items() if _DEPTH.fullmatch(name) and type(value) is int}
     per_layer = {name: value for name, value in state.items() if _is_per_layer(name, value, depths)}
-    kept = _kept_layers(per_layer, way.layers)
+    kept = _kept_layers(per_layer, strategy.layers)
     changes: dict[str, Any] = {}
     if state.get("num_kv_shared_layers"):  # Each of the last layers reads the keys of an earlier one of its kind.
         changes["num_kv_shared_layers"], kept = len(kept), kept * 2
@@ -131,28 +105,28 @@ def _changes(config: Any, way: Way, path: str = "") -> dict[str, Any]:
     special = iter(range(VOCABULARY - 1, TEXT_TOKENS.stop, -1))
     for name, value in state.items():
         if isinstance(part := _part(config, name), PretrainedConfig):
-            changes[name] = _merged(_own_settings(part), _changes(part, way, f"{path}.{name}"))
+            changes[name] = _merged(_own_settings(part), _changes(part, strategy, f"{path}.{name}"))
         elif name == _BY_LAYER and value:
             own = {int(layer): settings for layer, settings in value.items()}
-            changes[name] = {new: _all_shrunk(own[old], way) for new, old in enumerate(kept) if old in own}
+            changes[name] = {new: _all_shrunk(own[old], strategy) for new, old in enumerate(kept) if old in own}
         elif name in per_layer:
-            changes[name] = [_shrunk(name, value[layer], way) for layer in kept]
+            changes[name] = [_shrunk(name, value[layer], strategy) for layer in kept]
         elif re.fullmatch(r".*_token_(id|index)|pad_index", name) and type(value) is int:
             if (token := _token(name)) is not None or value >= TEXT_TOKENS.start:
                 changes[name] = next(special, TEXT_TOKENS.stop) if token is None else token
         elif "vision" in path and name in _IMAGE_SIZES:
             changes[name] = _IMAGE_SIZES[name]
-        elif name not in changes and (small := _shrunk(name, value, way)) != value:
+        elif name not in changes and (small := _shrunk(name, value, strategy)) != value:
             changes[name] = small
     if state.get("use_sliding_window") is False:  # Some releases apply it even so, which no real sequence would show.
         changes.pop("sliding_window", None)
-    changes |= _tied_sizes(state, changes, way)
+    changes |= _tied_sizes(state, changes, strategy)
     changes |= _layer_indices(state, changes, kept)
     if "vision" not in path:
-        changes |= _rope_sections(state, way)
+        changes |= _rope_sections(state, strategy)
     if not path and not getattr(config, "is_encoder_decoder", False) and "is_decoder" in state:
         changes["is_decoder"] = True
-    if way.leaves_derived:
+    if strategy.leaves_derived:
         arguments = {"is_decoder", *inspect.signature(type(config)).parameters}
         changes |= {name: _LEFT_OUT for name in state if name not in arguments and type(state[name]) is int}
     changes |= _EXCEPTIONS.get(config.model_type, {})
@@ -197,19 +171,20 @@ def _token(name: str) -> int | None:
     return START if name.startswith(("bos", "eos", "decoder_start", "forced")) else None
 
 
-def _all_shrunk(settings: dict[str, Any], way: Way) -> dict[str, Any]:
-    return {name: _shrunk(name, value, way) for name, value in settings.items()} | _tied_sizes(settings, {}, way)
+def _all_shrunk(settings: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
+    return {name: _shrunk(name, value, strategy) for name, value in settings.items()} | _tied_sizes(
+        settings, {}, strategy
+    )
 
 
-def _shrunk(name: str, value: Any, way: Way) -> Any:
+def _shrunk(name: str, value: Any, strategy: Strategy) -> Any:
     if re.fullmatch(r"use_\w+_kernels", name):  # They come from other packages, and need a GPU.
         return False
-    size = next((size for pattern, size in _SIZES if pattern.fullmatch(name)), None)
-    if size is None:
+    if (rule := rule_for(name)) is None:
         return value
-    if value is None and way.fills_gaps and re.search("expert|group|key_value_heads|^head_dim", name):
-        return size
-    return min(value, size) if type(value) is int else value
+    if value is None and strategy.fills_gaps and re.search("expert|group|key_value_heads|^head_dim", name):
+        return rule.size
+    return min(value, rule.size) if type(value) is int else value
 
 
 def _is_per_layer(name: str, value: Any, depths: dict[str, int]) -> bool:
@@ -242,24 +217,24 @@ def _layer_indices(state: dict[str, Any], changes: dict[str, Any], kept: list[in
     return renumbered
 
 
-def _rope_sections(state: dict[str, Any], way: Way) -> dict[str, Any]:
+def _rope_sections(state: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
     name = "rope_parameters" if "rope_parameters" in state else "rope_scaling"
     rope = state.get(name) or {}
-    if name not in state or way.keeps_head_size or not (way.has_sections or "mrope_section" in rope):
+    if name not in state or strategy.keeps_head_size or not (strategy.has_sections or "mrope_section" in rope):
         return {}
-    pairs = int(_HEAD_SIZE * (rope.get("partial_rotary_factor") or state.get("partial_rotary_factor") or 1)) // 2
+    pairs = int(HEAD_SIZE * (rope.get("partial_rotary_factor") or state.get("partial_rotary_factor") or 1)) // 2
     third = (pairs + 1) // 3
     return {name: {"rope_type": "default", **rope, "mrope_section": [pairs - 2 * third, third, third]}}
 
 
-def _tied_sizes(state: dict[str, Any], changes: dict[str, Any], way: Way) -> dict[str, Any]:
+def _tied_sizes(state: dict[str, Any], changes: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
     tied: dict[str, Any] = {}
-    if way.has_no_groups or "kv_lora_rank" in state:
-        tied |= {name: _HEADS for name in state if name.endswith(("num_key_value_heads", "num_kv_heads"))}
+    if strategy.has_no_groups or "kv_lora_rank" in state:
+        tied |= {name: HEADS for name in state if name.endswith(("num_key_value_heads", "num_kv_heads"))}
     if "qk_rope_head_dim" in state and state.get("head_dim") == state["qk_rope_head_dim"]:
         tied["head_dim"] = changes.get("qk_rope_head_dim")
     width, heads = state.get("hidden_size"), state.get("num_attention_heads")
-    if way.keeps_head_size and type(width) is int and type(heads) is int:
+    if strategy.keeps_head_size and type(width) is int and type(heads) is int:
         size = state.get("head_dim") or width // heads
         tied |= {"head_dim": size, "hidden_size": 2 * size, "num_attention_heads": 2, "num_key_value_heads": 2}
         tied |= {name: 2 * size for name, value in state.items() if value == width and name in changes}

@@ -12,16 +12,13 @@ from torch import Tensor
 
 from .building import build, draw_weights
 from .catalog import Architecture
+from .outcomes import InconclusiveError, UnreadableConfigError
 from .prompts import LENGTH, Prompt, possible_prompts
 from .shrinking import TEXT_TOKENS, layer_kinds, tiny_settings
 
 # Errors are in units of the logits' standard deviation. Rounding in float32 gives about 1e-5.
 TOLERANCE = 2e-3
 LOOSE_TOLERANCE = 0.25  # For 8 bits and for float16, which give about 0.03.
-
-
-class NoEvidenceError(Exception):
-    """A control failed, so a result would mean nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +90,18 @@ def tiny_subject(architecture: Architecture, device: str) -> Subject:
         full = architecture.config_class(**copy.deepcopy(architecture.settings))
         choices = tiny_settings(full, architecture.settings)
     except Exception as error:
-        raise NoEvidenceError(f"its configuration cannot be read: {describe_error(error)}") from error
+        raise UnreadableConfigError(f"its configuration cannot be read: {describe_error(error)}") from error
     for settings in choices:
         try:
             model = build(architecture, settings, device)
             if lost := layer_kinds(full) - layer_kinds(model.config):
                 raise ValueError(f"shrinking loses its {min(lost)} layers")
             return _seeded(architecture, settings, model, 0)
-        except NoEvidenceError:
+        except InconclusiveError:
             raise
         except Exception as error:
             errors.append(error)
-    raise NoEvidenceError(f"it cannot be built: {describe_error(errors[0])}") from errors[0]
+    raise InconclusiveError(f"it cannot be built: {describe_error(errors[0])}") from errors[0]
 
 
 def _seeded(architecture: Architecture, settings: dict[str, Any], model: Any, seed: int) -> Subject:
@@ -126,17 +123,17 @@ def _seeded(architecture: Architecture, settings: dict[str, Any], model: Any, se
 def _run_controls(subject: Subject) -> None:
     prompt, right, end = subject.prompt, subject.right, subject.prompt.lead + LENGTH // 2
     if right.shape[:2] != prompt.ids.shape:
-        raise NoEvidenceError("it does not give one row of logits for each token")
+        raise InconclusiveError("it does not give one row of logits for each token")
     if subject.error(subject.uncached(prompt, prompt.ids[:, :end]), right[:, :end]) > TOLERANCE / 2:
-        raise NoEvidenceError("it is not causal: later tokens change earlier logits")
+        raise InconclusiveError("it is not causal: later tokens change earlier logits")
     other = prompt.ids.clone()
     other[:, end - 3] = TEXT_TOKENS.start + (other[:, end - 3] == TEXT_TOKENS.start)
     if subject.error(subject.uncached(prompt, other)[:, end], right[:, end]) < 10 * TOLERANCE:
-        raise NoEvidenceError("its logits ignore the past")
+        raise InconclusiveError("its logits ignore the past")
     if prompt.source or prompt.image:
         swapped = replace(prompt.rows([1, 0]), ids=prompt.ids)
         if subject.error(subject.uncached(swapped)[:, end], right[:, end]) < 10 * TOLERANCE:
-            raise NoEvidenceError(f"its logits ignore the {'source' if prompt.source else 'image'}")
+            raise InconclusiveError(f"its logits ignore the {'source' if prompt.source else 'image'}")
 
 
 def describe_error(error: BaseException) -> str:

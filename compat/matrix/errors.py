@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .logins import redact
 
-HOLDS, INCOMPATIBLE, BAD_INPUT, NO_ENVIRONMENT = 0, 1, 2, 3
+SUCCESS, INCOMPATIBLE, BAD_INPUT, NO_ENVIRONMENT = 0, 1, 2, 3
 
 
 class KvcompatError(Exception):
@@ -37,4 +37,4 @@ class BrokenReleaseError(SetupError):
 
 def worst_status(statuses: Iterable[int]) -> int:
     """Combine exit statuses. An incompatibility comes first, so that a retry on 3 cannot hide it."""
-    return min((status for status in statuses if status != HOLDS), default=HOLDS)
+    return min((status for status in statuses if status != SUCCESS), default=SUCCESS)

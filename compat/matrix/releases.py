@@ -20,6 +20,10 @@ _EXACT = re.compile(rf"v?{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:(?:a|b|rc|\.post){_NU
 _FORMS = "write 4.54, 4.54.0, 4.53..4.56 or main"
 
 
+class UnlistedReleaseError(InputError, ValueError):
+    """A version is well formed, but names no release of the list."""
+
+
 def minor_of(version: Version) -> Minor:
     return version.major, version.minor
 
@@ -136,6 +140,8 @@ class Catalog:
             return list(self.versions if all_patches else self.last_patches)
         try:
             return in_order(release for text in requests for release in self.expand(text, all_patches=all_patches))
+        except UnlistedReleaseError:
+            raise
         except ValueError as error:
             raise InputError(str(error)) from error
 
@@ -148,9 +154,9 @@ class Catalog:
         minors = self.minors
         for end in (span.first, span.last):
             if isinstance(end, tuple) and end not in minors:
-                raise ValueError(self._unlisted(minor_name(end)))
+                raise self._unlisted(minor_name(end))
             if isinstance(end, Version) and end not in self.versions and end not in self.yanked:
-                raise ValueError(self._unlisted(str(end)))
+                raise self._unlisted(str(end))
         chosen: list[Release] = []
         for patches in minors.values():
             inside = [patch for patch in patches if patch in span]
@@ -158,8 +164,10 @@ class Catalog:
         if isinstance(span.last, str):
             chosen.append(MAIN)
         if not chosen:
-            raise ValueError(f"matrix.toml lists no release in {text!r}")
+            raise UnlistedReleaseError(f"matrix.toml lists no release in {text!r}")
         return chosen
 
-    def _unlisted(self, name: str) -> str:
-        return f"transformers {name} is not in matrix.toml, which lists {self.versions[0]} to {self.versions[-1]}"
+    def _unlisted(self, name: str) -> UnlistedReleaseError:
+        return UnlistedReleaseError(
+            f"transformers {name} is not in matrix.toml, which lists {self.versions[0]} to {self.versions[-1]}"
+        )

@@ -1,18 +1,18 @@
-"""What a cell of the matrix can say."""
+"""The states that a result can have."""
 
 from collections.abc import Iterable
 from enum import Enum
 
-from .errors import HOLDS, INCOMPATIBLE, NO_ENVIRONMENT
+from .errors import INCOMPATIBLE, NO_ENVIRONMENT, SUCCESS
 
 
 class State(str, Enum):
-    """From best to worst."""
+    """From best to worst. A value is the spelling in files and JSON, and `str` gives the one for people."""
 
     PASS = "pass"
-    MENDED = "mended"
+    FIXED = "mended"
     ABSENT = "absent"
-    FAULT = "fault"
+    UPSTREAM_BUG = "fault"
     NOT_RUN = "not run"
     ENVIRONMENT_ERROR = "environment error"
     FAIL = "fail"
@@ -20,23 +20,23 @@ class State(str, Enum):
     CRASH = "crash"
 
     def __str__(self) -> str:
-        return self.value
+        return {State.FIXED: "fixed", State.UPSTREAM_BUG: "upstream bug"}.get(self, self.value)
 
     @property
     def is_accepted(self) -> bool:
-        return self in (State.PASS, State.MENDED)
+        return self in (State.PASS, State.FIXED)
 
     @property
-    def is_evidence(self) -> bool:
+    def is_conclusive(self) -> bool:
         return self not in (State.NOT_RUN, State.ENVIRONMENT_ERROR)
 
     @property
     def status(self) -> int:
         if self in (State.FAIL, State.TIMEOUT, State.CRASH):
             return INCOMPATIBLE
-        return HOLDS if self.is_evidence else NO_ENVIRONMENT
+        return SUCCESS if self.is_conclusive else NO_ENVIRONMENT
 
 
 def worst_state(states: Iterable[State]) -> State:
-    """Combine the states of a feature's tests. No tests is no evidence."""
+    """Combine the states of a feature's tests. No tests means not run."""
     return max(states, key=list(State).index, default=State.NOT_RUN)

@@ -60,6 +60,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-# The first released pickles name these modules.
+# Stored pickles name these modules.
 for _old, _new in {"_list_cache": "list_cache", "_quantized_cache": "quantized", "_static_cache": "static"}.items():
     sys.modules[f"{__name__}.{_old}"] = globals()[_old] = import_module(f"._caches.{_new}", __name__)

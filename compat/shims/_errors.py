@@ -17,3 +17,7 @@ def unsupported(cache: object, reason: str) -> UnsupportedCacheError:
 
 def unavailable(class_name: str, reason: str) -> UnsupportedCacheError:
     return UnsupportedCacheError(f"{class_name} on transformers {transformers.__version__}: {reason}")
+
+
+class RollbackError(ValueError):
+    """The cache no longer has the tokens that a rollback needs."""

@@ -20,11 +20,11 @@ def examine() -> dict[str, Any]:
             "metadata": metadata.version("transformers"),
         }
         torch, device = modules["torch"], os.environ["KVCOMPAT_DEVICE"]
-        found["is_machines_fault"] = True
+        found["is_machine_error"] = True
         if device == "cuda" and not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
-        found |= describe_base(torch, device)
-        found["is_machines_fault"] = False
+        found |= describe_platform(torch, device)
+        found["is_machine_error"] = False
         _forward_pass(torch, modules["transformers"], device)
     except Exception as error:
         found["error"] = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
@@ -41,7 +41,7 @@ def _forward_pass(torch: Any, transformers: Any, device: str) -> None:
         raise RuntimeError(f"the logits are {logits}")
 
 
-def describe_base(torch: Any, device: str) -> dict[str, str]:
+def describe_platform(torch: Any, device: str) -> dict[str, str]:
     if device != "cuda":
         return {"torch": str(torch.__version__), "device": device, "kernel": "reference kernel"}
     # An emulation can change what a tensor says of itself, but not where its memory is.

@@ -37,7 +37,7 @@ def legacy_mode_if_asked(request: pytest.FixtureRequest) -> Iterator[None]:
         yield
         return
     from .. import legacy
-    from ..shims.legacy._callers import keep_current
+    from ..shims.legacy._inspection.callers import keep_current
 
     keep_current(request.module.__name__, f"{__package__}.needs", __name__)
     legacy.enable()

@@ -1,4 +1,4 @@
-"""`check_cache` on sound caches, on the popular wrong fixes, and on a fault for each of its checks."""
+"""`check_cache` on correct caches, on the popular wrong fixes, and on a bug for each of its checks."""
 
 import re
 
@@ -102,7 +102,7 @@ class Forgets(ListCache):
         (Forgets, {"greedy", "padding", "beams", "second call"}),
     ],
 )
-def test_each_check_finds_its_fault(factory, failed):
+def test_each_check_finds_its_bug(factory, failed):
     assert failed_checks(factory) == failed
 
 

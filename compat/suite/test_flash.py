@@ -80,7 +80,7 @@ def test_generate_with_padded_beams(subject, padded):
     subject.assert_generated(generate_real_tokens(subject.model, padded, 4, **beam_options(3))[0], keep_all)
 
 
-# Llama's own faults with a given cache would hide those of these two.
+# Llama's own bugs with a given cache would hide those of these two.
 @on("mistral")
 def test_generate_from_a_filled_cache(subject, ids):
     cache = prefilled(subject.model, ids[:1, :7])

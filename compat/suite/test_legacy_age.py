@@ -13,10 +13,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from .. import legacy
-from ..shims.legacy._age import Age, age
-from ..shims.legacy._keywords import expectation
-from ..shims.legacy._mode import MODE
-from ..shims.legacy._written_for import knows_rope_parameters, written_for
+from ..shims.legacy._inspection.age import Age, age
+from ..shims.legacy._inspection.keywords import expectation
+from ..shims.legacy._inspection.written_for import knows_rope_parameters, written_for
+from ..shims.legacy._state.mode import MODE
 from ..testing.models import tiny_model
 from ..testing.oracle import assert_close, uncached_logits
 from .needs import absent_unless, need_class

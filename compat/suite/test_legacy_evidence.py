@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from ..shims.legacy._written_for import written_for
+from ..shims.legacy._inspection.written_for import written_for
 
 pytestmark = pytest.mark.feature("legacy")
 

@@ -102,27 +102,27 @@ class CountsFrom0(PreTrainedModel):
 
     config_class, _supports_cache_class = LlamaConfig, True
 
-    def __init__(self, inner, refuses_trials):
+    def __init__(self, inner, refuses_probes):
         super().__init__(inner.config)
-        self.inner, self.refuses_trials = inner, refuses_trials
+        self.inner, self.refuses_probes = inner, refuses_probes
         self.resting = torch.nn.Embedding(inner.config.vocab_size, 1, device="meta")
 
     def get_input_embeddings(self):
         return self.resting
 
     def forward(self, input_ids, position_ids=None, past_key_values=None, use_cache=None, return_dict=None):
-        if self.refuses_trials and len(input_ids) == 1:
+        if self.refuses_probes and len(input_ids) == 1:
             raise ValueError("it needs an image")
         position_ids = torch.arange(input_ids.shape[1])[None] if position_ids is None else position_ids
         cache = {cache_keyword(self.inner): past_key_values}
         return self.inner(input_ids, position_ids=position_ids, use_cache=use_cache, **cache)
 
 
-def test_a_trial_runs_on_an_offloaded_model_and_is_never_taken_for_a_no(ids):
+def test_a_probe_runs_on_an_offloaded_model_and_is_never_taken_for_a_no(ids):
     ids, inner = ids.cpu(), tiny_model("llama")
-    forward(model := CountsFrom0(inner, refuses_trials=False), cache := cache_for(model), ids[:, :8])
+    forward(model := CountsFrom0(inner, refuses_probes=False), cache := cache_for(model), ids[:, :8])
     assert_close(forward(model, cache, ids[:, 8:]).logits, uncached_logits(inner, ids)[:, 8:])
-    forward(model := CountsFrom0(inner, refuses_trials=True), cache := cache_for(model), ids[:, :8])
+    forward(model := CountsFrom0(inner, refuses_probes=True), cache := cache_for(model), ids[:, :8])
     with pytest.raises(UnsupportedCacheError, match="pass position_ids"):
         forward(model, cache, ids[:, 8:9])
 

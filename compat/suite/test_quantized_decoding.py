@@ -113,7 +113,7 @@ def test_the_dtype_follows_the_model_unless_it_is_given(hqq, ids, device):
 
 
 @pytest.mark.feature("quantized")
-def test_the_tolerances_reject_the_known_faults(hqq, ids):
+def test_the_tolerances_reject_the_known_bugs(hqq, ids):
     prefix = reference_forward("llama", ids[:, :11]).layers
     right, drifted = (reference_forward("llama", ids[:, 11:], past=prefix, start=start) for start in (11, 15))
     # 4.54's length runs ahead by the residual's size for each further layer.

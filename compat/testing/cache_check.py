@@ -25,21 +25,21 @@ def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: flo
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be a finite number, 0 or more, not {tolerance}")
     if getattr(model, "training", False):
-        raise ValueError("the model is in training mode, where dropout would hide a fault; call model.eval()")
+        raise ValueError("the model is in training mode, where dropout would hide a bug; call model.eval()")
     if not isinstance(sample := factory(), Cache):
         raise TypeError(f"factory must return a transformers Cache, not {type(sample).__name__}")
     if factory() is sample:
         raise ValueError("factory must return a new cache each time")
     # On 4.38-4.40 Llama would swap the cache for a plain one.
-    trial = _Trial(factory, tiny_model("mistral") if model is None else model, tolerance)
+    probe = _Checks(factory, tiny_model("mistral") if model is None else model, tolerance)
     uses: dict[str, Callable[[], None]] = {
-        "greedy": trial.greedy,
-        "beams": trial.beams,
-        "padding": trial.padding,
-        "continuation": trial.continuation,
-        "second call": trial.second_call,
-        "writes to key_cache": lambda: trial.list_writes("key_cache"),
-        "writes to value_cache": lambda: trial.list_writes("value_cache"),
+        "greedy": probe.greedy,
+        "beams": probe.beams,
+        "padding": probe.padding,
+        "continuation": probe.continuation,
+        "second call": probe.second_call,
+        "writes to key_cache": lambda: probe.list_writes("key_cache"),
+        "writes to value_cache": lambda: probe.list_writes("value_cache"),
     }
     errors = {}
     for name, use in uses.items():
@@ -56,7 +56,7 @@ def check_cache(factory: Callable[[], Any], *, model: Any = None, tolerance: flo
         raise AssertionError("\n".join([heading, *lines])) from next(iter(errors.values()))
 
 
-class _Trial:
+class _Checks:
     def __init__(self, factory: Callable[[], Any], model: Any, tolerance: float) -> None:
         self._factory, self._model = factory, model
         self._ids = token_ids(2, 12, device=model.device)

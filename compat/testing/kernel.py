@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..shims.fa2 import contract as contract
+from ..shims.fa2 import contract
 
 Window = tuple[int, int]
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..shims.fa2 import contract as contract
+from ..shims.fa2 import contract
 from . import kernel
 from .weights import seeded
 

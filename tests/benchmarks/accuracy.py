@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from cases import CASES, passes_on

@@ -34,21 +34,21 @@ def opened(tmp_path):
     assert trouble == []
 
 
-def test_minors_then_patches_and_a_cells_reason(opened):
+def test_minors_then_patches_and_a_results_reason(opened):
     page = opened(bundled_path())
-    grid, minors = page.locator("section").first, {tuple(str(release).split(".")[:2]) for release in MEASURED.cells}
-    patch = grid.get_by_label("flash on 5.6.0: fault", exact=True)
+    grid, minors = page.locator("section").first, {tuple(str(release).split(".")[:2]) for release in MEASURED.results}
+    patch = grid.get_by_label("flash on 5.6.0: upstream bug", exact=True)
     assert grid.locator("[data-feature]").first.locator("td:visible").count() == len(minors)
     assert not patch.is_visible()
-    mended = grid.get_by_label("reset on 4.56.2: mended", exact=True)
+    mended = grid.get_by_label("reset on 4.56.2: fixed", exact=True)
     assert mended.locator("i").all_inner_texts() == ["✗", "✚"]
     assert grid.get_by_label("read on 4.56.2: pass", exact=True).locator("i").all_inner_texts() == ["✓"]
     mended.click()
-    assert "Stock: fault. Through the shims: mended." in page.locator("aside").inner_text()
+    assert "Stock: upstream bug. Through the shims: fixed." in page.locator("aside").inner_text()
     page.screenshot(path=Path("build", "report.png"))
 
     grid.get_by_label("Show every patch").check()
-    assert grid.locator("[data-feature]").first.locator("td:visible").count() == len(MEASURED.cells)
+    assert grid.locator("[data-feature]").first.locator("td:visible").count() == len(MEASURED.results)
     patch.focus()
     page.keyboard.press("Enter")
     panel = page.locator("aside").inner_text()
@@ -76,16 +76,16 @@ def test_features_can_be_filtered(opened):
     assert grid.locator("tbody th:visible").all_inner_texts() == ["Quantized caches", "quantized-quanto"]
 
 
-def test_a_models_cell_gives_its_reason_and_its_command(opened):
+def test_a_models_result_gives_its_reason_and_its_command(opened):
     page = opened(bundled_path())
     models = page.locator("#models")
     models.get_by_label("Search models").fill("JAMBA")
     assert models.locator("tbody th").all_inner_texts() == ["jamba"]
     models.locator("select").select_option("continuation")
-    models.get_by_label("jamba on 5.27.1: fault, through the shims mended").click()
+    models.get_by_label("jamba on 5.27.1: upstream bug, through the shims fixed").click()
     panel = page.locator("aside").inner_text()
     assert "kvcompat models 5.27.1 --model jamba --fresh" in panel
-    assert "fault (wrong logits); through the shims: mended" in panel
+    assert "upstream bug (wrong logits); through the shims: fixed" in panel
 
 
 def test_each_state_has_a_sign_of_its_own(opened):
@@ -95,7 +95,7 @@ def test_each_state_has_a_sign_of_its_own(opened):
 
 def test_a_users_text_stays_text(opened, tmp_path):
     markup = "</script><img src=x onerror=alert(1)>"
-    (tmp_path / "matrix.toml").write_text(bundled_path().read_text().replace(MEASURED.base.torch, markup))
+    (tmp_path / "matrix.toml").write_text(bundled_path().read_text().replace(MEASURED.platform.torch, markup))
     page = opened(tmp_path / "matrix.toml")
     page.locator("td button:visible").first.click()
     assert (page.locator("img").count(), markup in page.locator("aside").inner_text()) == (0, True)

@@ -46,10 +46,10 @@ class Sandbox:
         table = f'[[packages]]\nreleases = "{releases}"\ninstall = {json.dumps(requirements)}\n'
         self.matrix.write_text(self.matrix.read_text() + table)
 
-    def set_suite(self, faults="", **bodies):
+    def set_suite(self, bugs="", **bodies):
         """Replace the suite with one test for each keyword, which is also the test's feature."""
         suite = self.package / "suite"
-        for path in [*suite.glob("test_*.py"), *suite.glob("*faults.toml")]:
+        for path in [*suite.glob("test_*.py"), *suite.glob("*bugs.toml")]:
             path.unlink()
         source = "import ctypes, os, subprocess, time, pathlib, pytest\n"
         for name, body in bodies.items():
@@ -57,7 +57,7 @@ class Sandbox:
         # The path makes this suite unlike any other test's, so no result is shared by accident.
         (suite / "test_it.py").write_text(f"{source}FOLDER = {str(self.folder)!r}\n")
         (suite / "features.toml").write_text("".join(f'{name} = ""\n' for name in bodies))
-        (suite / "faults.toml").write_text(faults)
+        (suite / "upstream_bugs.toml").write_text(bugs)
 
     def start(self, *arguments, **env):
         # Like the installed command, this keeps the working folder off sys.path.

@@ -70,5 +70,5 @@ print(type(view(offloaded())._storage).__name__)
 
 @pytest.mark.parametrize(("release", "layout"), [("4.53.3", "Lists"), ("4.54.1", "Processor"), ("5.27.1", "Layers")])
 def test_the_offloading_tests_pass_on_stand_in_streams(sandbox, release, layout):
-    """This checks the bookkeeping. No tensor changes device, so it is no evidence for the matrix."""
+    """This checks the bookkeeping. No tensor changes device, so it does not count for the matrix."""
     assert sandbox.python(release, OFFLOADING) == f"Offloaded{layout}"

@@ -8,8 +8,8 @@ from sandbox import CHECKOUT
 
 EMULATED = {"KVCOMPAT_DEVICE": "cuda", "KVCOMPAT_EMULATOR": str(CHECKOUT / "tests" / "emulated_cuda")}
 ON_CUDA = "import torch\nones = torch.ones(3, device='cuda')\n"
-FAULT = """
-[[faults]]
+UPSTREAM_BUG = """
+[[bugs]]
 name = "bad-index"
 feature = "b"
 releases = "4.54"
@@ -35,7 +35,7 @@ def test_an_assert_costs_one_test_and_counts_as_the_symptom(sandbox, jobs):
         "e": "assert ones.sum() == 3",
     }
     note = "pathlib.Path('{}').write_text(str(os.getpid()))\n"
-    sandbox.set_suite(FAULT, **{name: ON_CUDA + note.format(name) + end for name, end in endings.items()})
+    sandbox.set_suite(UPSTREAM_BUG, **{name: ON_CUDA + note.format(name) + end for name, end in endings.items()})
     result = sandbox.run("4.54", "--jobs", jobs, **EMULATED)
     assert result["features"] == {"a": "pass", "b": "fault", "c": "fail", "d": "fail", "e": "pass"}
     if jobs == "1":

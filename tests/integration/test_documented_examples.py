@@ -18,8 +18,6 @@ def test_every_shim_has_an_example():
 
 @pytest.mark.parametrize("release", ["4.53.3", "4.54.1", "5.27.1"])
 def test_the_examples_run(sandbox, release):
-    # The package and the matrix as shipped, so that `require` answers from the recorded support.
-    for path in (sandbox.matrix, sandbox.package / "matrix.toml"):
-        path.write_text((CHECKOUT / "matrix.toml").read_text())
+    sandbox.matrix.write_text((CHECKOUT / "matrix.toml").read_text())  # For its quantization backends.
     strict = "import warnings, kvcompat; warnings.simplefilter('error', kvcompat.UntestedReleaseWarning)"
     assert sandbox.python(release, f"{strict}\n{EXAMPLES}\nprint(transformers.__version__)") == release

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 
 @pytest.fixture
-def lender(tmp_path, sandbox):
+def torch_python(tmp_path, sandbox):
     """An interpreter such as a GPU runner has, with small stand-ins for its packages."""
     wheels = [
         make_wheel(tmp_path, "torch", "2.9.0+cu128", {"torch/__init__.py": ""}, "Requires-Dist: nvidia_blas\n"),
@@ -28,7 +28,7 @@ def lender(tmp_path, sandbox):
     return folder
 
 
-def test_only_torch_flash_attn_and_their_needs_are_borrowed(sandbox, lender, tmp_path):
+def test_only_torch_flash_attn_and_their_needs_are_borrowed(sandbox, torch_python, tmp_path):
     program = """
         import torch, flash_attn, flash_attn_2_cuda, nvidia.blas, importlib.util, os
         from importlib.metadata import version
@@ -36,14 +36,14 @@ def test_only_torch_flash_attn_and_their_needs_are_borrowed(sandbox, lender, tmp
         print(os.path.realpath(torch.__file__))
     """
     versions, torch_file = sandbox.python("4.54", program).splitlines()
-    assert (versions, Path(torch_file).is_relative_to(lender.resolve())) == ("2.9.0+cu128 4.54.1 None", True)
+    assert (versions, Path(torch_file).is_relative_to(torch_python.resolve())) == ("2.9.0+cu128 4.54.1 None", True)
 
     newer = make_wheel(tmp_path, "torch", "2.10.0", {"torch/__init__.py": ""})
-    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", lender, newer], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", torch_python, newer], check=True)
     assert sandbox.python("4.54", "from importlib.metadata import version; print(version('torch'))") == "2.10.0"
 
 
-def test_a_package_never_brings_its_own_torch(sandbox, lender, tmp_path):
+def test_a_package_never_brings_its_own_torch(sandbox, torch_python, tmp_path):
     for name, needs in [("modest", "torch>=2"), ("demanding", "torch>=3")]:
         make_wheel(tmp_path, name, "1", {}, f"Requires-Dist: {needs}\n")
     sandbox.add_packages("4.54", f"modest @ {(tmp_path / 'modest-1-py3-none-any.whl').as_uri()}")
@@ -53,21 +53,21 @@ def test_a_package_never_brings_its_own_torch(sandbox, lender, tmp_path):
     assert (done.returncode, "demanding 1 needs torch>=3, and there is torch 2.9.0+cu128" in done.stderr) == (3, True)
 
 
-def test_an_interpreter_without_torch_cannot_lend_it(sandbox, lender):
-    subprocess.run([find_uv_bin(), "pip", "uninstall", "-q", "-p", lender, "torch"], check=True)
+def test_an_interpreter_without_torch_cannot_lend_it(sandbox, torch_python):
+    subprocess.run([find_uv_bin(), "pip", "uninstall", "-q", "-p", torch_python, "torch"], check=True)
     done = sandbox("run", "4.54")
     assert (done.returncode, "has no torch to borrow" in done.stderr) == (2, True)
 
 
-def test_exec_passes_on_arguments_and_the_exit_status(sandbox, lender):
+def test_exec_passes_on_arguments_and_the_exit_status(sandbox, torch_python):
     done = sandbox("exec", "4.54", "--", "python", "-c", "import sys; print(sys.argv[1:]); sys.exit(7)", "--", "$a b")
     assert (done.returncode, done.stdout) == (7, "['--', '$a b']\n")
     assert sandbox("exec", "4.54", "--", "sh", "-c", "kill -TERM $$").returncode == 143
     assert sandbox("exec", "4.54", "--", "no-such-command").returncode == 2
 
 
-def test_exec_refuses_a_script_bound_to_another_python(sandbox, lender):
-    sandbox.write("tool", f"#!{lender}/bin/python\n").chmod(0o755)
+def test_exec_refuses_a_script_bound_to_another_python(sandbox, torch_python):
+    sandbox.write("tool", f"#!{torch_python}/bin/python\n").chmod(0o755)
     done = sandbox("exec", "4.54", "--", "./tool")
     assert (done.returncode, "outside the environment" in done.stderr) == (2, True)
 
@@ -97,7 +97,7 @@ def refusal(sandbox, *arguments, **env):
     return done.returncode, states, message
 
 
-def test_a_release_that_does_not_exist_or_is_yanked(sandbox, lender):
+def test_a_release_that_does_not_exist_or_is_yanked(sandbox, torch_python):
     assert refusal(sandbox, "4.54.9") == (
         2,
         {"not run"},
@@ -107,7 +107,7 @@ def test_a_release_that_does_not_exist_or_is_yanked(sandbox, lender):
     assert (status, states, "transformers 4.57.0 is yanked" in message) == (2, {"not run"}, True)
 
 
-def test_a_release_that_needs_a_newer_python(sandbox, lender, local_index):
+def test_a_release_that_needs_a_newer_python(sandbox, torch_python, local_index):
     local_index("5.0.0", 'data-requires-python="&gt;=3.99"')
     status, states, message = refusal(sandbox, "5.0", "--write")
     assert (status, states) == (3, {"environment error"})
@@ -115,7 +115,7 @@ def test_a_release_that_needs_a_newer_python(sandbox, lender, local_index):
 
 
 @pytest.mark.parametrize("variable", ["UV_DEFAULT_INDEX", "PIP_INDEX_URL"])
-def test_an_unreachable_index_is_one_message(sandbox, lender, variable):
+def test_an_unreachable_index_is_one_message(sandbox, torch_python, variable):
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         sandbox.env.pop(name, None)
     with socket.socket() as closed_port:
@@ -126,7 +126,7 @@ def test_an_unreachable_index_is_one_message(sandbox, lender, variable):
     assert f"cannot reach the package index at {url}:" in message
 
 
-def test_an_edited_file_poisons_no_later_environment(sandbox, lender, local_index):
+def test_an_edited_file_poisons_no_later_environment(sandbox, torch_python, local_index):
     local_index("5.0.0")
     read = "import transformers; print(transformers.VALUE)"
     sandbox.python("5.0", """import transformers; open(transformers.__file__, "w").write("VALUE = 'edited'")""")

@@ -39,10 +39,10 @@ def test_shards_deal_out_the_parts_and_merge_into_one_release(sandbox, package, 
     assert (shown.returncode, "Two: 1 of 1 pass" in shown.stdout, "One" in shown.stdout) == (0, True, False)
     assert sandbox("merge", "kvcompat-results").returncode == 0
     (block,) = load_matrix(sandbox.matrix).measured
-    assert {str(release): list(row) for release, row in block.cells.items()} == {"4.54.1": ["one", "two"]}
+    assert {str(release): list(row) for release, row in block.results.items()} == {"4.54.1": ["one", "two"]}
     assert not (new_cache / "envs").exists()
 
-    # A shard without a result must not cost the release the cells that it has.
+    # A shard without a result must not cost the release the results that it has.
     before, lost = sandbox.matrix.read_text(), next(sandbox.matrix.parent.rglob("shard-2-of-2-*.json"))
     stored = json.loads(lost.read_text())
     states = dict.fromkeys(["one", "two"], State.ENVIRONMENT_ERROR)

@@ -3,29 +3,56 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
+import tomlkit
+from packaging.requirements import Requirement
 from sandbox import CHECKOUT, commit_all
 from uv import find_uv_bin
+
+PROJECT = tomlkit.parse((CHECKOUT / "pyproject.toml").read_text())["project"]
+# A release's environment supplies torch and transformers. Its own copy of kvcompat is taken off the path.
+BEFORE_THE_EXAMPLE = """
+import os, sys, warnings
+sys.path[sys.path.index(os.environ["PYTHONPATH"])] = {packages!r}
+import torch
+from kvcompat.testing import evicted_logits, tiny_model, token_ids
+model, input_ids = tiny_model("llama"), token_ids(1, 140)
+"""
+AFTER_THE_EXAMPLE = """
+policy = lambda step: list(range(12, 140)) if step.is_prefill else None
+expected = evicted_logits("llama", torch.cat([input_ids, token], 1), [140, 141], policy)[:, -1:]
+torch.testing.assert_close(logits, expected, atol=2e-4, rtol=0)
+for name in kvcompat.__all__:
+    getattr(kvcompat, name)
+warnings.simplefilter("error", kvcompat.UntestedReleaseWarning)
+kvcompat.require("reset")
+try:
+    kvcompat.require("flash")
+except kvcompat.UnsupportedReleaseError:
+    print(kvcompat.__path__[0], kv.stored_tokens(0) - 1, "refused")
+"""
 
 
 def uv(*arguments):
     return subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def install(tmp_path, origin, *others):
+def install(tmp_path, origin, *others, folder=""):
     source, venv = tmp_path / "source", tmp_path / "venv"
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "*.egg-info")
     shutil.copytree(CHECKOUT, source, ignore=unwanted)
     if origin == "wheel":
-        uv("build", source)  # By way of the source distribution.
-        (package,) = source.glob("dist/*.whl")
+        uv("build", source / folder)  # By way of the source distribution.
+        (package,) = (source / folder).glob("dist/*.whl")
     else:
         commit_all(source)
-        package = f"git+{source.as_uri()}"
+        package = f"git+{source.as_uri()}" + (f"#subdirectory={folder}" if folder else "")
     uv("venv", "--python", sys.executable, venv)
     uv("pip", "install", "--python", venv, package, *others)
     shutil.rmtree(source)
@@ -47,6 +74,24 @@ def test_run_and_report_work_in_an_empty_folder(tmp_path, shared_cache, origin):
     assert (result["release"], result["features"]) == ("4.54.1", {"prefill": "pass"})
     assert kvcompat("report", "--json")["measured"][0]["releases"]["4.54.1"]["prefill"] == "pass"
     assert list(empty.iterdir()) == []
+    assert (
+        subprocess.check_output([venv / "bin" / "kvcompat", "--version"], text=True)
+        == f"kvcompat {PROJECT['version']}\n"
+    )
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_runtime_distribution_is_light_and_runs_the_readme(tmp_path, sandbox, origin):
+    (packages,) = install(tmp_path, origin, folder="runtime").glob("lib/*/site-packages")
+    found = {found.name: found for found in metadata.distributions(path=[str(packages)])}
+    assert set(found) == {"kvcompat-runtime", "packaging"}
+    assert sum(path.stat().st_size for path in packages.rglob("*")) < 3_000_000
+    (declared,) = (Requirement(text) for text in found["kvcompat-runtime"].requires if "'transformers'" in text)
+    assert declared.specifier == Requirement(PROJECT["optional-dependencies"]["transformers"][0]).specifier
+
+    example = re.search(r"(?s)## Use the shims.*?```python\n(.*?)```", (CHECKOUT / "README.md").read_text())[1]
+    program = "\n".join([BEFORE_THE_EXAMPLE.format(packages=str(packages)), example, AFTER_THE_EXAMPLE])
+    assert sandbox.python("4.54.1", program) == f"{packages / 'kvcompat'} 128 refused"
 
 
 PYPROJECT = """\

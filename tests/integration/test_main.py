@@ -82,13 +82,13 @@ def test_a_url_can_name_a_tag(sandbox, small_upstream):
 
 
 def test_a_url_can_name_a_pull_request_and_follows_it(sandbox, small_upstream):
-    base, url = commit_all(small_upstream), f"{small_upstream.as_uri()}@refs/pull/7/head"
+    platform, url = commit_all(small_upstream), f"{small_upstream.as_uri()}@refs/pull/7/head"
     for text in ("proposed", "amended"):
         (small_upstream / "transformers" / "__init__.py").write_text(f"print({text!r})")
         commit = commit_all(small_upstream)
         # As with a pull request from a fork, no branch or tag leads to the commit.
         git(small_upstream, "update-ref", "refs/pull/7/head", commit)
-        git(small_upstream, "reset", "--hard", base)
+        git(small_upstream, "reset", "--hard", platform)
         assert imported(sandbox, url) == text
         assert main_source(url, Path(), Children()).revision == commit
     done = sandbox("run", "main", "--main", url.replace("/7/", "/8/"))

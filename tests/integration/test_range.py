@@ -93,7 +93,7 @@ def test_a_projects_own_tests_always_run_again(sandbox):
     commit_all(sandbox.folder)
     assert [sandbox(*command.split()).returncode for command in ("run --write", "pin")] == [0, 0]
     data.unlink()
-    assert "is stale" in sandbox("pin").stderr
+    assert "are stale" in sandbox("pin").stderr
     data.touch()
     sandbox.write("veto", "")
     assert sandbox("run", "--write", "--stale").returncode == 1

@@ -42,7 +42,7 @@ def test_the_workflow_of_init_turns_red_when_a_breaking_release_is_published(san
     assert errors() == [(1, "error: the declared range allows releases that fail: 5.90.0")]
 
 
-def test_a_check_of_no_admitted_release_is_no_pass(sandbox):
+def test_a_check_of_no_allowed_release_is_no_pass(sandbox):
     declare(sandbox, "transformers==4.36.2")
     result = measure(sandbox, "4.54.1", "--check", "--", "python", "-c", REACHES)
     assert (result["status"], result["admitted_not_run"]) == (3, ["4.36.2"])

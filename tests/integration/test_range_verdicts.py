@@ -1,4 +1,4 @@
-"""What `range` takes for a pass, for a failure, and for no evidence."""
+"""What `range` takes for a pass, for a failure, and for no result."""
 
 import os
 import shutil
@@ -110,7 +110,7 @@ def test_the_range_is_not_widened_over_lost_tests(sandbox, test):
     assert "<4.57" in pyproject.read_text()
 
 
-def test_a_new_release_alone_is_compared_with_an_admitted_one(sandbox):
+def test_a_new_release_alone_is_compared_with_an_allowed_one(sandbox):
     pyproject = declare(sandbox, "transformers>=4.54,<4.55")
     test = "@pytest.mark.skipif(RELEASE > '4.55', reason='')\ndef test_cache(): pass"
     sandbox.write("test_it.py", f"{REACHES}{RELEASE}import pytest\ndef test_a(): pass\n{test}")
@@ -118,7 +118,7 @@ def test_a_new_release_alone_is_compared_with_an_admitted_one(sandbox):
     assert (result["held_back"], "transformers>=4.54,<4.55" in pyproject.read_text()) == (["4.56.2"], True)
 
 
-def test_a_projects_matrix_does_not_admit_lost_tests_either(sandbox):
+def test_a_projects_matrix_does_not_allow_lost_tests_either(sandbox):
     pyproject = declare(sandbox, "transformers>=4.54,<4.55")
     sandbox.write(
         "matrix.toml", 'format = 1\n[project]\ncommand = "pytest"\n[releases]\nversions = ["4.54.1", "4.56.2"]'

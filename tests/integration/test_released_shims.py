@@ -32,3 +32,9 @@ def test_a_copy_of_the_shims_opens_the_pickles_of_an_earlier_copy(sandbox):
         print(*(view(cache).seen_tokens for cache in caches.values()), "kvcompat" in sys.modules)
     """
     assert sandbox.python("5.27.1", program) == "8 8 8 8 8 8 False"
+
+
+def test_what_was_pickled_in_legacy_mode_opens(sandbox):
+    stored = PROMISES / "released" / "dbe5d97" / "legacy-5.27.1.pickle.gz"
+    done = sandbox("exec", "5.27.1", "--", "python", PROMISES / "legacy_pickles.py", stored)
+    assert done.stdout.splitlines()[-1:] == ["2 True"], done.stderr

@@ -78,9 +78,9 @@ def test_another_transformers_inside_the_test_process_is_caught(sandbox, tamperi
     assert sandbox.matrix.read_text() == before
 
 
-def test_a_broken_environment_satisfies_no_fault_and_no_absence(sandbox, tmp_path):
+def test_a_broken_environment_satisfies_no_bug_and_no_absence(sandbox, tmp_path):
     sandbox.set_suite(
-        faults='[[faults]]\nname="n"\nfeature="one"\nreleases="4.54"\ntests="*"\nsymptom="Error"\nreason="known"',
+        bugs='[[bugs]]\nname="n"\nfeature="one"\nreleases="4.54"\ntests="*"\nsymptom="Error"\nreason="known"',
         one="from transformers import LlamaForCausalLM, NoSuchCache",
         two="try:\n    from transformers import NoSuchCache\nexcept Exception:\n    pytest.skip('absent: no class')",
     )

@@ -174,12 +174,12 @@ def test_the_pull_request_for_a_new_release_passes_its_checks(sandbox, tmp_path)
     assert "4.57.0" in json.loads((runner.workspace / "compat/matrix/record/fingerprints.json").read_text())
     project = tomlkit.loads((runner.workspace / "pyproject.toml").read_text())["project"]
     assert "4.57.0" in Requirement(project["optional-dependencies"]["transformers"][0]).specifier
-    assert "compat/migrate/history.zip" in git(origin, "diff", "--name-only", "main", "support-matrix")
+    assert "compat/migrate/history/history.zip" in git(origin, "diff", "--name-only", "main", "support-matrix")
 
 
 @pytest.mark.parametrize("other", [None, "noxfile.py"])
 def test_the_job_that_can_write_proposes_only_generated_files(tmp_path, other):
-    names = ["matrix.toml", "compat/migrate/history.zip", "noxfile.py"]
+    names = ["matrix.toml", "compat/migrate/history/history.zip", "noxfile.py"]
     job = WORKFLOWS["matrix"]["jobs"]["pull-request"]
     assert [step["uses"].partition("@")[0] for step in job["steps"][:-1]] == [
         "actions/checkout",
@@ -243,13 +243,13 @@ def test_forked_tests_end_as_fresh_ones_do(sandbox):
     assert forked == verdicts("never")
 
 
-def test_a_changed_record_of_faults_judges_stored_outcomes_again(sandbox):
+def test_a_changed_record_of_bugs_judges_stored_outcomes_again(sandbox):
     sandbox.set_suite(one="assert 1 == 2")
     assert sandbox.run("4.54")["features"] == {"one": "fail"}
-    fault = '[[faults]]\nname="n"\nfeature="one"\nreleases="4.54"\ntests="*"\nsymptom="1 == 2"\nreason="known"'
-    (sandbox.package / "suite" / "faults.toml").write_text(fault)
+    fault = '[[bugs]]\nname="n"\nfeature="one"\nreleases="4.54"\ntests="*"\nsymptom="1 == 2"\nreason="known"'
+    (sandbox.package / "suite" / "upstream_bugs.toml").write_text(fault)
     assert FEATURES_AND_REUSE(sandbox.run("4.54")) == ({"one": "fault"}, True)
-    (sandbox.package / "suite" / "faults.toml").write_text("")
+    (sandbox.package / "suite" / "upstream_bugs.toml").write_text("")
     assert sandbox.run("4.54")["features"] == {"one": "fail"}
 
 

@@ -12,7 +12,7 @@ import tomlkit
 from packaging.version import Version
 from uv import find_uv_bin
 
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

@@ -11,7 +11,7 @@ from inside import run_inside
 
 from kvcompat.migrate.explain.covered import PATH, form_of
 from kvcompat.migrate.explain.explanation import explain_text
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 
 
 def last_working(change):
@@ -36,7 +36,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         results = run_inside(Path(folder), "replay.py", {"changes": ORDERS, "cases": []})
     seen = [(*error, str(release)) for release, replayed in results.items() for error in errors_in(replayed)]
-    not_mended, covered = {(change, form) for change, form, is_mended, _ in seen if not is_mended}, {}
+    not_mended, covered = {(change, form) for change, form, is_fixed, _ in seen if not is_fixed}, {}
     for change, form, _, release in seen:
         if (change, form) not in not_mended:
             covered.setdefault(change, {})[form] = release

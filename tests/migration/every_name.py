@@ -3,7 +3,7 @@
 import json
 import zipfile
 
-from kvcompat.migrate.history import ARCHIVE, DEPRECATED, load_history
+from kvcompat.migrate.history.api import ARCHIVE, DEPRECATED, load_history
 
 HISTORY = load_history()
 

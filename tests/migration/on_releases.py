@@ -6,12 +6,12 @@ from cases import CASES, passes_on
 from covered import ORDERS, errors_in
 from inside import NAMED
 
-from kvcompat.migrate.changes import load_changes, load_renames
+from kvcompat.migrate.changes.entries import load_changes, load_renames
 from kvcompat.migrate.explain.covered import load_covered
 from kvcompat.migrate.explain.explanation import explain_text
-from kvcompat.migrate.history import load_history, union
-from kvcompat.migrate.signatures import parse_signature
-from kvcompat.migrate.timeline import after_first
+from kvcompat.migrate.history.api import load_history, union
+from kvcompat.migrate.history.signatures import parse_signature
+from kvcompat.migrate.history.timeline import after_first
 
 HISTORY, CHANGES = load_history(), load_changes()
 bit = HISTORY.timeline.only

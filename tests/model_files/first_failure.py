@@ -13,10 +13,10 @@ import torch
 from kvcompat import legacy
 from kvcompat.architectures.against import recording
 from kvcompat.architectures.flash import kernel_for
-from kvcompat.architectures.judging import CHECKS
 from kvcompat.architectures.prompts import Prompt
 from kvcompat.architectures.subject import TOLERANCE
-from kvcompat.architectures.ways import AbsentError, Stock
+from kvcompat.architectures.variants import AbsentError, Stock
+from kvcompat.architectures.verdicts import CHECKS
 
 BASIC = {name: CHECKS[name] for name in ("decode", "greedy", "padding", "beam")}
 
@@ -52,8 +52,8 @@ def with_repairs(found, folder):
     legacy.enable()
     try:
         earlier = {use.path for use in legacy.uses()}  # Each loading has a folder of its own.
-        is_mended = failure(folder)["kind"] == "right"
-        return {**found, "mended": is_mended, "repairs": [use.name for use in legacy.uses() if use.path not in earlier]}
+        is_fixed = failure(folder)["kind"] == "right"
+        return {**found, "mended": is_fixed, "repairs": [use.name for use in legacy.uses() if use.path not in earlier]}
     finally:
         legacy.disable()
 

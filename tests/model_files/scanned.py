@@ -17,7 +17,7 @@ from corpus import CORPUS, KVCOMPAT, make_folder, package_of
 from packaging.version import Version
 
 from kvcompat.migrate.explain.explanation import explain_text
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

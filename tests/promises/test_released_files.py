@@ -1,4 +1,4 @@
-"""What commit 794d400 stored opens whole. That commit made the files in released/."""
+"""What released commits stored opens whole. 794d400 made the files in released/, and dbe5d97 those in its folder."""
 
 import gzip
 import json
@@ -6,10 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import tomlkit
 from packaging.version import Version
 
 from kvcompat.cli import main
-from kvcompat.matrix.downstream import trials
+from kvcompat.matrix.downstream import command_runner
+from kvcompat.matrix.record.models_file import load_table, to_json
 from kvcompat.matrix.runs.shards import load_parts
 
 RELEASED = Path(__file__).with_name("released")
@@ -29,7 +31,7 @@ def report(capsys, *options):
     return json.loads(capsys.readouterr().out)
 
 
-def test_the_matrix_keeps_every_cell_and_every_fault(capsys):
+def test_the_matrix_keeps_every_result_and_every_bug(capsys):
     blocks = report(capsys, "--matrix", str(RELEASED / "matrix.toml"))["measured"]
     assert [(len(block["releases"]), len(block["faults"])) for block in blocks] == [(124, 70), (5, 26), (5, 27)]
     cells = blocks[0]["releases"]
@@ -44,15 +46,44 @@ def test_the_matrix_keeps_every_cell_and_every_fault(capsys):
 
 
 @pytest.mark.parametrize("kind", ["standard", "poetry"])
-def test_a_downstream_matrix_is_still_evidence(capsys, kind):
+def test_a_downstream_matrix_keeps_its_results(capsys, kind):
     for name, text in json.loads((RELEASED / "projects.json").read_text())[kind].items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     (block,) = report(capsys)["measured"]
-    assert (block["stale"], block["releases"]) == (False, {"4.54.1": {"tests": "pass"}, "4.56.2": {"tests": "fail"}})
-    assert main(["pin", "--check"]) == 0
-    Path("press/__init__.py").write_text("changed = True\n")
-    assert (main(["pin", "--check"]), report(capsys)["measured"][0]["stale"]) == (1, True)
+    assert block["releases"] == {"4.54.1": {"tests": "pass"}, "4.56.2": {"tests": "fail"}}
+    assert (block["stale"], main(["pin", "--check"])) == (True, 1)
+
+
+def unpacked(name):
+    Path(name).write_bytes(gzip.decompress((RELEASED / "dbe5d97" / f"{name}.gz").read_bytes()))
+    return Path(name).read_text()
+
+
+def test_the_second_released_matrix_keeps_every_result(capsys):
+    stored, blocks = tomlkit.parse(unpacked("matrix.toml"))["measured"], report(capsys)["measured"]
+    assert [list(block["releases"]) for block in blocks] == [block["releases"] for block in stored]
+    for before, block in zip(stored, blocks, strict=True):
+        order = before["releases"]
+        expected = {
+            (release, feature): state
+            for feature, states in before["features"].items()
+            for state, spans in states.items()
+            for ends in (span.split("..") for span in spans)
+            for release in order[order.index(ends[0]) : order.index(ends[-1]) + 1]
+        }
+        assert {(release, name): row[name] for release, row in block["releases"].items() for name in row} == expected
+
+
+def test_the_released_models_keep_every_result_and_gain_their_causes():
+    stored, table = json.loads(unpacked("models.json")), load_table(Path("models.json"))
+    assert to_json(table)["models"] == stored["models"]
+    assert json.loads(json.dumps([to_json(table)[key] for key in ("runs", "cells", "rows")])) == [
+        stored[key] for key in ("runs", "cells", "rows")
+    ]
+    results = {result for rows in table.rows.values() for row in rows.values() for result in row.values()}
+    starts = {(result.shimmed_cause.name, result.shimmed_reason[:8]) for result in results if result.shimmed_cause}
+    assert starts == {("REFUSED", "refused:"), ("NO_SUCH_MODEL", "this rel"), ("UNREADABLE_CONFIG", "its conf")}
 
 
 def test_a_result_file_keeps_every_verdict(capsys):
@@ -64,11 +95,11 @@ def test_a_result_file_keeps_every_verdict(capsys):
     assert [(found.test, found.state) for found in result.verdicts] == [
         (found["test"], found["state"]) for found in stored["verdicts"]
     ]
-    assert Counter(result.faults.values()) == {"mended": 7, "fault": 8}
+    assert Counter(result.bugs.values()) == {"mended": 7, "fault": 8}
     known = report(capsys, "--matrix", str(RELEASED / "matrix.toml"))["measured"][0]["faults"]
-    assert set(result.faults) <= {fault["name"] for fault in known}
+    assert set(result.bugs) <= {fault["name"] for fault in known}
 
 
-def test_a_stored_trial_opens():
-    trial = trials.load_trial(RELEASED / "trial.json", Version("4.54.1"))
-    assert (trial.state, trial.tests, trial.reused) == ("pass", (("check_press.py::test_it", "passed", ""),), True)
+def test_a_stored_run_opens():
+    result = command_runner.load_run(RELEASED / "trial.json", Version("4.54.1"))
+    assert (result.state, result.tests, result.reused) == ("pass", (("check_press.py::test_it", "passed", ""),), True)

@@ -2,13 +2,17 @@ from dataclasses import dataclass
 
 import pytest
 
+from kvcompat import _require
 from kvcompat.cli import main
-from kvcompat.matrix.record import index, published
+from kvcompat.matrix.record import published
 from kvcompat.matrix.record.config import load_matrix
+from kvcompat.matrix.record.models import ModelTable
 from kvcompat.matrix.record.recording import record
-from kvcompat.matrix.record.snapshot import Snapshot
-from kvcompat.matrix.record.support import Base, Measurement
+from kvcompat.matrix.record.source_bundle import SourceBundle
+from kvcompat.matrix.record.support import Measurement, Platform
+from kvcompat.matrix.record.supported import supported_text
 from kvcompat.matrix.releases import exact_release
+from kvcompat.matrix.runs.current_suite import current_suite
 from kvcompat.matrix.states import State
 from kvcompat.matrix.system.store import Store
 
@@ -46,7 +50,7 @@ class Output:
 
 
 class Project:
-    """A folder with a small matrix.toml, whose cells the tests fill in."""
+    """A folder with a small matrix.toml, whose results the tests fill in."""
 
     def __init__(self, folder, capsys):
         self.matrix, self.pyproject, self._capsys = folder / "matrix.toml", folder / "pyproject.toml", capsys
@@ -62,13 +66,13 @@ class Project:
         self.matrix.write_text(text.replace(old, new, 1))
 
     def measure(
-        self, releases="4.56.2 4.57.6 5.0.0 5.1.0", *, code=None, torch="2.6.0", commit="", faults=None, **states
+        self, releases="4.56.2 4.57.6 5.0.0 5.1.0", *, code=None, torch="2.6.0", commit="", bugs=None, **states
     ):
-        code = code or Snapshot.take().evidence_key(load_matrix(self.matrix))
+        code = code or SourceBundle.take().results_key(load_matrix(self.matrix))
         row = {feature: State(state) for feature, state in {"read": "pass", "write": "pass", **states}.items()}
         cells = {exact_release(release): row for release in releases.split()}
         measurement = Measurement(
-            Base("3.11", torch, "cpu", "none"), code, cells, commit, dict.fromkeys(cells, faults) if faults else {}
+            Platform("3.11", torch, "cpu", "none"), code, cells, commit, dict.fromkeys(cells, bugs) if bugs else {}
         )
         record(self.matrix, [measurement], Store(self.matrix.parent.parent / "cache"))
 
@@ -80,7 +84,7 @@ class Project:
 def _only_listed_releases(project, monkeypatch):
     """As if the index, and the list that kvcompat ships, had only the releases of the project's matrix.toml."""
     monkeypatch.setattr(published, "bundled_matrix", lambda: load_matrix(project.matrix))
-    monkeypatch.setattr(index, "yanked_by_version", dict)
+    monkeypatch.setattr(published, "yanked_by_version", dict)
 
 
 @pytest.fixture
@@ -89,3 +93,19 @@ def project(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setenv("KVCOMPAT_CACHE_DIR", str(tmp_path / "cache"))
     return Project(tmp_path / "project", capsys)
+
+
+@pytest.fixture
+def supported(project, monkeypatch):
+    """Make the project a checkout of kvcompat, and return a function that points `require` at its results."""
+    (path := project.matrix.parent / "compat" / "supported.json").parent.mkdir()
+    path.write_text("{}")
+    monkeypatch.setattr(_require, "PATH", path)
+
+    def refresh(table=None):
+        matrix = load_matrix(project.matrix)
+        path.write_text(supported_text(matrix, current_suite(matrix), table or ModelTable()))
+        _require._stored.cache_clear()
+
+    yield refresh
+    _require._stored.cache_clear()

@@ -9,7 +9,7 @@ from scan_programs import HEADER as PROGRAMS_HEADER
 from scan_programs import PROGRAMS
 
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
 TIMELINE = load_history().timeline
@@ -17,7 +17,7 @@ NEWEST = TIMELINE.only(TIMELINE.releases[-1])
 
 
 def form_of(finding):
-    """Code for another model or cache, or for the values in place of the keys, is mended in the same way."""
+    """Code for another model or cache, or for the values in place of the keys, is fixed in the same way."""
     symbol = re.sub(r"^transformers\..*[a-z]$|^transformers\..*[A-Z]\w*$", "import", finding.symbol)
     symbol = re.sub(r"^\w*?(Attention|DecoderLayer)2?\.|^\w+\.", lambda found: f"{found[1] or ''}.", symbol)
     return finding.advice.change, re.sub(

@@ -12,15 +12,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from kvcompat.matrix.record.config import PACKAGE_FOLDER, bundled_matrix
-from kvcompat.matrix.record.snapshot import Snapshot
-from kvcompat.migrate.changes import LEGACY, load_changes
-from kvcompat.migrate.guide import guide_text
-from kvcompat.migrate.history import History, load_history, union
-from kvcompat.migrate.lost_members import lost_members_text
-from kvcompat.migrate.survey.writing import history_text
+from kvcompat.matrix.record.source_bundle import SourceBundle
+from kvcompat.migrate.changes.entries import LEGACY, load_changes
+from kvcompat.migrate.generators.guide import guide_text
+from kvcompat.migrate.generators.lost_members import lost_members_text
+from kvcompat.migrate.history.api import History, load_history, union
+from kvcompat.migrate.history.extraction.writing import history_text
 
 TIMELINE = load_history().timeline
-SUITE = "".join(text for name, text in Snapshot.take().files.items() if name.startswith("suite/test_"))
+SUITE = "".join(text for name, text in SourceBundle.take().files.items() if name.startswith("suite/test_"))
 
 
 @pytest.mark.parametrize("change", load_changes().values(), ids=load_changes())
@@ -55,7 +55,7 @@ def test_the_guide_and_the_history_are_current():
 
 
 @given(st.integers(0, TIMELINE.all))
-def test_a_specifier_admits_just_its_releases(mask):
+def test_a_specifier_allows_just_its_releases(mask):
     assert list(SpecifierSet(TIMELINE.specifier(mask)).filter(TIMELINE.releases)) == TIMELINE.members(mask)
 
 

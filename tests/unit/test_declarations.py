@@ -11,7 +11,7 @@ from kvcompat.matrix.errors import InputError
 
 NEW = ">=4.46.3,!=4.54.*,<5.1"
 TWO_EXTRAS = '[project.optional-dependencies]\nold = ["transformers<4.50"]\nnew = ["transformers>=5"]\n'
-# Each admits 4.50.3 and not 5.0.0. The range stands between the bars.
+# Each allows 4.50.3 and not 5.0.0. The range stands between the bars.
 FILES = [
     (
         "pyproject.toml",
@@ -45,11 +45,11 @@ def test_only_the_range_changes(tmp_path, name, text, mark, newline):
     before, old, after = text.replace("\n", newline).split("|")
     (tmp_path / name).write_bytes(mark + (before + old + after).encode())
     declared, code = require_declared(tmp_path), code_digest(tmp_path)
-    assert [declared.admits(Version(release)) for release in ("4.50.3", "5.0.0")] == [True, False]
+    assert [declared.allows(Version(release)) for release in ("4.50.3", "5.0.0")] == [True, False]
     declared.write(NEW)
     assert (tmp_path / name).read_bytes() == mark + (before + NEW + after).encode()
     assert require_declared(tmp_path).equals(NEW)
-    assert code_digest(tmp_path) == code, "writing the range must not make its own evidence stale"
+    assert code_digest(tmp_path) == code, "writing the range must not make its own results stale"
 
 
 def test_an_included_file_and_a_dynamic_one(tmp_path):
@@ -78,7 +78,7 @@ def test_what_is_not_edited_gets_a_line_to_copy(tmp_path, name, text):
     line = f'"transformers[a]{NEW}",' if name == "setup.py" else f"transformers[a]{NEW}"
     assert (declared.text, declared.is_editable, declared.line_for(NEW)) == (">=4.37", False, line)
     (tmp_path / name).write_text(text.replace(">=4.37", NEW))
-    assert code_digest(tmp_path) == code, "copying the line must not make its own evidence stale"
+    assert code_digest(tmp_path) == code, "copying the line must not make its own results stale"
 
 
 def test_a_setup_py_that_reads_its_requirements_declares_nothing_itself(tmp_path):
@@ -89,10 +89,10 @@ def test_a_setup_py_that_reads_its_requirements_declares_nothing_itself(tmp_path
     assert require_declared(tmp_path).path.name == "requirements.txt"
 
 
-def test_what_any_extra_admits_is_admitted(tmp_path):
+def test_what_any_extra_allows_is_allowed(tmp_path):
     (tmp_path / "pyproject.toml").write_text(TWO_EXTRAS)
     declared = require_declared(tmp_path)
-    assert [declared.admits(Version(release)) for release in ("4.40", "4.57", "5.0")] == [True, False, True]
+    assert [declared.allows(Version(release)) for release in ("4.40", "4.57", "5.0")] == [True, False, True]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_a_login_follows_a_redirect_on_the_same_host(host, monkeypatch, tmp_path
     assert listed() == ["5.2.0"]
 
 
-def test_a_refused_login_is_not_the_releases_fault(host, monkeypatch, tmp_path):
+def test_a_refused_login_is_not_the_releases_bug(host, monkeypatch, tmp_path):
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://{host}/simple")
     arguments = ["--dry-run", f"--target={tmp_path / 'target'}", "transformers==5.2.0"]
     with pytest.raises(SetupError, match="refused the login") as raised:

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from kvcompat.matrix.record.config import bundled_matrix, load_matrix
-from kvcompat.migrate.start import own_source
+from kvcompat.migrate.init import own_source
 
 
 @pytest.fixture(autouse=True)

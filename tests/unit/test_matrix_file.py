@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from kvcompat.matrix.record.config import load_matrix, parse_matrix
 from kvcompat.matrix.record.recording import MARKER
-from kvcompat.matrix.record.support import Base, Measurement, format_measurement
+from kvcompat.matrix.record.support import Measurement, Platform, format_measurement
 from kvcompat.matrix.states import State
 
 
@@ -67,7 +67,7 @@ def test_a_file_that_is_missing_or_not_text(project):
     assert "line 2 is not valid UTF-8" in project("report").err
 
 
-def test_a_cell_cannot_have_two_states(project):
+def test_a_result_cannot_have_two_states(project):
     project.measure()
     project.edit("read = { pass", 'read = { fail = ["5.0.0"], pass')
     assert "gives 5.0.0 two states" in project("pin").err
@@ -118,11 +118,11 @@ def test_what_people_add_at_the_end_survives(project):
     assert load_matrix().packages_for(Version("5.1.0")) == []
 
 
-def test_bases_stay_apart_and_new_code_replaces_old_release_by_release(project):
+def test_platforms_stay_apart_and_new_code_replaces_old_release_by_release(project):
     project.measure(code="old")
     project.measure("5.0.0", code="old", torch="2.13.0")
     project.measure("5.0.0 5.1.0", code="new")
-    blocks = [(block.base.torch, block.code, len(block.releases)) for block in load_matrix().measured]
+    blocks = [(block.platform.torch, block.code, len(block.releases)) for block in load_matrix().measured]
     assert blocks == [("2.6.0", "old", 2), ("2.13.0", "old", 1), ("2.6.0", "new", 2)]
 
 
@@ -149,6 +149,6 @@ rows = st.fixed_dictionaries({"read": st.sampled_from(State), "left-padding": st
 
 @given(st.dictionaries(releases, rows, min_size=1), st.text(st.characters(codec="utf-8")).map(str.strip))
 def test_any_measurement_reads_back_whole(cells, device):
-    measurement = Measurement(Base("3.11", "2.13.0+cpu", device, "none"), "code", cells, "commit")
+    measurement = Measurement(Platform("3.11", "2.13.0+cpu", device, "none"), "code", cells, "commit")
     text = "\n".join(['format = 1\nreleases.versions = ["5.1.0"]', *format_measurement(measurement)])
     assert parse_matrix(text, Path("matrix.toml")).measured == (measurement,)

@@ -12,11 +12,21 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 import kvcompat
-from kvcompat.matrix.record import models_file, requiring_models
-from kvcompat.matrix.record.models import ANY_OTHER, CHECKS, LACKING, Cell, ModelTable, Origin, model_pin, uniform_row
+from kvcompat.matrix.record import models_file
+from kvcompat.matrix.record.models import (
+    ANY_OTHER,
+    CHECKS,
+    NO_SUCH_MODEL,
+    Cause,
+    CheckResult,
+    ModelTable,
+    Origin,
+    model_pin,
+    uniform_row,
+)
 from kvcompat.matrix.record.models_file import from_json, load_table, save_table, to_json
-from kvcompat.matrix.record.snapshot import models_code
-from kvcompat.matrix.record.support import Base
+from kvcompat.matrix.record.source_bundle import models_code
+from kvcompat.matrix.record.support import Platform
 from kvcompat.matrix.releases import Catalog
 from kvcompat.matrix.runs.model_runs import ModelRun
 from kvcompat.matrix.runs.model_shards import save_shard
@@ -24,21 +34,24 @@ from kvcompat.matrix.runs.model_sources import find_source
 from kvcompat.matrix.runs.shards import Shard
 from kvcompat.matrix.states import State
 
-CPU, GPU = Base("3.11", "2.6.0", "cpu", "reference"), Base("3.11", "2.6.0", "cuda", "torch")
+CPU, GPU = Platform("3.11", "2.6.0", "cpu", "reference"), Platform("3.11", "2.6.0", "cuda", "torch")
 VERSIONS = [Version(text) for text in ("4.56.0", "4.56.2", "4.57.1", "4.57.3", "4.57.6", "5.0.0", "5.1.0")]
-MENDED, FAULT = Cell(State.FAULT, State.MENDED, "wrong logits"), Cell(State.FAULT, State.FAULT, "KeyError", "KeyError")
+FIXED, UPSTREAM_BUG = (
+    CheckResult(State.UPSTREAM_BUG, State.FIXED, "wrong logits"),
+    CheckResult(State.UPSTREAM_BUG, State.UPSTREAM_BUG, "KeyError", "KeyError"),
+)
 
 
 def row(**cells):
     return {**uniform_row(State.PASS, ""), **cells}
 
 
-def table_of(rows_by_release, *, base=CPU, code=None):
+def table_of(rows_by_release, *, platform=CPU, code=None):
     """As a run of every architecture leaves it."""
     table = ModelTable()
     for release, rows in rows_by_release.items():
-        for model, cells in {**rows, ANY_OTHER: uniform_row(State.ABSENT, LACKING)}.items():
-            table.add(model, Origin(Version(release), base, code or models_code()), cells)
+        for model, cells in {**rows, ANY_OTHER: NO_SUCH_MODEL}.items():
+            table.add(model, Origin(Version(release), platform, code or models_code()), cells)
     return table
 
 
@@ -50,16 +63,16 @@ def recorded(project, monkeypatch, tmp_path):
         {
             "4.56.2": {"llama": row()},
             "4.57.6": {"llama": row(), "jamba": row()},
-            "5.0.0": {"llama": row(), "jamba": row(continuation=MENDED, beam=FAULT, static=MENDED)},
-            "5.1.0": {"llama": row(), "jamba": row(flash=Cell(State.NOT_RUN, State.NOT_RUN, "no kernel"))},
+            "5.0.0": {"llama": row(), "jamba": row(continuation=FIXED, beam=UPSTREAM_BUG, static=FIXED)},
+            "5.1.0": {"llama": row(), "jamba": row(flash=CheckResult(State.NOT_RUN, State.NOT_RUN, "no kernel"))},
         }
     )
     save_table(table, project.matrix.with_name("models.json"))
     return table
 
 
-states = st.sampled_from([State.PASS, State.PASS, State.FAULT, State.ABSENT, State.NOT_RUN, State.CRASH])
-cells = st.builds(Cell, states, states, st.text(max_size=3))
+states = st.sampled_from([State.PASS, State.PASS, State.UPSTREAM_BUG, State.ABSENT, State.NOT_RUN, State.CRASH])
+cells = st.builds(CheckResult, states, states, st.text(max_size=3), stock_cause=st.sampled_from(Cause))
 rows = st.dictionaries(st.sampled_from(["greedy", "beam", "static"]), cells).map(lambda some: row(**some))
 origins = st.builds(Origin, st.sampled_from([*VERSIONS, "main"]), st.sampled_from([CPU, GPU]), st.sampled_from("ab"))
 
@@ -74,14 +87,16 @@ def test_the_compact_form_loses_nothing(entries):
 
 
 @given(st.dictionaries(st.sampled_from(VERSIONS), rows))
-def test_a_pin_admits_a_measured_release_only_if_it_is_right(measured):
+def test_a_pin_allows_a_measured_release_only_if_it_is_right(measured):
     def is_right(cells):
-        return cells["greedy"].stock is State.PASS and cells["beam"].stock not in (State.FAULT, State.CRASH)
+        if Cause.REFUSED in (cells["greedy"].stock_cause, cells["beam"].stock_cause):
+            return False
+        return cells["greedy"].stock is State.PASS and cells["beam"].stock not in (State.UPSTREAM_BUG, State.CRASH)
 
     pin, right = model_pin(measured, Catalog(tuple(VERSIONS))), [v for v in measured if is_right(measured[v])]
-    admitted = set(SpecifierSet(pin).filter([Version("4.55.4"), *VERSIONS, Version("5.2.0")])) if pin else set()
-    assert admitted & measured.keys() == set(right)
-    for version in admitted - measured.keys():
+    allowed = set(SpecifierSet(pin).filter([Version("4.55.4"), *VERSIONS, Version("5.2.0")])) if pin else set()
+    assert allowed & measured.keys() == set(right)
+    for version in allowed - measured.keys():
         assert max(other for other in VERSIONS if other.release[:2] == version.release[:2]) in right
 
 
@@ -121,7 +136,7 @@ def test_results_of_an_old_configuration_are_never_shown_for_a_new_one(project, 
         (State.ABSENT, True, False, 3),
         (State.ABSENT, True, True, 0),
         (State.NOT_RUN, False, False, 0),
-        (State.FAULT, True, False, 0),
+        (State.UPSTREAM_BUG, True, False, 0),
     ],
 )
 def test_a_named_model_on_which_no_check_ran_gives_no_evidence(state, named, is_a_shard, status):
@@ -130,15 +145,15 @@ def test_a_named_model_on_which_no_check_ran_gives_no_evidence(state, named, is_
     assert ModelRun(table, is_a_shard=is_a_shard).status == status
 
 
-def test_a_fault_on_a_gpu_beats_a_pass_on_a_cpu():
-    table = table_of({"5.0.0": {"llama": row(static=FAULT)}})
-    table.update(table_of({"5.0.0": {"llama": row(flash=FAULT)}}, base=GPU))
-    assert table.by_release("llama") == {Version("5.0.0"): row(static=FAULT, flash=FAULT)}
+def test_a_bug_on_a_gpu_beats_a_pass_on_a_cpu():
+    table = table_of({"5.0.0": {"llama": row(static=UPSTREAM_BUG)}})
+    table.update(table_of({"5.0.0": {"llama": row(flash=UPSTREAM_BUG)}}, platform=GPU))
+    assert table.by_release("llama") == {Version("5.0.0"): row(static=UPSTREAM_BUG, flash=UPSTREAM_BUG)}
 
 
 def test_report_gives_ranges_and_a_pin(project, recorded):
     out = project("report", "--model", " Jamba ").out
-    assert "5.0.0: stock fault (wrong logits), shims right" in out
+    assert "5.0.0: stock upstream bug (wrong logits), shims pass" in out
     assert "4.56.2: absent (this release has no such model)" in out
     assert "Pin: transformers>=4.57.6,!=5.0.*,<5.2" in out
     assert "STALE" not in out
@@ -203,28 +218,35 @@ def test_merge_needs_every_shard_and_lists_what_is_newly_wrong(project, recorded
         save_shard(ModelRun(table_of(rows, **options)), Shard(index, 2), VERSIONS, "cpu", tmp_path)
 
     before = project.files()
-    save(1, {"5.0.0": {"jamba": row(beam=FAULT, padding=FAULT)}})
+    save(1, {"5.0.0": {"jamba": row(beam=UPSTREAM_BUG, padding=UPSTREAM_BUG)}})
     missing = project("merge", str(tmp_path))
     assert (missing.status, "2/2" in missing.err, project.files()) == (1, True, before)
-    save(2, {"5.2.0": {"llama": row(decode=MENDED)}}, code="older")
+    save(2, {"5.2.0": {"llama": row(decode=FIXED)}}, code="older")
     assert (project("merge", str(tmp_path)).status, project.files()) == (2, before)
-    save(2, {"5.2.0": {"llama": row(decode=MENDED), "jamba": row(flash=FAULT, copy=Cell(State.PASS, State.ABSENT))}})
+    save(
+        2,
+        {
+            "5.2.0": {
+                "llama": row(decode=FIXED),
+                "jamba": row(flash=UPSTREAM_BUG, copy=CheckResult(State.PASS, State.ABSENT)),
+            }
+        },
+    )
     done = project("merge", str(tmp_path))
-    assert "jamba on 5.0.0: padding (stock fault); right on 5.0.0" in done.out
-    assert "llama on 5.2.0: decode (stock fault); right on 5.1.0" in done.out
-    assert "jamba on 5.2.0: flash (stock fault); right on 5.0.0" in done.out  # It did not run on 5.1.0.
-    assert "jamba on 5.2.0: copy (shimmed absent); right on 5.1.0" in done.out
+    assert "jamba on 5.0.0: padding (stock upstream bug); passed on 5.0.0" in done.out
+    assert "llama on 5.2.0: decode (stock upstream bug); passed on 5.1.0" in done.out
+    assert "jamba on 5.2.0: flash (stock upstream bug); passed on 5.0.0" in done.out  # It did not run on 5.1.0.
+    assert "jamba on 5.2.0: copy (shimmed absent); passed on 5.1.0" in done.out
     table = load_table(project.matrix.with_name("models.json"))
-    assert (done.status, table.by_release("llama")[Version("5.2.0")]) == (0, row(decode=MENDED))
+    assert (done.status, table.by_release("llama")[Version("5.2.0")]) == (0, row(decode=FIXED))
     assert project.matrix.read_bytes() == before["matrix.toml"]
 
 
 @pytest.fixture
-def require(recorded, monkeypatch):
-    monkeypatch.setattr(requiring_models, "shipped_table", lambda: recorded)
-
+def require(recorded, supported, monkeypatch):
     def on(release, check, model):
         """Return the warning, if any."""
+        supported(recorded)
         monkeypatch.setitem(sys.modules, "transformers", types.SimpleNamespace(__version__=release))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -240,7 +262,7 @@ CONFIG = types.SimpleNamespace(model_type="jamba")
 @pytest.mark.parametrize("model", ["jamba", CONFIG, types.SimpleNamespace(config=CONFIG)])
 def test_require_answers_for_the_model(require, model):
     assert require("4.57.6", "continuation", model) == require("5.0.0", "static", model) == ""
-    with pytest.raises(kvcompat.UnsupportedReleaseError, match=r"forward it is right.*with it: 4\.57\.6, 5\.1\.0\."):
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match=r"cache_for and forward.*with it: 4\.57\.6, 5\.1\.0\."):
         require("5.0.0", "continuation", model)
     with pytest.raises(kvcompat.UnsupportedReleaseError, match="no such model"):
         require("4.56.2", "greedy", model)
@@ -249,13 +271,13 @@ def test_require_answers_for_the_model(require, model):
 @pytest.mark.parametrize("check", ["eviction", "compress"])
 def test_require_accepts_what_only_the_shims_do(require, recorded, check):
     recorded.update(
-        table_of({"5.1.0": {"llama": row(**{check: Cell(State.ABSENT, State.PASS, "no such method", "")})}})
+        table_of({"5.1.0": {"llama": row(**{check: CheckResult(State.ABSENT, State.PASS, "no such method", "")})}})
     )
     assert require("5.1.0", check, "llama") == ""
 
 
 def test_require_refuses_where_the_shims_fail(require, recorded):
-    recorded.update(table_of({"5.1.0": {"llama": row(decode=Cell(State.PASS, State.FAIL, "", "wrong logits"))}}))
+    recorded.update(table_of({"5.1.0": {"llama": row(decode=CheckResult(State.PASS, State.FAIL, "", "wrong logits"))}}))
     with pytest.raises(kvcompat.UnsupportedReleaseError, match="wrong logits through the shims"):
         require("5.1.0", "decode", "llama")
 
@@ -270,3 +292,14 @@ def test_require_never_passes_what_was_not_measured(require, recorded):
     assert "with this code" in require("5.1.0", "greedy", "llama")
     with pytest.raises(ValueError, match="did you mean `greedy`"):
         require("5.0.0", "gredy", "llama")
+
+
+def test_a_pin_follows_the_cause_and_not_the_wording(tmp_path):
+    def pin(reason, cause):
+        beam = CheckResult(State.PASS, State.ABSENT, "", reason, shimmed_cause=cause)
+        save_table(table_of({"5.0.0": {"llama": row()}, "5.1.0": {"llama": row(beam=beam)}}), tmp_path / "models.json")
+        rows = load_table(tmp_path / "models.json").by_release("llama")
+        return model_pin(rows, Catalog(tuple(VERSIONS)), "shimmed")
+
+    assert pin("other words", Cause.REFUSED) == ">=5.0.0,<5.1"
+    assert pin("refused is only a word here", Cause.OTHER) == ">=5.0.0,<5.2"

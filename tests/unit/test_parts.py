@@ -1,4 +1,4 @@
-"""Which edits make which evidence stale. tests/integration/test_renewal.py runs each part with only its own files."""
+"""Which edits make which results stale. integration/test_stale_results.py runs each part with only its own files."""
 
 import ast
 from fnmatch import fnmatchcase
@@ -8,18 +8,18 @@ import pytest
 
 from kvcompat.matrix.record.config import bundled_matrix
 from kvcompat.matrix.record.expectations import read_expectations
-from kvcompat.matrix.record.snapshot import Snapshot
+from kvcompat.matrix.record.source_bundle import SourceBundle
 from kvcompat.matrix.runs.journal import Journal
 from kvcompat.matrix.runs.verdicts import judge
 from kvcompat.matrix.system.tables import parse_toml
 
-SNAPSHOT, MATRIX = Snapshot.take(), bundled_matrix()
-FILES, EXPECTATIONS = SNAPSHOT.files, read_expectations(SNAPSHOT)
+BUNDLE, MATRIX = SourceBundle.take(), bundled_matrix()
+FILES, EXPECTATIONS = BUNDLE.files, read_expectations(BUNDLE.files)
 EVERY_PART = {part.name for part in EXPECTATIONS.parts}
 
 
 def staled(changes):
-    before, after = (set(Snapshot(files).evidence_key(MATRIX).split()) for files in (FILES, FILES | changes))
+    before, after = (set(SourceBundle(files).results_key(MATRIX).split()) for files in (FILES, FILES | changes))
     return {key.partition(":")[0] for key in before - after}
 
 
@@ -30,7 +30,7 @@ def staled(changes):
         ("shims/_a_new_module.py", EVERY_PART),
         ("suite/test_something_new.py", EVERY_PART),
         ("suite/conftest.py", EVERY_PART),
-        ("shims/legacy/_methods.py", {"legacy", "files"}),
+        ("shims/legacy/_caches/methods.py", {"legacy", "files"}),
         ("shims/_attention/hooks.py", {"hooks", "legacy"}),
         ("shims/fa2/contract.py", {"flash", "hooks", "legacy", "models"}),
         ("shims/_models/passes.py", {"models", "hooks", "legacy"}),
@@ -46,10 +46,10 @@ def test_code_makes_stale_the_parts_that_reach_it_and_prose_none(name, parts):
 @pytest.mark.parametrize(
     ("name", "old", "new", "parts"),
     [
-        ("flash_faults", '"4.37..4.48"', '"4.37..4.49"', {"flash"}),
-        ("faults", "the cache stayed empty", "it stayed empty", {"decoding"}),
-        ("faults", '"*[llama-*"', '"*[llama-sdpa*"', {"decoding"}),
-        ("faults", "Llama updates a copy", "Llama changes a copy", set()),
+        ("flash_bugs", '"4.37..4.48"', '"4.37..4.49"', {"flash"}),
+        ("upstream_bugs", "the cache stayed empty", "it stayed empty", {"decoding"}),
+        ("upstream_bugs", '"*[llama-*"', '"*[llama-sdpa*"', {"decoding"}),
+        ("upstream_bugs", "Llama updates a copy", "Llama changes a copy", set()),
         ("features", "Rolling back", "Going back", set()),
         ("features", 'hqq caches.", absent = "all"', 'hqq caches.", absent = "any"', {"hooks"}),
         ("parts", "Dynamic caches", "Growing caches", set()),

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from kvcompat.matrix.record.pins import derive_pin
-from kvcompat.matrix.record.support import Base, Measurement
+from kvcompat.matrix.record.support import Measurement, Platform
 from kvcompat.matrix.releases import Catalog
 from kvcompat.matrix.states import State
 
@@ -16,7 +16,7 @@ patches = st.lists(st.sampled_from(["pass", "mended", "fault", "fail", "untested
 
 
 @given(st.fixed_dictionaries(dict.fromkeys(MINORS, patches)))
-def test_a_pin_admits_exactly_the_accepted_releases(history):
+def test_a_pin_allows_exactly_the_accepted_releases(history):
     kinds = {Version(f"{minor}.{patch}"): kind for minor in MINORS for patch, kind in enumerate(history[minor])}
     listed = [version for version, kind in kinds.items() if kind != "yanked"]
     last = {version.release[:2]: version for version in listed}
@@ -25,7 +25,7 @@ def test_a_pin_admits_exactly_the_accepted_releases(history):
     good = {version for version, kind in kinds.items() if kind in ("pass", "mended")}
     assume(good)
     cells = {version: {"read": State(kinds[version])} for version in listed if kinds[version] != "untested"}
-    measurement = Measurement(Base("3.11", "2.6", "cpu", "none"), "code", {**cells, "main": {"read": State.FAIL}})
+    measurement = Measurement(Platform("3.11", "2.6", "cpu", "none"), "code", {**cells, "main": {"read": State.FAIL}})
     catalog = Catalog(tuple(listed), frozenset(kinds) - frozenset(listed))
 
     pin = derive_pin("extra", ["read"], catalog, catalog, [measurement], "code")
@@ -60,7 +60,7 @@ def test_other_features_and_main_narrow_nothing(project):
     assert specifier(project) == f"{FROM_4_56},<5.2"
 
 
-def test_a_failure_on_any_base_excludes_the_release(project):
+def test_a_failure_on_any_platform_excludes_the_release(project):
     project.measure()
     project.measure("5.1.0", torch="2.13.0", write="fail")
     assert specifier(project) == f"{FROM_4_56},<5.1"
@@ -77,35 +77,35 @@ def refusal(project):
 def test_a_failure_that_went_stale_is_not_forgotten(project):
     project.measure()
     project.measure("5.0.0", torch="2.13.0", code="older", write="fail")
-    assert "torch 2.13.0, cpu. On that base run: kvcompat run 5.0.0 --write" in refusal(project)
+    assert "torch 2.13.0, cpu. On that platform run: kvcompat run 5.0.0 --write" in refusal(project)
     project.measure("5.0.0", torch="2.13.0")
     assert specifier(project) == f"{FROM_4_56},<5.2"
 
 
-def test_missing_evidence_names_the_command(project):
+def test_a_missing_result_names_the_command(project):
     project.measure("4.56.2")
-    assert "is missing. Run: kvcompat run 4.57.6..5.1.0 --write" in refusal(project)
+    assert "are missing. Run: kvcompat run 4.57.6..5.1.0 --write" in refusal(project)
 
 
 @pytest.mark.parametrize("state", ["not run", "environment error"])
-def test_a_cell_without_evidence_refuses_the_pin(project, state):
+def test_a_result_without_evidence_refuses_the_pin(project, state):
     project.measure()
     project.measure("5.0.0", write=state)
     assert "kvcompat run 5.0.0 --write" in refusal(project)
 
 
-def test_evidence_from_other_code_is_stale(project):
+def test_a_result_from_other_code_is_stale(project):
     project.measure(code="older")
-    assert "is stale" in refusal(project)
+    assert "are stale" in refusal(project)
     project.measure("4.57.1", code="older", read="fail")
     project.measure()
     assert "kvcompat run 4.57.1 --write" in refusal(project)
 
 
-def test_evidence_is_stale_once_the_packages_change(project):
+def test_a_result_is_stale_once_the_packages_change(project):
     project.measure()
     project.edit("[extras]", '[[packages]]\nreleases = "5.0"\ninstall = "six"\n[extras]')
-    assert "is stale" in refusal(project)
+    assert "are stale" in refusal(project)
 
 
 def test_no_accepted_release(project):

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
-from kvcompat.migrate.keywords import CACHE_KEYWORDS
+from kvcompat.migrate.history.keywords import CACHE_KEYWORDS
 
 SHIMS = PACKAGE_FOLDER / "shims"
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from kvcompat.matrix.downstream.trials import Trial
+from kvcompat.matrix.downstream.command_runner import RunResult
 from kvcompat.matrix.errors import SetupError
-from kvcompat.matrix.record import index, published
+from kvcompat.matrix.record import published
 from kvcompat.matrix.record.config import bundled_matrix, load_matrix
 from kvcompat.matrix.states import State
 from kvcompat.migrate.range import run
@@ -34,7 +34,7 @@ def measure(project, monkeypatch):
     monkeypatch.setattr(published, "bundled_matrix", lambda: load_matrix(project.matrix))
     planted, ran = {}, []
 
-    class Trials:
+    class CommandRunner:
         def __init__(self, *shared):
             pass
 
@@ -43,11 +43,11 @@ def measure(project, monkeypatch):
 
         def run(self, release, on_stage):
             ran.append(release)
-            return Trial(release, planted.get(release, State.PASS), f"planted on {release}", is_confirmed=True)
+            return RunResult(release, planted.get(release, State.PASS), f"planted on {release}", is_confirmed=True)
 
-    monkeypatch.setattr(run, "Trials", Trials)
+    monkeypatch.setattr(run, "CommandRunner", CommandRunner)
     monkeypatch.setattr(run, "Environments", lambda *shared: None)
-    monkeypatch.setattr(index, "yanked_by_version", lambda: dict.fromkeys(PUBLISHED, False))
+    monkeypatch.setattr(published, "yanked_by_version", lambda: dict.fromkeys(PUBLISHED, False))
 
     def measure(declared, *arguments, failing=()):
         project.pyproject.write_text(f'[project]\ndependencies = ["transformers{declared}"]\n')
@@ -119,7 +119,7 @@ def test_main_and_prereleases_count_once_they_are_named(measure, named, state, s
 
 def test_no_release_changes_shards_when_another_is_published(measure, monkeypatch):
     before = measure(">=4.56", "--check", "--shard=2/3").ran
-    monkeypatch.setattr(index, "yanked_by_version", lambda: dict.fromkeys([*PUBLISHED, Version("4.56.4")], False))
+    monkeypatch.setattr(published, "yanked_by_version", lambda: dict.fromkeys([*PUBLISHED, Version("4.56.4")], False))
     assert measure(">=4.56", "--check", "--shard=2/3").ran - versions("4.56.4") == before
 
 
@@ -150,7 +150,7 @@ def test_without_the_index_it_vouches_for_no_release_that_may_exist(
     def unreachable():
         raise SetupError("no answer")
 
-    monkeypatch.setattr(index, "yanked_by_version", unreachable)
+    monkeypatch.setattr(published, "yanked_by_version", unreachable)
     monkeypatch.setattr(published, "bundled_matrix", bundled_matrix)
     monkeypatch.setenv("UV_OFFLINE", offline)
     done = measure(declared, *arguments.split())
@@ -165,7 +165,7 @@ def test_a_release_that_a_mirror_lacks_is_not_forgotten(measure, monkeypatch):
 def test_pin_writes_no_range_that_allows_a_new_release(project, monkeypatch):
     project.measure()
     before = project.files()
-    monkeypatch.setattr(index, "yanked_by_version", lambda: dict.fromkeys(PUBLISHED, False))
+    monkeypatch.setattr(published, "yanked_by_version", lambda: dict.fromkeys(PUBLISHED, False))
     done = project("pin", "--write")
     assert (done.status, project.files()) == (1, before)
     assert "kvcompat run 4.56.3 4.57.6.post1 5.1.1 --write" in done.err

@@ -41,7 +41,7 @@ def test_stale_support_says_so_in_every_format(project):
     assert json.loads(project("report", "--json").out)["measured"][0]["stale"] is True
 
 
-def test_json_has_each_cell(project):
+def test_json_has_each_result(project):
     project.measure("5.0.0", write="timeout")
     cells = json.loads(project("report", "--json").out)["measured"][0]["releases"]
     assert cells == {"5.0.0": {"read": "pass", "write": "timeout"}}
@@ -50,13 +50,16 @@ def test_json_has_each_cell(project):
 def test_stock_stands_beside_shimmed(project):
     name = "reset-keeps-the-length"
     project.measure(reset="pass")
-    project.measure("4.56.2 4.57.6", reset="mended", faults={name: State.MENDED})
-    project.measure("5.0.0", reset="fault", faults={name: State.FAULT})
+    project.measure("4.56.2 4.57.6", reset="mended", bugs={name: State.FIXED})
+    project.measure("5.0.0", reset="fault", bugs={name: State.UPSTREAM_BUG})
     assert f'{name} = {{ mended = ["4.56.2..4.57.6"], fault = ["5.0.0"] }}' in project.matrix.read_text()
     lines = [
         line.partition(name)[0] for line in project("report", "--format", "markdown").out.splitlines() if name in line
     ]
-    assert lines == ["| reset | 4.56.2..4.57.6 | fault | mended | ", "| reset | 5.0.0 | fault | fault | "]
+    assert lines == [
+        "| reset | 4.56.2..4.57.6 | upstream bug | fixed | ",
+        "| reset | 5.0.0 | upstream bug | upstream bug | ",
+    ]
     assert ["4.56.2..4.57.6", "fault", "mended"] in [row[:3] for row in rows(project("report").out, "reset")]
     project.measure("4.56.2 4.57.6 5.0.0", reset="pass")
     assert name not in project.matrix.read_text()
@@ -87,7 +90,7 @@ def test_text_from_the_file_stays_text(project):
 def test_what_changed_between_two_releases(project):
     project.measure("4.56.2")
     project.measure("5.0.0", write="fault")
-    assert project("report", "--diff", "4.56", "5.0").out.splitlines()[1:] == ["  write: pass -> fault"]
+    assert project("report", "--diff", "4.56", "5.0").out.splitlines()[1:] == ["  write: pass -> upstream bug"]
     assert "Run: kvcompat run 4.56.2 5.1.0 --write" in project("report", "--diff", "4.56", "5.1").err
 
 

@@ -5,23 +5,18 @@ import warnings
 import pytest
 
 import kvcompat
-from kvcompat.matrix.record import requiring
 from kvcompat.matrix.record.config import load_matrix
-from kvcompat.matrix.runs.evidence import current_evidence
+from kvcompat.matrix.runs.current_suite import current_suite
 
 
 @pytest.fixture
-def require(project, monkeypatch):
+def require(supported, monkeypatch):
     """Answer from the project's matrix.toml, for a release of the test's choice."""
-    monkeypatch.setattr(requiring, "bundled_matrix", lambda: load_matrix(project.matrix))
 
     def on(release, feature):
-        requiring._shipped.cache_clear()
+        supported()
         monkeypatch.setitem(sys.modules, "transformers", types.SimpleNamespace(__version__=release))
-        try:
-            return kvcompat.require(feature)
-        finally:
-            requiring._shipped.cache_clear()
+        return kvcompat.require(feature)
 
     return on
 
@@ -37,7 +32,7 @@ def test_an_accepted_release_is_silent(project, require, state):
 @pytest.mark.parametrize(
     ("state", "cause"),
     [
-        ("fault", "Fault chunks-need-a-cache: Chunked prefill raises"),
+        ("fault", "upstream bug chunks-need-a-cache: Chunked prefill raises"),
         ("absent", "does not have it"),
         ("crash", "crash"),
     ],
@@ -76,12 +71,10 @@ def test_a_misspelt_feature(require):
 
 
 @pytest.mark.parametrize("state", ["fault", "absent"])
-def test_a_stale_fault_or_absence_is_still_refused(project, require, state):
+def test_a_stale_bug_or_absence_is_still_refused(project, require, state):
     project.measure(code="older", flash="pass")
     project.measure("5.0.0", code="older", flash=state)
-    with pytest.raises(
-        kvcompat.UnsupportedReleaseError, match=r"with it: 4\.57\.6, 5\.1\.0\. This was measured before"
-    ):
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match=r"measured before .* with it: 4\.57\.6, 5\.1\.0\."):
         require("5.0.0", "flash")
     project.measure("5.0.0", torch="2.13.0", flash="pass")
     with pytest.raises(kvcompat.UnsupportedReleaseError):
@@ -91,7 +84,27 @@ def test_a_stale_fault_or_absence_is_still_refused(project, require, state):
 
 
 def test_only_the_edited_part_loses_its_passes(project, require):
-    project.measure(code=current_evidence(load_matrix()).code.replace("legacy:", "legacy:0"), legacy="pass")
+    project.measure(code=current_suite(load_matrix()).code.replace("legacy:", "legacy:0"), legacy="pass")
     assert require("5.0.0", "write") is None
     with pytest.warns(kvcompat.UntestedReleaseWarning, match="with this code of kvcompat"):
         require("5.0.0", "legacy")
+
+
+def test_both_names_of_padding_are_accepted(project, require):
+    project.measure(**{"left-padding": "fail"})
+    for name in ("padding", "left-padding"):
+        with pytest.raises(kvcompat.UnsupportedReleaseError, match="`left-padding` does not work"):
+            require("5.0.0", name)
+
+
+@pytest.mark.usefixtures("_only_listed_releases", "supported")
+def test_pin_keeps_the_answers_current(project, monkeypatch):
+    project.measure()
+    assert [project("pin", flag).status for flag in ("--write", "--check")] == [0, 0]
+    project.measure("5.0.0", copy="fail")  # No pin depends on this feature.
+    outdated = project("pin", "--check")
+    assert (outdated.status, "supported.json does not follow" in outdated.err) == (1, True)
+    assert [project("pin", flag).status for flag in ("--write", "--check")] == [0, 0]
+    monkeypatch.setitem(sys.modules, "transformers", types.SimpleNamespace(__version__="5.0.0"))
+    with pytest.raises(kvcompat.UnsupportedReleaseError, match="ended in: fail"):
+        kvcompat.require("copy")

@@ -6,8 +6,8 @@ from packaging.version import Version
 from kvcompat.cli.commands import running
 from kvcompat.matrix.record.config import load_matrix
 from kvcompat.matrix.record.results import Result, Verdict
-from kvcompat.matrix.record.support import Base
-from kvcompat.matrix.runs.evidence import current_evidence
+from kvcompat.matrix.record.support import Platform
+from kvcompat.matrix.runs.current_suite import current_suite
 from kvcompat.matrix.runs.runner import Run
 from kvcompat.matrix.states import State
 
@@ -15,21 +15,21 @@ from kvcompat.matrix.states import State
 @pytest.fixture
 def run(project, monkeypatch):
     project.edit("[extras]\n", '[extras]\nflash = ["flash"]\n')
-    evidence = current_evidence(load_matrix())
+    suite = current_suite(load_matrix())
 
     def result(release, states):
         if states is None:
             return Result(Version(release), error="no index", error_status=3)
-        features = {name: State(states.get(name, "pass")) for name in evidence.expectations.features}
+        features = {name: State(states.get(name, "pass")) for name in suite.expectations.features}
         verdicts = tuple(
             Verdict("test_it", name, State(state), f"Why {name} is so.", "a-fault" * (state in ("fault", "mended")))
             for name, state in states.items()
         )
-        return Result(Version(release), features, verdicts, Base("3.11", "2.13.0", "cpu", "none"), evidence.code)
+        return Result(Version(release), features, verdicts, Platform("3.11", "2.13.0", "cpu", "none"), suite.code)
 
     def printed(found, *options, signal=0, more=()):
         results = [result(release, states) for release, states in found.items()]
-        monkeypatch.setattr(running, "run_suite", lambda *_: Run(results, signal=signal, evidence=evidence))
+        monkeypatch.setattr(running, "run_suite", lambda *_: Run(results, signal=signal, suite=suite))
         output = project("run", *found, *more, *options)
         return output.status, output.out.splitlines()
 
@@ -42,7 +42,7 @@ def test_it_shows_only_what_differs_from_a_pass(run):
         0,
         [
             "Dynamic caches: 8 of 9 pass",
-            "  mended: copy",
+            "  fixed: copy",
             "Decoding: 14 of 14 pass",
             "Quantized caches: 4 of 5 pass",
             "  absent: quantized-fp8",
@@ -51,13 +51,13 @@ def test_it_shows_only_what_differs_from_a_pass(run):
             "Other architectures: 7 of 7 pass",
             "Custom caches: 3 of 3 pass",
             "FlashAttention-2: 4 of 5 pass",
-            "  fault: flash",
+            "  upstream bug: flash",
             "    - Why flash is so.",
             "Attention hooks: 10 of 10 pass",
             "Legacy mode and adapters: 5 of 5 pass",
             "Old model files in legacy mode: 1 of 1 pass",
             "",
-            "OK: everything is as expected on 5.0.0. Extras that admit it: transformers (not flash).",
+            "OK: everything is as expected on 5.0.0. Extras that allow it: transformers (not flash).",
         ],
     )
 
@@ -65,26 +65,26 @@ def test_it_shows_only_what_differs_from_a_pass(run):
 def test_verbose_shows_every_row_and_reason(run):
     _, lines = run({"5.0.0": {"copy": "mended"}}, "--verbose")
     assert ["left-padding", "pass"] in [line.split() for line in lines]
-    assert "mended in copy on 5.0.0: Why copy is so." in lines
+    assert "fixed in copy on 5.0.0: Why copy is so." in lines
     assert lines[-1].startswith("OK: ")
 
 
 @pytest.mark.parametrize(
     ("found", "status", "line"),
     [
-        ({"5.0.0": {"read": "fail"}}, 1, "FAILED on 5.0.0. Extras that admit it: flash (not transformers)."),
-        ({"5.0.0": {"legacy": "crash"}}, 1, "FAILED on 5.0.0. Extras that admit it: flash, transformers."),
-        ({"5.0.0": None}, 3, "NO VERDICT: evidence is missing on 5.0.0."),
+        ({"5.0.0": {"read": "fail"}}, 1, "FAILED on 5.0.0. Extras that allow it: flash (not transformers)."),
+        ({"5.0.0": {"legacy": "crash"}}, 1, "FAILED on 5.0.0. Extras that allow it: flash, transformers."),
+        ({"5.0.0": None}, 3, "NO VERDICT: results are missing on 5.0.0."),
         (
             {"5.0.0": {"flash": "not run"}},
             3,
-            "NO VERDICT: evidence is missing on 5.0.0. Extras that admit it: transformers (unknown: flash).",
+            "NO VERDICT: results are missing on 5.0.0. Extras that allow it: transformers (unknown: flash).",
         ),
         (
             {"4.56.2": {"flash": "fail"}, "5.0.0": None, "5.1.0": {}},
             1,
-            "FAILED on 4.56.2, and evidence is missing on 5.0.0. "
-            "Extras, of the releases run: flash admits 5.1.0; transformers admits 4.56.2, 5.1.0.",
+            "FAILED on 4.56.2, and results are missing on 5.0.0. "
+            "Extras, of the releases run: flash allows 5.1.0; transformers allows 4.56.2, 5.1.0.",
         ),
         (
             {"5.2.0rc1": {}},
@@ -103,12 +103,12 @@ def test_an_interrupted_run_is_not_called_ok(run):
     assert (status, lines[-1]) == (130, "INTERRUPTED after 1 of 2 releases.")
 
 
-def test_a_failure_on_another_base_keeps_a_release_out_of_an_extra(project, run):
+def test_a_failure_on_another_platform_keeps_a_release_out_of_an_extra(project, run):
     project.measure("5.0.0", flash="fault")
-    assert run({"5.0.0": {}})[1][-1].endswith("Extras that admit it: transformers (not flash).")
+    assert run({"5.0.0": {}})[1][-1].endswith("Extras that allow it: transformers (not flash).")
 
 
 def test_a_range_covers_no_minor_that_did_not_run(run):
     _, lines = run({release: {"copy": "mended"} for release in ("4.56.2", "5.0.0", "5.1.0")})
-    assert "  mended on 4.56.2, 5.0.0..5.1.0: copy" in lines
+    assert "  fixed on 4.56.2, 5.0.0..5.1.0: copy" in lines
     assert lines[-1].startswith("OK: everything is as expected on 4.56.2, 5.0.0..5.1.0. ")

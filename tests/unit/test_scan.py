@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from scan_programs import HEADER, PROGRAMS
 
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.history.api import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
 TIMELINE = load_history().timeline
@@ -124,7 +124,7 @@ def test_a_layers_own_pair_is_told_from_a_first_layer(scan, use, change):
 
 def test_a_loop_over_what_may_be_a_cache_is_unresolved_without_any_import(scan):
     found = scan({"it.py": "def shuffle(kv_cache):\n for layer in kv_cache:\n  pass"}, "--to", "5.27")
-    assert (found["findings"], [doubt["line"] for doubt in found["unresolved"]]) == ([], [2])
+    assert (found["findings"], [unresolved_use["line"] for unresolved_use in found["unresolved"]]) == ([], [2])
 
 
 def test_meaning_crosses_files(scan):
@@ -178,7 +178,7 @@ def test_what_cannot_be_resolved_is_said(scan):
                 getattr(DynamicCache(), name)
     """
     result = scan({"it.py": text}, "--to", "5.27")
-    assert (result["findings"], [doubt["line"] for doubt in result["unresolved"]]) == ([], [4, 7, 8])
+    assert (result["findings"], [unresolved_use["line"] for unresolved_use in result["unresolved"]]) == ([], [4, 7, 8])
 
 
 def test_a_flag_about_the_release_that_cannot_be_worked_out(scan):

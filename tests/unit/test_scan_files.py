@@ -137,7 +137,7 @@ def test_a_link_to_code_is_followed_once_and_another_is_named(project):
         Path(name).symlink_to(target)
     output = project("scan", ".", "--json")
     assert places(output) == [("a/it.py", 3)]
-    assert [doubt["path"] for doubt in json.loads(output.out)["unresolved"]] == ["data", "loop"]
+    assert [unresolved_use["path"] for unresolved_use in json.loads(output.out)["unresolved"]] == ["data", "loop"]
 
 
 def test_github_gets_paths_from_the_top_of_the_repository(project, monkeypatch):

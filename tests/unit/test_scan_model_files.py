@@ -2,8 +2,8 @@
 
 import pytest
 
-from kvcompat.migrate.changes import load_changes
-from kvcompat.migrate.history import load_history
+from kvcompat.migrate.changes.entries import load_changes
+from kvcompat.migrate.history.api import load_history
 from kvcompat.migrate.scan.scanner import scan_paths
 
 NEWEST = load_history().timeline.only(load_history().timeline.releases[-1])

@@ -8,16 +8,16 @@ from packaging.version import Version
 from kvcompat.matrix.record.config import load_matrix
 from kvcompat.matrix.record.expectations import Expectations
 from kvcompat.matrix.record.parts import SuitePart
-from kvcompat.matrix.record.staleness import Evidence
-from kvcompat.matrix.record.support import Base, Measurement
-from kvcompat.matrix.runs.evidence import current_evidence
+from kvcompat.matrix.record.staleness import Suite
+from kvcompat.matrix.record.support import Measurement, Platform
+from kvcompat.matrix.runs.current_suite import current_suite
 from kvcompat.matrix.runs.recorded import recorded_result
 from kvcompat.matrix.states import State
 
-BASE, RELEASE = Base("3.11", "2.6.0", "cpu", "none"), Version("5.0.0")
+PLATFORM, RELEASE = Platform("3.11", "2.6.0", "cpu", "none"), Version("5.0.0")
 PARTS = {"a": ("one", "two"), "ab": ("three",), "c": ("four",)}
 FEATURES = [feature for features in PARTS.values() for feature in features]
-EVIDENCE = Evidence(
+SUITE = Suite(
     "a:0 ab:1 c:2",
     Expectations(dict.fromkeys(FEATURES, ""), (), parts=tuple(SuitePart(n, n, own) for n, own in PARTS.items())),
 )
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("_only_listed_releases")
 
 
 def block(keys, row):
-    return Measurement(BASE, " ".join(["new:0", *(f"{name}:{key}" for name, key in keys.items())]), {RELEASE: row})
+    return Measurement(PLATFORM, " ".join(["new:0", *(f"{name}:{key}" for name, key in keys.items())]), {RELEASE: row})
 
 
 def unchanged(keys):
@@ -37,36 +37,38 @@ def unchanged(keys):
 
 
 @given(keys, rows)
-def test_a_cell_is_current_only_under_its_own_parts_key_and_none_is_lost(keys, row):
-    blocks = EVIDENCE.split_by_age([block(keys, row)])
-    current = {name for found in blocks if found.code == EVIDENCE.code for name in found.features}
+def test_a_result_is_current_only_under_its_own_parts_key_and_none_is_lost(keys, row):
+    blocks = SUITE.split_by_age([block(keys, row)])
+    current = {name for found in blocks if found.code == SUITE.code for name in found.features}
     assert current == row.keys() & {feature for name in unchanged(keys) for feature in PARTS[name]}
-    assert {name: state for found in blocks for name, state in found.cells[RELEASE].items()} == row
+    assert {name: state for found in blocks for name, state in found.results[RELEASE].items()} == row
 
 
 @given(keys, rows)
 def test_only_whole_current_parts_without_a_surprise_are_taken_over(keys, row):
     settled = ("pass", "mended", "absent", "fault")
     parts = [PARTS[name] for name in unchanged(keys) if all(row.get(feature) in settled for feature in PARTS[name])]
-    result = recorded_result([block(keys, row)], EVIDENCE, BASE, RELEASE)
+    result = recorded_result([block(keys, row)], SUITE, PLATFORM, RELEASE)
     assert result.features == {feature: row[feature] for features in parts for feature in features}
 
 
-@pytest.mark.parametrize(("base", "release"), [(Base("3.10", "2.6.0", "cpu", "none"), RELEASE), (BASE, "main")])
-def test_nothing_is_taken_over_from_another_base_or_for_main(base, release):
-    measured = [Measurement(BASE, EVIDENCE.code, {release: dict.fromkeys(FEATURES, State.PASS)})]
-    assert recorded_result(measured, EVIDENCE, base, release).features == {}
+@pytest.mark.parametrize(
+    ("platform", "release"), [(Platform("3.10", "2.6.0", "cpu", "none"), RELEASE), (PLATFORM, "main")]
+)
+def test_nothing_is_taken_over_from_another_platform_or_for_main(platform, release):
+    measured = [Measurement(PLATFORM, SUITE.code, {release: dict.fromkeys(FEATURES, State.PASS)})]
+    assert recorded_result(measured, SUITE, platform, release).features == {}
 
 
 def code_before_an_edit_to(part):
-    return current_evidence(load_matrix()).code.replace(f"{part}:", f"{part}:0")
+    return current_suite(load_matrix()).code.replace(f"{part}:", f"{part}:0")
 
 
 def test_a_pin_rests_on_its_own_parts_and_the_check_on_all(project):
     project.measure(code=code_before_an_edit_to("legacy"), legacy="pass")
     assert project("pin", "--write").out.startswith("transformers: transformers>=4.56.2,!=4.57.0,!=4.57.1,<5.2\n")
     checked = project("pin", "--check")
-    assert (checked.status, "the evidence for legacy on 4 of the releases is stale" in checked.err) == (1, True)
+    assert (checked.status, "the results for legacy on 4 of the releases are stale" in checked.err) == (1, True)
     assert checked.err.endswith("Run: kvcompat run 4.56.2..5.1.0 --write --stale\n")
     assert "(STALE in legacy: measured with other code)" in project("report").out
     project.measure(torch="2.13.0", legacy="pass")
@@ -76,4 +78,4 @@ def test_a_pin_rests_on_its_own_parts_and_the_check_on_all(project):
 def test_a_pin_never_rests_on_a_stale_part(project):
     project.measure(code=code_before_an_edit_to("view"), legacy="pass")
     output = project("pin")
-    assert (output.status, output.out, "is stale" in output.err) == (1, "", True)
+    assert (output.status, output.out, "are stale" in output.err) == (1, "", True)

@@ -61,17 +61,17 @@ def test_a_changed_folder_is_built_again(tmp_path, damage):
 
 def test_clean_removes_only_its_own_files_and_never_while_they_are_in_use(tmp_path, project):
     cache = tmp_path / "cache"
-    lender = tmp_path / "lender"
-    lender.mkdir()
-    write_file(lender)
-    folder = Store(cache).built("torch", "a", lambda folder: (folder / "torch").symlink_to(lender))
+    torch_python = tmp_path / "lender"
+    torch_python.mkdir()
+    write_file(torch_python)
+    folder = Store(cache).built("torch", "a", lambda folder: (folder / "torch").symlink_to(torch_python))
     (cache / "thesis.tex").write_text("mine")
     with Store(cache).in_use():
         refused = project("clean")
     assert (refused.status, "another kvcompat" in refused.err, is_intact(folder)) == (3, True, True)
     assert project("clean").status == 0
     assert not folder.exists()
-    assert ((cache / "thesis.tex").read_text(), (lender / "module.py").read_text()) == ("mine", "good")
+    assert ((cache / "thesis.tex").read_text(), (torch_python / "module.py").read_text()) == ("mine", "good")
     assert "Nothing to remove" in project("clean").out
 
 

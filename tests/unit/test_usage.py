@@ -8,7 +8,7 @@ from packaging.version import Version
 from kvcompat.matrix.environments.installer import Installer
 from kvcompat.matrix.errors import SetupError
 from kvcompat.matrix.record.config import PACKAGE_FOLDER, load_matrix
-from kvcompat.matrix.record.snapshot import other_checkout
+from kvcompat.matrix.record.source_bundle import other_checkout
 from kvcompat.matrix.system.pip_settings import pip_setting
 from kvcompat.matrix.system.processes import Children
 from kvcompat.matrix.system.settings import read_settings

@@ -7,17 +7,19 @@ import pytest
 from packaging.version import Version
 
 from kvcompat.matrix.errors import InputError
-from kvcompat.matrix.record.expectations import Expectations, Fault, read_expectations
-from kvcompat.matrix.record.results import Result, Verdict, load_result, measurements, save_result
-from kvcompat.matrix.record.snapshot import Snapshot
-from kvcompat.matrix.record.support import Base
+from kvcompat.matrix.record.expectations import Expectations, UpstreamBug, read_expectations
+from kvcompat.matrix.record.results import Result, Verdict, measurements, result_from_json
+from kvcompat.matrix.record.source_bundle import SourceBundle
+from kvcompat.matrix.record.support import Platform
 from kvcompat.matrix.releases import Span
 from kvcompat.matrix.runs.journal import Journal
 from kvcompat.matrix.runs.verdicts import feature_states, judge
 from kvcompat.matrix.states import State
 
-FAULT = Fault("known", "read", (Span.parse("4.54..4.55"),), ("*::a[x-*",), re.compile("off by 6"), "the reason")
-EXPECTATIONS = Expectations({"read": "", "write": ""}, (FAULT,))
+UPSTREAM_BUG = UpstreamBug(
+    "known", "read", (Span.parse("4.54..4.55"),), ("*::a[x-*",), re.compile("off by 6"), "the reason"
+)
+EXPECTATIONS = Expectations({"read": "", "write": ""}, (UPSTREAM_BUG,))
 A, B = "t.py::a[x-1]", "t.py::b"
 
 
@@ -26,7 +28,7 @@ def states(outcomes, release="5.0.0", planned=None, filtered=False, uncollected=
     for test, (outcome, detail) in {B: ("passed", ""), **outcomes}.items():
         journal.finish(test, {"outcome": outcome, "detail": detail})
     verdicts = judge(journal, EXPECTATIONS, Version(release), filtered=filtered)
-    return {name: str(state) for name, state in feature_states(verdicts, EXPECTATIONS, filtered=filtered).items()}
+    return {name: state.value for name, state in feature_states(verdicts, EXPECTATIONS, filtered=filtered).items()}
 
 
 @pytest.mark.parametrize(
@@ -65,15 +67,15 @@ WRONG, RIGHT, ABSENT = ("failed", "off by 6"), ("passed", ""), ("skipped", "abse
         (("skipped", "lacking: a compiler"), RIGHT, "not run", None),
     ],
 )
-def test_mended_needs_both_measurements(stock, shimmed, cell, shown):
-    expectations = Expectations({"read": ""}, (replace(FAULT, tests=("*[stock-*",)),))
+def test_fixed_needs_both_measurements(stock, shimmed, cell, shown):
+    expectations = Expectations({"read": ""}, (replace(UPSTREAM_BUG, tests=("*[stock-*",)),))
     outcomes = {test: outcome for test, outcome in {STOCK: stock, SHIMMED: shimmed}.items() if outcome}
     journal = Journal(Path(), planned=dict.fromkeys(outcomes, "read"))
     for test, (outcome, detail) in outcomes.items():
         journal.finish(test, {"outcome": outcome, "detail": detail})
     verdicts = judge(journal, expectations, Version("4.54.1"), filtered=False)
     assert feature_states(verdicts, expectations, filtered=False) == {"read": cell}
-    assert Result("main", verdicts=tuple(verdicts)).faults.get("known") == shown
+    assert Result("main", verdicts=tuple(verdicts)).bugs.get("known") == shown
 
 
 def test_only_what_a_machine_lacks_is_excused():
@@ -96,7 +98,7 @@ def test_a_planned_test_without_an_outcome_is_no_evidence():
     }
 
 
-def test_a_fault_that_matches_no_test_fails_unless_the_run_is_filtered():
+def test_a_bug_that_matches_no_test_fails_unless_the_run_is_filtered():
     assert states({}, "4.54.1", planned={B: "read"})["read"] == "fail"
     assert states({}, "4.54.1", planned={B: "read"}, filtered=True) == {"read": "pass"}
 
@@ -130,13 +132,13 @@ def test_a_journal_survives_a_line_cut_short_and_never_improves_an_outcome(tmp_p
 @pytest.mark.parametrize(
     ("feature", "symptom", "message"), [("raed", "x", "did you mean"), ("read", ".*", "any"), ("read", "(", "regular")]
 )
-def test_a_fault_must_be_specific(feature, symptom, message):
-    fault = f'[[faults]]\nname="n"\nfeature="{feature}"\nreleases="5.0"\ntests="*"\nsymptom="{symptom}"\nreason="r"'
+def test_a_bug_must_be_specific(feature, symptom, message):
+    fault = f'[[bugs]]\nname="n"\nfeature="{feature}"\nreleases="5.0"\ntests="*"\nsymptom="{symptom}"\nreason="r"'
     with pytest.raises(InputError, match=message):
-        read_expectations(Snapshot({"suite/features.toml": 'read = ""', "suite/faults.toml": fault}))
+        read_expectations({"suite/features.toml": 'read = ""', "suite/upstream_bugs.toml": fault})
 
 
-BASE = Base("3.11", "2.6.0", "cpu", "none")
+PLATFORM = Platform("3.11", "2.6.0", "cpu", "none")
 
 
 @pytest.mark.parametrize(
@@ -149,20 +151,22 @@ def test_exit_status(found, status):
 
 def test_a_filtered_or_failed_run_never_feeds_the_matrix():
     passed = {"read": State.PASS}
-    unusable = [Result("main", passed, base=BASE, filtered=True), Result("main", passed, base=BASE, error="broken")]
+    unusable = [
+        Result("main", passed, platform=PLATFORM, filtered=True),
+        Result("main", passed, platform=PLATFORM, error="broken"),
+    ]
     assert measurements(unusable) == []
-    assert measurements([Result("main", passed, base=BASE)])[0].cells == {"main": passed}
+    assert measurements([Result("main", passed, platform=PLATFORM)])[0].results == {"main": passed}
 
 
-def test_a_stored_result_opens_whole_or_not_at_all(tmp_path):
-    verdicts = (Verdict(A, "read", State.FAULT, "why"),)
-    result, path = Result(Version("5.10.4"), {"read": State.FAULT}, verdicts, BASE, "code"), tmp_path / "result.json"
-    save_result(result, path)
-    assert load_result(path) == result
-    whole = path.read_text()
-    for damaged in (whole[:-5], "[]", whole.replace('"format": 1', '"format": 2'), whole.replace('"fault"', '"x"')):
-        path.write_text(damaged)
-        assert load_result(path) is None
+def test_a_stored_result_opens_whole_or_not_at_all():
+    verdicts = (Verdict(A, "read", State.UPSTREAM_BUG, "why"),)
+    result = Result(Version("5.10.4"), {"read": State.UPSTREAM_BUG}, verdicts, PLATFORM, "code")
+    whole = json.dumps(result.to_json())
+    assert result_from_json(json.loads(whole)) == result
+    for damaged in ("[]", whole.replace('"format": 1', '"format": 2'), whole.replace('"fault"', '"x"')):
+        with pytest.raises((ValueError, KeyError, TypeError, AttributeError)):
+            result_from_json(json.loads(damaged))
 
 
 @pytest.mark.parametrize(
@@ -177,4 +181,6 @@ def test_a_stored_result_opens_whole_or_not_at_all(tmp_path):
 )
 def test_a_missing_model_does_not_make_a_row_of_the_hooks_absent(feature, found, expected):
     verdicts = [Verdict(f"test_{index}", feature, State(state)) for index, state in enumerate(found)]
-    assert feature_states(verdicts, read_expectations(Snapshot.take()), filtered=True) == {feature: State(expected)}
+    assert feature_states(verdicts, read_expectations(SourceBundle.take().files), filtered=True) == {
+        feature: State(expected)
+    }

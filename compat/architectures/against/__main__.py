@@ -12,8 +12,8 @@ def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
 
     folder, kept = orders["models"][name], Path(orders["records"][name])
     if orders["is_recording"]:
-        return {"cells": record(name, folder and Path(folder), kept, device, trust=orders["trust"])}
-    return {"cells": compared(kept, device, trust=orders["trust"], legacy=orders["legacy"])}
+        return {"results": record(name, folder and Path(folder), kept, device, trust=orders["trust"])}
+    return {"results": compared(kept, device, trust=orders["trust"], legacy=orders["legacy"])}
 
 
 if __name__ == "__main__":

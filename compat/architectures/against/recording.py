@@ -13,31 +13,32 @@ from safetensors.torch import save_file
 
 from ..building import ready_for_checks
 from ..catalog import of_folder, of_type
-from ..judging import CHECKS, STATES, Cell, attempt
+from ..outcomes import InconclusiveError, Kind, StoredResult, stored_result
 from ..prompts import Prompt
-from ..subject import TOLERANCE, NoEvidenceError, Subject, tiny_subject
-from ..ways import Stock
+from ..subject import TOLERANCE, Subject, tiny_subject
+from ..variants import StockVariant
+from ..verdicts import CHECKS, attempt
 
 CHECKPOINT, RESULTS = "checkpoint", "results.pt"
 
 
-def record(name: str, folder: Path | None, kept: Path, device: str, *, trust: bool) -> dict[str, Cell]:
+def record(name: str, folder: Path | None, kept: Path, device: str, *, trust: bool) -> dict[str, StoredResult]:
     architecture = of_folder(folder, trust_remote_code=trust) if folder else of_type(name)
     built = tiny_subject(architecture, device)
     _vary_norms_and_biases(built.model)
     _save(built.model, folder if trust else None, kept / CHECKPOINT)
     subject = loaded(kept / CHECKPOINT, built.prompt, device, trust=trust)
     if not subject.error(subject.right, built.uncached(built.prompt)) < TOLERANCE:
-        raise NoEvidenceError("saving and loading changes its logits")
-    outcomes = {check: attempt(CHECKS[check], Stock(subject)) for check in CHECKS}
+        raise InconclusiveError("saving and loading changes its logits")
+    outcomes = {check: attempt(CHECKS[check], StockVariant(subject)) for check in CHECKS}
     results = {
         "release": transformers.__version__,
         "prompt": {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)},
         "logits": subject.right,
-        "kinds": {check: outcome.kind for check, outcome in outcomes.items()},
+        "passed": [check for check, outcome in outcomes.items() if outcome.kind is Kind.CORRECT],
     }
     torch.save(results, kept / RESULTS)
-    return {check: (STATES[kind], STATES[kind], why, why) for check, (kind, why, _) in outcomes.items()}
+    return {check: stored_result(outcome, outcome) for check, outcome in outcomes.items()}
 
 
 def _vary_norms_and_biases(model: Any) -> None:

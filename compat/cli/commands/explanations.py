@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from ...matrix.errors import HOLDS, INCOMPATIBLE, InputError
+from ...matrix.errors import INCOMPATIBLE, SUCCESS, InputError
 from ...matrix.system.files import decode_leniently
-from ...migrate.changes import LEGACY
+from ...migrate.changes.entries import LEGACY
 from ...migrate.explain.explanation import Explanation, explain_text, near_misses, users_frame
-from ...migrate.history import load_history
+from ...migrate.history.api import load_history
 from ..render.terminal import notice, print_json, say
 
 MAX_BYTES = 5_000_000
@@ -36,7 +36,7 @@ def explain_and_print(file: Path | None, *, as_json: bool) -> int:
             say(f"  {line}")
     if not as_json:
         say(f"kvcompat knows the changes up to transformers {last}.")
-    return HOLDS if explanations else INCOMPATIBLE
+    return SUCCESS if explanations else INCOMPATIBLE
 
 
 def _read(file: Path | None) -> str:

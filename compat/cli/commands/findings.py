@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 from packaging.version import InvalidVersion, Version
 
-from ...matrix.errors import BAD_INPUT, HOLDS, INCOMPATIBLE, InputError
-from ...matrix.releases import MAIN
+from ...matrix.errors import BAD_INPUT, INCOMPATIBLE, SUCCESS, InputError
+from ...matrix.releases import MAIN, UnlistedReleaseError
 from ...matrix.system.files import repository_root
-from ...migrate.advice import deprecation_text
-from ...migrate.history import load_history
-from ...migrate.scan.findings import Deprecation, Doubt, Finding, Scan
+from ...migrate.changes.advice import deprecation_text
+from ...migrate.history.api import load_history
+from ...migrate.scan.findings import Deprecation, Finding, Scan, Unresolved
 from ...migrate.scan.scanner import scan_paths
 from ..render.terminal import annotate, notice, print_json, say
 
@@ -30,7 +30,7 @@ def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str) ->
     scan = scan_paths(paths, _targets(versions) if versions else None)
     {"text": _print_text, "json": _print_json, "github": _print_annotations, "sarif": _print_sarif}[form](scan)
     (say if form == "text" else notice)(_summary(scan))
-    return INCOMPATIBLE if scan.findings else BAD_INPUT if scan.unread else HOLDS
+    return INCOMPATIBLE if scan.findings else BAD_INPUT if scan.unread else SUCCESS
 
 
 def _targets(versions: Sequence[str]) -> int:
@@ -38,7 +38,7 @@ def _targets(versions: Sequence[str]) -> int:
     try:
         chosen = _TIMELINE.catalog.select([_within_history(text) for text in versions])
     except InputError as error:
-        raise InputError(f"--to: {error}" if "matrix.toml" not in str(error) else f"--to: {known}") from error
+        raise InputError(f"--to: {known if isinstance(error, UnlistedReleaseError) else error}") from error
     if unknown := [
         release for release in chosen if not isinstance(release, Version) or release not in _TIMELINE.releases
     ]:
@@ -62,7 +62,7 @@ def _within_history(text: str) -> str:
 
 def _summary(scan: Scan) -> str:
     others = {
-        "unresolved": len(scan.doubts),
+        "unresolved": len(scan.unresolved),
         "deprecated": len(scan.deprecations),
         "not read": len(scan.unread),
         "ignored": scan.ignored,
@@ -71,7 +71,7 @@ def _summary(scan: Scan) -> str:
     return f"Files: {scan.files}; findings: {len(scan.findings)}{listed}. {_NO_PROOF}"
 
 
-def _place(found: Finding | Doubt | Deprecation) -> str:
+def _place(found: Finding | Unresolved | Deprecation) -> str:
     return f"{found.path}:cell {found.cell}:{found.line}" if found.cell else f"{found.path}:{found.line}"
 
 
@@ -102,7 +102,7 @@ def _print_text(scan: Scan) -> None:
         effect = "silently wrong" if finding.is_silent(scan.targets) else "crash"
         lines += [f"{_place(finding)}: {effect}: {finding.symbol}: {finding.advice.title}{label}"]
         lines += [f"  {_effects(finding)}", f"  Fix: {finding.advice.fix}"]
-    lines += [f"{_place(doubt)}: unresolved: {doubt.reason}" for doubt in scan.doubts]
+    lines += [f"{_place(unresolved_use)}: unresolved: {unresolved_use.reason}" for unresolved_use in scan.unresolved]
     lines += [f"{_place(found)}: deprecated: {_warning(found)}" for found in scan.deprecations]
     lines += [f"{path}: not read: {problem}" for path, problem in scan.unread]
     if lines:
@@ -129,7 +129,7 @@ def _print_json(scan: Scan) -> None:
         }
         for finding in scan.findings
     ]
-    unresolved = [{"path": d.path, "line": d.line, "cell": d.cell, "reason": d.reason} for d in scan.doubts]
+    unresolved = [{"path": d.path, "line": d.line, "cell": d.cell, "reason": d.reason} for d in scan.unresolved]
     deprecated = [asdict(found) for found in scan.deprecations]
     unread = [{"path": path, "reason": problem} for path, problem in scan.unread]
     print_json(
@@ -152,14 +152,17 @@ def _relative(path: Path) -> Path:
     return whole.relative_to(top) if whole.is_relative_to(top) else path
 
 
-def _file_line(found: Finding | Doubt | Deprecation) -> int:
+def _file_line(found: Finding | Unresolved | Deprecation) -> int:
     return 1 if found.cell else found.line  # A cell's lines are not the file's.
 
 
 def _print_annotations(scan: Scan) -> None:
     """GitHub shows ten of each level, and in its log only the message, so that names the place too."""
     notes = [("error", found.path, _file_line(found), found.symbol, _message(found)) for found in scan.findings]
-    notes += [("notice", doubt.path, _file_line(doubt), "Unresolved", doubt.reason) for doubt in scan.doubts]
+    notes += [
+        ("notice", unresolved_use.path, _file_line(unresolved_use), "Unresolved", unresolved_use.reason)
+        for unresolved_use in scan.unresolved
+    ]
     notes += [("notice", old.path, _file_line(old), "Deprecated", _warning(old)) for old in scan.deprecations]
     notes += [("warning", path, 1, "Not read", problem) for path, problem in scan.unread]
     for level, path, line, title, message in notes:
@@ -189,7 +192,10 @@ def _print_sarif(scan: Scan) -> None:
         }
         for finding in scan.findings
     ]
-    notes = [("note", doubt.reason, doubt.path, _file_line(doubt)) for doubt in scan.doubts]
+    notes = [
+        ("note", unresolved_use.reason, unresolved_use.path, _file_line(unresolved_use))
+        for unresolved_use in scan.unresolved
+    ]
     notes += [("note", _warning(old), old.path, _file_line(old)) for old in scan.deprecations]
     notes += [("error", problem, path, 1) for path, problem in scan.unread]
     notifications = [

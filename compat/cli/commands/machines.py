@@ -50,7 +50,7 @@ def merge(
         lost += [f"models on {release}: {error}" for release, error in models.errors.items()]
         lists = {"No result": lost} if lost else {}
         lists |= difference_lines(merged.differences, releases) if of_suite else {}
-        lists |= {"Models that are no longer right": failure_lines(failures)} if models.table.rows else {}
+        lists |= {"Regressions of models": failure_lines(failures)} if models.table.rows else {}
         say(titled_lists({title: lines or ["none"] for title, lines in lists.items()}, as_markdown=markdown))
     if markdown and of_suite and not as_json:
         say(f"\n{run_summary(merged.results)}")

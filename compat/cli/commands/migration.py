@@ -14,20 +14,7 @@ from ...matrix.runs.shards import Shard
 from ...matrix.system.settings import read_settings
 from ..render.terminal import notice, say
 from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
-from .options import (
-    AllowSkips,
-    AllPatches,
-    CacheDir,
-    Device,
-    Fork,
-    Jobs,
-    Json,
-    Main,
-    MatrixPath,
-    Timeout,
-    TorchFrom,
-    Versions,
-)
+from .options import AllowSkips, AllPatches, Flags, Json, MatrixPath, Versions, with_settings
 
 
 class ScanFormat(str, Enum):
@@ -37,8 +24,10 @@ class ScanFormat(str, Enum):
     sarif = "sarif"
 
 
+@with_settings()
 def range_(
     context: typer.Context,
+    flags: Flags,
     versions: Versions = None,
     exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Run the releases that --check would.")] = False,
     all_patches: AllPatches = False,
@@ -48,13 +37,6 @@ def range_(
     check: Annotated[bool, typer.Option("--check", help="Fail if an allowed release fails.")] = False,
     write: Annotated[bool, typer.Option("--write", help="Declare the measured range.")] = False,
     declared_in: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the range is declared.")] = None,
-    jobs: Jobs = None,
-    device: Device = None,
-    timeout: Timeout = None,
-    fork: Fork = None,
-    torch_from: TorchFrom = None,
-    main: Main = None,
-    cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
     groups: Groups = None,
@@ -75,15 +57,16 @@ def range_(
     matrix = without_suite_packages(load_matrix(matrix_path))
     if not context.obj and not matrix.project:
         raise InputError("range takes a command after --, as in: kvcompat range -- pytest")
-    others = {"device": device, "torch-from": torch_from, "main": main, "cache-dir": cache_dir, "matrix": matrix_path}
+    others: dict[str, object] = {
+        name.replace("_", "-"): flags[name] for name in ("device", "torch_from", "main", "cache_dir")
+    }
+    others["matrix"] = matrix_path
     job_options = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock, others)
     job = job_options.job(matrix)
     declared = (require_declared if check or write or declared_in else find_declared)(job.root, declared_in)
     if write and declared:
         declared.require_writable()
-    settings = read_settings(
-        jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
-    )
+    settings = read_settings(**flags)
     options = RangeOptions(
         versions=versions or (),
         declared=declared,
@@ -116,9 +99,9 @@ def init(
     ] = None,
 ) -> None:
     """Give this project a matrix.toml, a noxfile and a workflow. A command after -- replaces pytest."""
-    from ...migrate.scaffold import NOXFILE, WORKFLOW, scaffold
-    from ...migrate.start.needs import choose_test_needs
-    from ...migrate.start.own_source import ASK_FOR_SOURCE, own_source
+    from ...migrate.init.needs import choose_test_needs
+    from ...migrate.init.own_source import ASK_FOR_SOURCE, own_source
+    from ...migrate.init.scaffold import NOXFILE, WORKFLOW, scaffold
 
     root = find_root(Path.cwd()) or Path.cwd()
     needs, chosen_from = (packages, "--with") if packages else choose_test_needs(root)

@@ -9,10 +9,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, Packages, bundled_matrix, load_matrix
-from ...matrix.record.models import LACKING, ModelTable, similar_model
+from ...matrix.record.models import Cause, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import select
-from ...matrix.record.snapshot import models_code
+from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Release, Span, compact, in_order
 from ...matrix.runs.model_fetching import why_outdated
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
@@ -26,21 +26,7 @@ from ..render import models as shown
 from ..render.progress import Display
 from ..render.summaries import titled_lists
 from ..render.terminal import complain, notice, print_json, say
-from .options import (
-    OUT,
-    AllPatches,
-    CacheDir,
-    Device,
-    Fork,
-    Fresh,
-    Jobs,
-    Json,
-    Main,
-    MatrixPath,
-    Timeout,
-    TorchFrom,
-    Versions,
-)
+from .options import OUT, AllPatches, Flags, Fresh, Json, MatrixPath, Versions, with_settings
 from .running import make_folder
 
 _MODEL_HELP = "A model type, a folder or a Hub name; only its config is read. May be repeated."
@@ -48,7 +34,9 @@ _AGAINST_HELP = "Compare with this release, on the same weights."
 _WITH_HELP = "Also install a requirement that a model's own code needs. May be repeated."
 
 
+@with_settings()
 def models(
+    flags: Flags,
     versions: Versions = None,
     names: Annotated[list[str] | None, typer.Option("--model", metavar="NAME", help=_MODEL_HELP)] = None,
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
@@ -60,13 +48,6 @@ def models(
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help=f"Write the results here; with --shard, {OUT}.")
     ] = None,
-    jobs: Jobs = None,
-    device: Device = None,
-    timeout: Timeout = None,
-    fork: Fork = None,
-    torch_from: TorchFrom = None,
-    main: Main = None,
-    cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
     legacy: Annotated[bool, typer.Option("--legacy", help="Check legacy mode in place of the shims.")] = False,
@@ -74,9 +55,7 @@ def models(
 ) -> None:
     """Check the cache of every architecture, or of your own model, by default on every minor."""
     matrix, part = load_matrix(matrix_path), Shard() if shard is None else Shard.parse(shard)
-    settings = read_settings(
-        jobs=jobs, device=device, timeout=timeout, fork=fork, torch_from=torch_from, main=main, cache_dir=cache_dir
-    )
+    settings = read_settings(**flags)
     if write:
         matrix.require_own_file("--write")
         if settings.emulator:
@@ -109,7 +88,7 @@ def models(
         complain(f"no check ran on {', '.join(run.unchecked) if names else 'any model'}")
     if write and run.table.rows:
         failures = record_models(matrix, run.table, Store(settings.cache_dir))
-        notice(titled_lists({"No longer right": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
+        notice(titled_lists({"Regressions": shown.failure_lines(failures) or ["none"]}, as_markdown=False))
         notice(f"Recorded {len(run.table.releases)} of {len(request.releases)} releases in {path_beside(matrix)}")
     raise typer.Exit(run.status)
 
@@ -146,8 +125,8 @@ def _needs_trust(name: str) -> str:
 
 def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> None:
     for source in run.sources:
-        cells = [row["greedy"] for row in run.table.rows.get(source.name, {}).values()]
-        is_lacking = bool(cells) and all(cell.stock_reason == LACKING for cell in cells)
+        results = [row["greedy"] for row in run.table.rows.get(source.name, {}).values()]
+        is_lacking = bool(results) and all(result.stock_cause is Cause.NO_SUCH_MODEL for result in results)
         if source.has_own_code and not trust:
             if is_lacking:
                 raise InputError(_needs_trust(source.name))
@@ -155,8 +134,8 @@ def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> N
         if is_lacking and source.model_type not in known.rows:
             hint = similar_model(source.model_type, known)
             raise InputError(f"none of these releases has a model type {source.model_type!r}; {hint}")
-        present = [cell for cell in cells if cell.stock is not State.ABSENT]
-        if source.folder and present and all(cell.stock_reason.startswith("its configuration") for cell in present):
+        present = [result for result in results if result.stock is not State.ABSENT]
+        if source.folder and present and all(result.stock_cause is Cause.UNREADABLE_CONFIG for result in present):
             raise InputError(f"{source.name}: {present[-1].stock_reason}")
 
 

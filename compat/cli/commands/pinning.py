@@ -4,13 +4,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ...matrix.downstream.declarations import Declared
-from ...matrix.downstream.locks import RENEWED_BY, find_lock
+from ...matrix.downstream.locks import UPDATED_BY, find_lock
 from ...matrix.downstream.pin_targets import pin_target
-from ...matrix.errors import HOLDS, INCOMPATIBLE
+from ...matrix.errors import INCOMPATIBLE, SUCCESS
 from ...matrix.record.config import Matrix
+from ...matrix.record.models_file import load_table, path_beside
 from ...matrix.record.pins import current_pins, pin_name, require_all_run, require_nothing_stale
 from ...matrix.record.published import find_published
-from ...matrix.runs.evidence import current_evidence
+from ...matrix.record.staleness import Suite
+from ...matrix.record.supported import supported_path, supported_text
+from ...matrix.runs.current_suite import current_suite
+from ...matrix.system.files import write_atomically
 from ..render.grids import describe_pin
 from ..render.terminal import complain, notice, print_json, say
 
@@ -18,10 +22,10 @@ from ..render.terminal import complain, notice, print_json, say
 def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, as_json: bool = False) -> int:
     if check or write:
         matrix.require_own_file("--check" if check else "--write")
-    evidence = current_evidence(matrix)
-    pins, comparisons, path, is_written = current_pins(matrix, evidence), [], None, False
+    suite = current_suite(matrix)
+    pins, comparisons, path, is_written = current_pins(matrix, suite), [], None, False
     if check:
-        require_nothing_stale(matrix, evidence)
+        require_nothing_stale(matrix, suite)
     if write:
         require_all_run(pins, find_published(matrix, notice))
     if check or write:
@@ -39,18 +43,34 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
         notice(f"Updated {path}" if differences else f"{path} is up to date")
     if is_written and differences:
         mention_lock(matrix.path.absolute().parent)
+    is_current = _keep_supported(matrix, suite, write=write) if check or write else True
     if write:
-        return HOLDS
+        return SUCCESS
     for wrong in differences:
         text = "no transformers" if wrong.declared is None else f"transformers{wrong.declared}"
         complain(f"{pin_name(wrong.pin.extra)} in {path} declares {text}. Run: kvcompat pin --write")
-    return INCOMPATIBLE if differences else HOLDS
+    return SUCCESS if is_current and not differences else INCOMPATIBLE
+
+
+def _keep_supported(matrix: Matrix, suite: Suite, *, write: bool) -> bool:
+    """In a checkout of kvcompat, write or check the file that `require` reads. Tell whether it was current."""
+    if (path := supported_path(matrix)) is None:
+        return True
+    text = supported_text(matrix, suite, load_table(path_beside(matrix)))
+    if path.read_text(encoding="utf-8") == text:
+        return True
+    if write:
+        write_atomically(path, text.encode())
+        notice(f"Updated {path}")
+    else:
+        complain(f"{path} does not follow from the recorded results. Run: kvcompat pin --write")
+    return False
 
 
 def mention_lock(root: Path) -> None:
     if lock := find_lock(root):
-        command = f" Run: {RENEWED_BY[lock.name]}" if lock.name in RENEWED_BY else ""
-        notice(f"{lock} holds the old range, and needs renewing.{command}")
+        command = f" Run: {UPDATED_BY[lock.name]}" if lock.name in UPDATED_BY else ""
+        notice(f"{lock} holds the old range, and needs updating.{command}")
 
 
 def write_or_print(declared: Declared, specifier: str) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from ...matrix.errors import HOLDS
+from ...matrix.errors import SUCCESS
 from ...matrix.releases import Release, compact, in_order, minor_name, minor_of
-from ...migrate.range.plan import Mode, final
+from ...migrate.range.plan import RangeMode, final
 from ...migrate.range.summary import RangeReport
 from ..render.terminal import complain, notice
 from .jobs import JobOptions
@@ -23,12 +23,12 @@ def conclude(report: RangeReport, options: JobOptions) -> None:
     _note_installation(report)
     _note_what_did_not_run(report, options)
     _note_failures(report)
-    if report.options.mode is Mode.WRITE:
+    if report.options.mode is RangeMode.WRITE:
         _write(report)
 
 
 def _note_installation(report: RangeReport) -> None:
-    run = [trial.release for trial in report.trials if trial.log]
+    run = [result.release for result in report.runs if result.log]
     if report.moved:
         notice("These had to leave their locked versions, for the release or for the shared torch:")
     for (name, locked, used), releases in report.moved.items():
@@ -48,10 +48,10 @@ def _note_what_did_not_run(report: RangeReport, options: JobOptions) -> None:
     if report.held_back:
         releases = names(report.held_back, report)
         notice(f"The range is not widened over {releases}, where tests are lost; --allow-skips widens it")
-    if report.pin and report.gaps and mode is not Mode.CHECK:
+    if report.pin and report.gaps and mode is not RangeMode.CHECK:
         asked = final(report.plan.releases)
         span = "..".join(dict.fromkeys(minor_name(minor_of(release)) for release in (asked[0], asked[-1])))
-        command = options.range_line(span, "--write" if mode is Mode.WRITE else "--all-patches")
+        command = options.range_line(span, "--write" if mode is RangeMode.WRITE else "--all-patches")
         notice(f"Releases that the measured range excludes only because they did not run: {len(report.gaps)}")
         notice(f"To run them: {command}")
     if report.unseen:
@@ -59,9 +59,9 @@ def _note_what_did_not_run(report: RangeReport, options: JobOptions) -> None:
 
 
 def _note_failures(report: RangeReport) -> None:
-    is_check, messages = report.options.mode is Mode.CHECK, [found.reading.message for found in report.segments]
-    if report.without_evidence:
-        notice(f"No evidence either way on {names(report.without_evidence, report)}")
+    is_check, messages = report.options.mode is RangeMode.CHECK, [found.diagnosis.message for found in report.segments]
+    if report.inconclusive:
+        notice(f"No conclusive result on {names(report.inconclusive, report)}")
     if report.fails_everywhere:
         complain("the command fails in the same way on every release, so transformers is not the likely cause")
     if any("No module named 'kvcompat'" in message for message in messages):
@@ -86,10 +86,10 @@ def _write(report: RangeReport) -> None:
     declared = report.options.declared
     if declared is None:
         return
-    if report.status != HOLDS or not report.pin:
+    if report.status != SUCCESS or not report.pin:
         notice(f"{declared.path} is left as it was")
-        if report.without_evidence and report.pin:
-            notice("To exclude the releases without evidence, name the others: kvcompat range VERSIONS --write")
+        if report.inconclusive and report.pin:
+            notice("To exclude the releases without a result, name the others: kvcompat range VERSIONS --write")
     elif write_or_print(declared.reread(), report.pin):
         if declared.equals(report.pin):
             notice(f"{declared.path} is up to date")

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from ...matrix.downstream.command_runner import RunResult
 from ...matrix.downstream.lost_tests import describe_lost
-from ...matrix.downstream.trials import Trial
 from ...matrix.releases import compact
 from ...matrix.states import State
 from ...migrate.range.segments import Segment, shown_state
@@ -19,9 +19,9 @@ _LONGEST_MESSAGE = 400
 
 
 class RangeDisplay(Display):
-    def tried(self, trial: Trial) -> None:
-        words = shown_state(trial.state) + (" (from the interrupted run)" if trial.reused else "")
-        self.ended(trial.release, words, is_well=trial.state is State.PASS, is_reused=trial.reused)
+    def tried(self, result: RunResult) -> None:
+        words = shown_state(result.state) + (" (from the interrupted run)" if result.reused else "")
+        self.ended(result.release, words, is_well=result.state is State.PASS, is_reused=result.reused)
 
 
 def print_range(report: RangeReport, options: JobOptions, *, as_json: bool) -> None:
@@ -36,22 +36,23 @@ def print_range(report: RangeReport, options: JobOptions, *, as_json: bool) -> N
 
 
 def _print_segment(segment: Segment, report: RangeReport, options: JobOptions) -> None:
-    reading, (first, *others) = segment.reading, segment.releases
+    diagnosis, (first, *others) = segment.diagnosis, segment.releases
     style = {State.PASS: "green", State.ABSENT: "yellow"}.get(segment.state, "bold red")
     say(f"{first}{f'..{others[-1]}' if others else ''}: {shown_state(segment.state)}", style)
-    lines = [reading.message[:_LONGEST_MESSAGE], f"at {reading.path}:{reading.line}" if reading.path else ""]
-    if reading.explanation:
-        lines += describe(reading.explanation)
+    lines = [diagnosis.message[:_LONGEST_MESSAGE], f"at {diagnosis.path}:{diagnosis.line}" if diagnosis.path else ""]
+    if diagnosis.explanation:
+        lines += describe(diagnosis.explanation)
     elif segment.state is State.FAIL:
-        lines.append("No known change has this error." + " These came with that release:" * bool(segment.suspects))
+        lines.append("No known change has this error." + (" These came with that release:" if segment.suspects else ""))
         lines += [f"  {change.title} [{change.name}]" for change in segment.suspects[:_MOST_SUSPECTS]]
-        lines += [f"  and {len(segment.suspects) - _MOST_SUSPECTS} more"] * (len(segment.suspects) > _MOST_SUSPECTS)
+        if len(segment.suspects) > _MOST_SUSPECTS:
+            lines.append(f"  and {len(segment.suspects) - _MOST_SUSPECTS} more")
     if lost := report.lost_in(segment):
         lines.append(describe_lost(lost))
     if others and (between := report.plan.published.everything.between(segment.releases)):
         lines.append(f"Releases run: {len(segment.releases)}. Patches between them that did not run: {len(between)}.")
-    if segment.state is not State.PASS and reading.trial.log:
-        lines += [f"Log: {reading.trial.log}", f"To run it yourself: {options.exec_line(reading.trial.release)}"]
+    if segment.state is not State.PASS and diagnosis.result.log:
+        lines += [f"Log: {diagnosis.result.log}", f"To run it yourself: {options.exec_line(diagnosis.result.release)}"]
     for line in filter(None, lines):
         say(f"  {line}")
 
@@ -64,11 +65,11 @@ def _print_ranges(report: RangeReport) -> None:
     if shard.count == 1:
         say(f"Measured: transformers{report.pin}" if report.pin else "Measured: no range")
     part = f" of {len(report.plan.all_shards)}, as shard {shard}" if shard.count > 1 else ""
-    say(f"Releases run: {len(report.trials)}{part}")
+    say(f"Releases run: {len(report.runs)}{part}")
 
 
 def _print_deprecations(report: RangeReport) -> None:
-    run = [trial.release for trial in report.trials]
+    run = [result.release for result in report.runs]
     for found in report.deprecations:
         removal = f", to be removed in {found.removed_in}" if found.removed_in else ""
         seen_on = ", ".join(compact(found.releases, run))
@@ -84,14 +85,14 @@ def _as_json(report: RangeReport, options: JobOptions) -> dict[str, object]:
             "state": shown_state(segment.state),
             "run": segment.releases,
             "inferred": [],
-            "message": segment.reading.message,
-            "path": segment.reading.path or None,
-            "line": segment.reading.line or None,
-            "change": segment.reading.explanation and as_record(segment.reading.explanation),
+            "message": segment.diagnosis.message,
+            "path": segment.diagnosis.path or None,
+            "line": segment.diagnosis.line or None,
+            "change": segment.diagnosis.explanation and as_record(segment.diagnosis.explanation),
             "suspects": [change.name for change in segment.suspects],
-            "log": segment.reading.trial.log,
+            "log": segment.diagnosis.result.log,
             "lost_tests": report.lost_in(segment),
-            "exec": options.exec_line(segment.reading.trial.release),
+            "exec": options.exec_line(segment.diagnosis.result.release),
         }
         for segment in report.segments
     ]
@@ -100,7 +101,7 @@ def _as_json(report: RangeReport, options: JobOptions) -> dict[str, object]:
         "status": report.status,
         "passes": report.passes,
         "pin": report.pin,
-        "run": [trial.release for trial in report.trials],
+        "run": [result.release for result in report.runs],
         "inferred": [],
         "assumed": [],
         "declared": declared and {"path": declared.path, "specifier": declared.text},

@@ -16,6 +16,8 @@ from ..render.terminal import print_json, say
 from .models import current_models, report_model
 from .options import Json, MatrixPath
 
+_JSON_KEYS = {"platform": "base", "new_bugs": "new_faults", "gone_bugs": "gone_faults"}
+
 
 class Format(str, Enum):
     table = "table"
@@ -59,10 +61,13 @@ def _print_comparison(matrix: Matrix, versions: tuple[str, str], form: Format, *
         raise InputError("--diff takes two releases, as in --diff 4.53 4.54, and prints a table, Markdown or JSON")
     comparisons = compare_releases(matrix, *releases)
     if as_json:
-        print_json({"old": releases[0], "new": releases[1], "bases": list(map(asdict, comparisons))})
+        stored = [{_JSON_KEYS.get(name, name): value for name, value in asdict(found).items()} for found in comparisons]
+        print_json({"old": releases[0], "new": releases[1], "bases": stored})
         return
     lists = {
-        f"{releases[0]} -> {releases[1]} on {found.base}{' (STALE)' * found.is_stale}": comparison_lines(found)
+        f"{releases[0]} -> {releases[1]} on {found.platform}{' (STALE)' if found.is_stale else ''}": comparison_lines(
+            found
+        )
         for found in comparisons
     }
     say(titled_lists(lists, as_markdown=form is not Format.table))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from typer.core import TyperGroup
 from ...matrix.downstream.installation import execute_job
 from ...matrix.environments.execute import execute
 from ...matrix.environments.installed import find_installed
-from ...matrix.errors import HOLDS, NO_ENVIRONMENT, InputError, KvcompatError
+from ...matrix.errors import NO_ENVIRONMENT, SUCCESS, InputError, KvcompatError
 from ...matrix.logins import redact
 from ...matrix.record.config import bundled_matrix, load_matrix
 from ...matrix.record.published import select
@@ -25,22 +26,7 @@ from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_pac
 from .machines import merge, releases
 from .migration import explain, init, range_, scan
 from .models import models
-from .options import (
-    OUT,
-    AllowSkips,
-    AllPatches,
-    CacheDir,
-    Device,
-    Fork,
-    Fresh,
-    Jobs,
-    Json,
-    Main,
-    MatrixPath,
-    Timeout,
-    TorchFrom,
-    Versions,
-)
+from .options import OUT, AllowSkips, AllPatches, CacheDir, Flags, Fresh, Json, MatrixPath, Versions, with_settings
 from .pinning import pin_and_print
 from .reporting import report
 from .running import run_and_print
@@ -59,7 +45,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands,
     help="Measure which transformers releases support each KV-cache feature.",
-    epilog="Exit status: 0 holds, 1 an incompatibility or a wrong pin, 2 bad input, 3 no environment.",
+    epilog="Exit status: 0 success, 1 an incompatibility or a wrong pin, 2 bad input, 3 no environment.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -68,9 +54,26 @@ app = typer.Typer(
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"kvcompat {metadata.version('kvcompat')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
+@with_settings()
 def run(
     context: typer.Context,
+    flags: Flags,
     versions: Versions = None,
     all_patches: AllPatches = False,
     fresh: Fresh = False,
@@ -80,17 +83,10 @@ def run(
         Path | None,
         typer.Option(metavar="FOLDER", help=f"Write results, JUnit and a summary here; with --shard, {OUT}."),
     ] = None,
-    jobs: Jobs = None,
-    device: Device = None,
-    timeout: Timeout = None,
-    fork: Fork = None,
-    torch_from: TorchFrom = None,
-    main: Main = None,
-    cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Run only what matrix.toml has no current evidence for.")
+        bool, typer.Option("--stale", help="Run only what matrix.toml has no current results for.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
     allow_skips: AllowSkips = False,
@@ -101,21 +97,12 @@ def run(
 ) -> None:
     """Run the suite, by default on every minor. Arguments after -- go to pytest."""
     matrix = load_matrix(matrix_path)
-    settings = read_settings(
-        jobs=jobs,
-        device=device,
-        timeout=timeout,
-        fork=fork,
-        torch_from=torch_from,
-        main=main,
-        cache_dir=cache_dir,
-        require_flash_attn="1" if require_flash_attn else None,
-    )
+    settings = read_settings(**flags, require_flash_attn="1" if require_flash_attn else None)
     part = None if shard is None else Shard.parse(shard)
     if not here:
         chosen = select(matrix, versions or [], all_patches=all_patches)
         request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
-    elif versions or all_patches or stale or main:
+    elif versions or all_patches or stale or flags["main"]:
         raise InputError(
             "--here tests the installed transformers, so it takes no version, --all-patches, --stale or --main"
         )
@@ -127,13 +114,11 @@ def run(
 
 
 @app.command("exec", context_settings={"allow_extra_args": True})
+@with_settings("jobs", "timeout", "fork")
 def exec_(
     context: typer.Context,
+    flags: Flags,
     version: Annotated[str, typer.Argument(help="4.54, 4.54.0 or main.")],
-    device: Device = None,
-    torch_from: TorchFrom = None,
-    main: Main = None,
-    cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     project: Annotated[
         bool, typer.Option("--project", help="Install the project around here, as `range` does.")
@@ -150,11 +135,11 @@ def exec_(
         raise InputError("exec takes one release and a command: kvcompat exec 4.54 -- python script.py")
     if project and no_project:
         raise InputError("give --project or --no-project, not both")
-    settings = read_settings(device=device, torch_from=torch_from, main=main, cache_dir=cache_dir)
+    settings = read_settings(**flags)
     if not (project or packages or groups or no_project or no_lock):
         raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
     job = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock).job(matrix)
-    job = replace(job, lends_kvcompat=job.lends_kvcompat or not project)
+    job = replace(job, provides_kvcompat=job.provides_kvcompat or not project)
     raise typer.Exit(execute_job(without_suite_packages(matrix), settings, chosen[0], job, notice))
 
 
@@ -197,11 +182,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         app(args=own, prog_name="kvcompat", obj=passed_on)
     except SystemExit as stop:
-        return int(stop.code or HOLDS)
+        return int(stop.code or SUCCESS)
     except KvcompatError as error:
         complain(str(error))
         return error.status
     except OSError as error:
         complain(str(error))
         return NO_ENVIRONMENT
-    return HOLDS
+    return SUCCESS

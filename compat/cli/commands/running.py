@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...matrix.errors import HOLDS, InputError
+from ...matrix.errors import SUCCESS, InputError
 from ...matrix.record.config import Matrix
 from ...matrix.record.expectations import Expectations
 from ...matrix.record.results import Result
-from ...matrix.record.snapshot import other_checkout
+from ...matrix.record.source_bundle import other_checkout
 from ...matrix.releases import Release, compact
 from ...matrix.reports.junit import junit_xml
 from ...matrix.runs.runner import Request, Run, run_suite
@@ -48,11 +48,11 @@ def run_and_print(
         run = run_suite(matrix, settings, request, display)
     if out:
         _write_out(Part(shard, whole, settings.device, run.code, run.results), request.releases, out)
-    evidence = run.evidence
+    suite = run.suite
     if as_json:
         print_json({"status": run.status, "results": [result.to_json() for result in run.results]})
-    elif evidence:
-        _print_run(run, request, matrix, evidence.expectations, verbose=verbose)
+    elif suite:
+        _print_run(run, request, matrix, suite.expectations, verbose=verbose)
     if len(request.releases) > 1 and (lost := [result.release for result in run.results if result.error]):
         notice(f"No result for {', '.join(compact(lost, request.releases))}; the errors are above")
     for reason in {result.why_unrecordable for result in run.results} - {""}:
@@ -61,8 +61,8 @@ def run_and_print(
         notice(f"Recorded {run.recorded} of {len(request.releases)} releases in {matrix.path}")
     if run.signal:
         notice(f"Interrupted after {len(run.results)} of {len(request.releases)} releases")
-    if evidence and not as_json:
-        say(f"\n{last_line(run, request, matrix)}", "bold green" if run.status == HOLDS else "bold red")
+    if suite and not as_json:
+        say(f"\n{last_line(run, request, matrix)}", "bold green" if run.status == SUCCESS else "bold red")
     return run.status
 
 
@@ -98,14 +98,14 @@ def _print_run(run: Run, request: Request, matrix: Matrix, expectations: Expecta
         print_differences(measured, expectations.parts, with_every_minor(request.releases, matrix))
     for result in measured:
         print_surprises(result)
-        if matrix.project and result.status != HOLDS:
+        if matrix.project and result.status != SUCCESS:
             say(f"  to run it yourself: kvcompat exec {result.release} --project")
     if request.pytest_arguments and measured:
         say("This run was filtered: it covers only the chosen tests, and is not recorded.")
 
 
 def print_surprises(result: Result) -> None:
-    if result.status == HOLDS:
+    if result.status == SUCCESS:
         return
     surprises = result.surprises
     say(f"\n{result.release}", "bold red")

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ...matrix.record.parts import SuitePart
-from ...matrix.record.results import Result, by_base
+from ...matrix.record.results import Result, by_platform
 from ...matrix.releases import Release, compact
 from ...matrix.reports.report import join_columns
 from ...matrix.runs.verdicts import ABSENT_PREFIX, LACKING_PREFIX
@@ -18,12 +18,12 @@ _INDENT = " " * 6
 
 def print_differences(results: Sequence[Result], parts: Sequence[SuitePart], among: Sequence[Release]) -> None:
     """Print a heading for each part, and under it the features that did not simply pass."""
-    for measurement in by_base(results):
+    for measurement in by_platform(results):
         say(f"\n{heading(measurement)}\n")
-        on_base = [result for result in results if result.base == measurement.base]
+        on_platform = [result for result in results if result.platform == measurement.platform]
         for part in parts:
             if set(part.features) <= set(measurement.features):  # A shard of --here has only some.
-                _print_part(part, on_base, among)
+                _print_part(part, on_platform, among)
 
 
 def _print_part(part: SuitePart, results: Sequence[Result], among: Sequence[Release]) -> None:
@@ -37,8 +37,8 @@ def _print_part(part: SuitePart, results: Sequence[Result], among: Sequence[Rele
                 alike["" if is_single else f" on {', '.join(compact(releases, among))}"].append(name)
         for where, names in alike.items():
             say(f"  {state}{where}: {', '.join(names)}", style_of(state))
-            # For many releases the faults would fill pages.
-            if state is State.NOT_RUN or (is_single and state is State.FAULT):
+            # For many releases the bugs would fill pages.
+            if state is State.NOT_RUN or (is_single and state is State.UPSTREAM_BUG):
                 for reason in _reasons(results, names, state):
                     say(textwrap.fill(reason, console().width, initial_indent="    - ", subsequent_indent=_INDENT))
 
@@ -50,7 +50,7 @@ def _reasons(results: Sequence[Result], features: Sequence[str], state: State) -
 
 
 def print_everything(results: list[Result]) -> None:
-    for measurement in by_base(results):
+    for measurement in by_platform(results):
         say(f"\n{heading(measurement)}\n", "bold")
         print_columns(join_columns(measurement, measurement.releases))
     _print_reasons(results)
@@ -60,7 +60,7 @@ def _print_reasons(results: list[Result]) -> None:
     releases_by_reason: dict[tuple[State, str, str], set[Release]] = defaultdict(set)
     for result in results:
         for verdict in result.verdicts:
-            if verdict.excused or verdict.state in (State.MENDED, State.FAULT, State.ABSENT):
+            if verdict.excused or verdict.state in (State.FIXED, State.UPSTREAM_BUG, State.ABSENT):
                 reason = verdict.detail.removeprefix(ABSENT_PREFIX).strip()
                 releases_by_reason[verdict.state, verdict.feature, reason].add(result.release)
     for (state, feature, reason), releases in releases_by_reason.items():

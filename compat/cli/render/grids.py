@@ -14,8 +14,14 @@ from ...matrix.reports.report import Column, Grid, Note, Report
 from ...matrix.states import State
 from .terminal import console, inert, say
 
-_STYLES = {State.PASS: "green", State.MENDED: "cyan", State.ABSENT: "dim", State.FAULT: "yellow", State.NOT_RUN: "dim"}
-_NOTE_COLUMNS = ["feature", "releases", "stock", "shimmed", "upstream fault"]
+_STYLES = {
+    State.PASS: "green",
+    State.FIXED: "cyan",
+    State.ABSENT: "dim",
+    State.UPSTREAM_BUG: "yellow",
+    State.NOT_RUN: "dim",
+}
+_NOTE_COLUMNS = ["feature", "releases", "stock", "shimmed", "upstream bug"]
 NOTHING_MEASURED = "Nothing has been measured yet. Run: kvcompat run --write"
 
 
@@ -25,7 +31,7 @@ def style_of(state: State) -> str:
 
 def heading(measurement: Measurement, *, is_stale: bool = False) -> str:
     commit = f"; main is {measurement.main_commit}" if measurement.main_commit else ""
-    return f"{measurement.base}{commit}" + (" (STALE: measured with other code)" if is_stale else "")
+    return f"{measurement.platform}{commit}" + (" (STALE: measured with other code)" if is_stale else "")
 
 
 def grid_heading(grid: Grid) -> str:
@@ -62,7 +68,13 @@ def _pages(columns: Sequence[Column], room: int) -> Iterator[list[Column]]:
 
 
 def _note_row(note: Note) -> list[str]:
-    return [note.feature, ", ".join(note.releases), str(State.FAULT), str(note.shimmed), f"{note.name}: {note.reason}"]
+    return [
+        note.feature,
+        ", ".join(note.releases),
+        str(State.UPSTREAM_BUG),
+        str(note.shimmed),
+        f"{note.name}: {note.reason}",
+    ]
 
 
 def _print_notes(notes: Sequence[Note]) -> None:
@@ -72,7 +84,7 @@ def _print_notes(notes: Sequence[Note]) -> None:
             title, overflow="fold", max_width=16 if title == "releases" else None, no_wrap=title == "feature"
         )
     for note in notes:
-        styles = ["", "", _STYLES[State.FAULT], _STYLES.get(note.shimmed, ""), ""]
+        styles = ["", "", _STYLES[State.UPSTREAM_BUG], _STYLES.get(note.shimmed, ""), ""]
         table.add_row(*(Text(inert(cell), style) for cell, style in zip(_note_row(note), styles, strict=True)))
     console().print(table)
 
@@ -88,7 +100,7 @@ def pin_label(pin: Pin) -> str:
 
 def _coverage(grid: Grid) -> str:
     untested = f" Earlier patches not run: {grid.untested_patches}." if grid.untested_patches else ""
-    return f"Releases run: {len(grid.measurement.cells)}.{untested}"
+    return f"Releases run: {len(grid.measurement.results)}.{untested}"
 
 
 def print_table(report: Report) -> None:
@@ -136,10 +148,10 @@ def markdown(report: Report) -> str:
 def as_json(report: Report) -> dict[str, object]:
     measured = [
         {
-            "base": asdict(grid.measurement.base),
+            "base": asdict(grid.measurement.platform),
             "stale": grid.is_stale,
             "main_commit": grid.measurement.main_commit,
-            "releases": {str(release): grid.measurement.cells[release] for release in grid.measurement.releases},
+            "releases": {str(release): grid.measurement.results[release] for release in grid.measurement.releases},
             "faults": [{key: value for key, value in asdict(note).items() if key != "members"} for note in grid.notes],
         }
         for grid in report.grids

@@ -6,6 +6,7 @@
   const signs = new Map(details.signs);
   const order = [...signs.keys()];  // From best to worst.
   const worst = (states) => states.reduce((one, other) => (order.indexOf(other) > order.indexOf(one) ? other : one));
+  const label = (state) => details.states[state].label;
   const isWrong = (state) => !["pass", "mended", "absent", "not run"].includes(state);
 
   function rowOf(model, run) {
@@ -16,11 +17,11 @@
 
   function sign(state) {
     const made = element("i", signs.get(state));
-    made.className = state.toUpperCase().replace(" ", "_");
+    made.className = details.states[state].style;
     return made;
   }
 
-  // For several checks: the worst fault, or else what generate gave.
+  // For several checks: the worst bug, or else what generate gave.
   function statesOf(row) {
     if (choice.value) return row[choice.value].slice(0, 2);
     const wrong = details.models.basic.map((check) => row[check][0]).filter(isWrong);
@@ -32,24 +33,24 @@
     if (!row) return element("td");
     const states = [...new Set(statesOf(row))];
     const button = element("button", ...states.map(sign));
-    button.setAttribute("aria-label", `${model} on ${runs[run][0]}: ${states.join(", through the shims ")}`);
+    button.setAttribute("aria-label", `${model} on ${runs[run][0]}: ${states.map(label).join(", through the shims ")}`);
     button.onclick = () => explain(button, model, run, row);
     return element("td", button);
   }
 
   function explain(button, model, run, row) {
-    const [release, base, code] = runs[run];
-    const words = (state, reason) => (reason ? `${state} (${reason})` : state);
+    const [release, platform, code] = runs[run];
+    const words = (state, reason) => (reason ? `${label(state)} (${reason})` : label(state));
     const groups = {};
     for (const [check, [stock, shimmed, stockReason, shimmedReason]] of Object.entries(row)) {
       const shims = stock === shimmed && stockReason === shimmedReason ? "" : `; through the shims: ${words(shimmed, shimmedReason)}`;
       (groups[words(stock, stockReason) + shims] ??= []).push(check);
     }
-    const device = bases[base].device === "cpu" ? "" : " --device cuda";
+    const device = bases[platform].device === "cpu" ? "" : " --device cuda";
     const stale = code === details.models.code ? "" : ", STALE";
     choose(
       button,
-      element("p", element("strong", `${model} on ${release}`), ` (${details.models.bases[base]}${stale})`),
+      element("p", element("strong", `${model} on ${release}`), ` (${details.models.platforms[platform]}${stale})`),
       element("p", element("code", `kvcompat models ${release} --model ${details.models.words[model]} --fresh${device}`)),
       element("ul", ...Object.entries(groups).map(([text, names]) =>
         element("li", element("b", names.length === checks.length ? "every check" : names.join(", ")), `: ${text}`))),

@@ -4,24 +4,28 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ...matrix.record.config import Matrix
-from ...matrix.record.models import BASIC_CHECKS, CHECKS, Cell, ModelTable, Row, is_wrong, model_pin
+from ...matrix.record.models import BASIC_CHECKS, CHECKS, CheckResult, ModelTable, Row, is_wrong, model_pin
 from ...matrix.releases import Release, compact, in_order
 from ...matrix.runs.model_shards import NewFailure
 from ...matrix.states import State
 from .summaries import titled_lists
 
 _LONGEST_REASON = 110
+_JSON_KEYS = ("stock", "shimmed", "stock_reason", "shimmed_reason")
 
 
 def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix, *, legacy: bool = False) -> dict[str, object]:
     rows = {model: table.by_release(model) for model in models}
-    cells = [
-        {"model": model, "release": release, "check": check, **cell._asdict()}
+    results = [
+        {"model": model, "release": release, "check": check} | {key: getattr(result, key) for key in _JSON_KEYS}
         for model in models
         for release, row in rows[model].items()
-        for check, cell in row.items()
+        for check, result in row.items()
     ]
-    return {"cells": cells, "pins": {model: model_pin(rows[model], matrix.catalog, _side(legacy)) for model in models}}
+    return {
+        "cells": results,
+        "pins": {model: model_pin(rows[model], matrix.catalog, _side(legacy)) for model in models},
+    }
 
 
 def _side(legacy: bool) -> str:
@@ -32,23 +36,23 @@ def _shortened(reason: str) -> str:
     return reason if len(reason) <= _LONGEST_REASON else f"{reason[: _LONGEST_REASON - 3]}..."
 
 
-def _words(cell: Cell, helper: str = "shims") -> str:
-    stock = "right" if cell.stock is State.PASS else f"{cell.stock} ({_shortened(cell.stock_reason)})"
-    if (cell.shimmed, cell.shimmed_reason) == (cell.stock, cell.stock_reason):
+def _words(result: CheckResult, helper: str = "shims") -> str:
+    stock = "pass" if result.stock is State.PASS else f"{result.stock} ({_shortened(result.stock_reason)})"
+    if (result.shimmed, result.shimmed_reason) == (result.stock, result.stock_reason):
         return stock
-    shimmed = "right" if cell.shimmed.is_accepted else f"{cell.shimmed} ({_shortened(cell.shimmed_reason)})"
+    shimmed = "pass" if result.shimmed.is_accepted else f"{result.shimmed} ({_shortened(result.shimmed_reason)})"
     return f"stock {stock}, {helper} {shimmed}"
 
 
-def _by_words(cells: Mapping[Release, Cell], releases: Sequence[Release], helper: str) -> list[str]:
+def _by_words(results: Mapping[Release, CheckResult], releases: Sequence[Release], helper: str) -> list[str]:
     groups: dict[str, list[Release]] = defaultdict(list)
-    for release, cell in cells.items():
-        groups[_words(cell, helper)].append(release)
+    for release, result in results.items():
+        groups[_words(result, helper)].append(release)
     return [f"{', '.join(compact(members, releases))}: {words}" for words, members in groups.items()]
 
 
 def _is_uniform(row: Row) -> bool:
-    """Such a row has one reason for all its cells, as when the model cannot be built."""
+    """Such a row has one reason for all its results, as when the model cannot be built."""
     return len(set(row.values())) == 1 and row["greedy"].stock is not State.PASS
 
 
@@ -64,7 +68,7 @@ def one_model(
     rows, helper = table.by_release(name), "legacy mode" if legacy else "shims"
     checked = {release: row for release, row in rows.items() if not _is_uniform(row)}
     releases = in_order([*rows, *matrix.catalog.last_patches])  # A range never spans a minor that has not run.
-    bases = "; ".join(sorted({str(origin.base) for origin in table.of_model(name)}))
+    platforms = "; ".join(sorted({str(origin.platform) for origin in table.of_model(name)}))
     lines = _by_words(
         {release: row["greedy"] for release, row in rows.items() if release not in checked}, releases, helper
     )
@@ -79,15 +83,15 @@ def one_model(
     if not has_pin:
         verdict = {"No pin": ["A release may ignore part of your configuration, which has not been measured."]}
     elif pin := model_pin(rows, matrix.catalog, _side(legacy)):
-        verdict = {f"Pin: transformers{pin}": [f"{subject} has no fault there in {basic}."]}
+        verdict = {f"Pin: transformers{pin}": [f"{subject} has no known bug there in {basic}."]}
     else:
-        verdict = {"No pin": [f"On none of these releases is {generate} right, with no fault in {basic}."]}
-    title = f"{name} on {len(rows)} release{'s' * (len(rows) != 1)} ({bases})"
+        verdict = {"No pin": [f"On none of these releases does {generate} pass, with no upstream bug in {basic}."]}
+    title = f"{name} on {len(rows)} release{'' if len(rows) == 1 else 's'} ({platforms})"
     return titled_lists({title: lines, **verdict}, as_markdown=as_markdown)
 
 
 def overview(table: ModelTable) -> str:
-    """Count each release's models, and name the faults of the newest."""
+    """Count each release's models, and name the bugs of the newest."""
     counts, rows = [], {}
     for release in table.releases:
         rows = {
@@ -97,28 +101,30 @@ def overview(table: ModelTable) -> str:
             if origin.release == release
         }
         checked = [row for row in rows.values() if not _is_uniform(row)]
-        faulty = sum(any(is_wrong(row[check].stock) for check in BASIC_CHECKS) for row in checked)
+        buggy = sum(any(is_wrong(row[check].stock) for check in BASIC_CHECKS) for row in checked)
         counts.append(
-            f"{release}: {len(checked)} of {len(rows)} models checked; {faulty} with a fault in a basic check"
+            f"{release}: {len(checked)} of {len(rows)} models checked; {buggy} with an upstream bug in a basic check"
         )
-    faults, failures = [], []
+    bugs, failures = [], []
     for model, row in rows.items():
         if wrong := [
-            check + "*" * cell.shimmed.is_accepted for check, cell in row.items() if cell.stock is State.FAULT
+            f"{check}*" if result.shimmed.is_accepted else check
+            for check, result in row.items()
+            if result.stock is State.UPSTREAM_BUG
         ]:
-            faults.append(f"{model}: {', '.join(wrong)}")
+            bugs.append(f"{model}: {', '.join(wrong)}")
     for model in table.models:
         for origin, row in table.rows[model].items():
-            cells = {"every check": row["greedy"]} if _is_uniform(row) else row
+            results = {"every check": row["greedy"]} if _is_uniform(row) else row
             bad = {
-                check: cell
-                for check, cell in cells.items()
-                if is_wrong(cell.shimmed) and cell.shimmed is not State.FAULT
+                check: result
+                for check, result in results.items()
+                if is_wrong(result.shimmed) and result.shimmed is not State.UPSTREAM_BUG
             }
-            failures += [f"{model} on {origin.release}, {check}: {_words(cell)}" for check, cell in bad.items()]
+            failures += [f"{model} on {origin.release}, {check}: {_words(result)}" for check, result in bad.items()]
     lists = {
         "Releases": counts,
-        f"Faults of stock transformers {table.releases[-1]} (* right through the shims)": faults or ["none"],
+        f"Bugs of stock transformers {table.releases[-1]} (* fixed by the shims)": bugs or ["none"],
     }
     return titled_lists(lists | ({"Failures": failures} if failures else {}), as_markdown=False)
 
@@ -128,6 +134,6 @@ def failure_lines(failures: Sequence[NewFailure]) -> list[str]:
     for found in failures:
         groups[found.model, found.release, found.compared_with].append(f"{found.check} ({found.side} {found.state})")
     return [
-        f"{model} on {release}: {', '.join(checks)}; right on {before}"
+        f"{model} on {release}: {', '.join(checks)}; passed on {before}"
         for (model, release, before), checks in groups.items()
     ]

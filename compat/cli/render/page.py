@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from ...matrix.record.models import BASIC_CHECKS, CHECKS, ModelTable
 from ...matrix.record.models_file import to_json
-from ...matrix.record.snapshot import models_code
+from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Release, minor_name, minor_of
 from ...matrix.reports.report import Grid, Report
 from ...matrix.states import State
@@ -16,9 +16,9 @@ from .grids import describe_pin, grid_heading, pin_label
 
 _SIGNS = {
     State.PASS: "✓",
-    State.MENDED: "✚",
+    State.FIXED: "✚",
     State.ABSENT: "\u2013",
-    State.FAULT: "✗",
+    State.UPSTREAM_BUG: "✗",
     State.NOT_RUN: "·",
     State.ENVIRONMENT_ERROR: "?",
     State.FAIL: "F",
@@ -26,12 +26,12 @@ _SIGNS = {
     State.CRASH: "C",
 }
 _MEANINGS = {
-    State.PASS: "Right values, and no fault of stock transformers was seen.",
-    State.MENDED: "Stock transformers is wrong, and the same steps are right through the shims.",
+    State.PASS: "Correct values, and no bug of stock transformers was seen.",
+    State.FIXED: "Stock transformers is wrong, and the same steps pass through the shims.",
     State.ABSENT: "The release has no such feature.",
-    State.FAULT: "A recorded upstream fault, reproduced and not mended.",
-    State.NOT_RUN: "No evidence: it did not run on this base.",
-    State.ENVIRONMENT_ERROR: "No evidence: the environment could not be built.",
+    State.UPSTREAM_BUG: "A known upstream bug, which the shims do not fix.",
+    State.NOT_RUN: "No result: it did not run on this platform.",
+    State.ENVIRONMENT_ERROR: "No result: the environment could not be built.",
     State.FAIL: "A test failed unexpectedly.",
     State.TIMEOUT: "A test did not end in time.",
     State.CRASH: "A test killed its process.",
@@ -61,8 +61,10 @@ def _models(table: ModelTable) -> dict[str, object]:
     return {
         "table": to_json(table),
         "columns": columns,
-        "headings": [f"{origins[run].release}{' GPU' * (origins[run].base.device != 'cpu')}" for run in columns],
-        "bases": list(dict.fromkeys(str(origin.base) for origin in origins)),
+        "headings": [
+            f"{origins[run].release}{'' if origins[run].platform.device == 'cpu' else ' GPU'}" for run in columns
+        ],
+        "platforms": list(dict.fromkeys(str(origin.platform) for origin in origins)),
         "words": {model: shlex.quote(model) for model in table.models},
         "basic": BASIC_CHECKS,
         "code": models_code(),
@@ -70,15 +72,16 @@ def _models(table: ModelTable) -> dict[str, object]:
 
 
 def _details(grid: Grid, report: Report) -> dict[str, object]:
-    """What the page's script shows for a cell."""
-    device = "" if grid.measurement.base.device == "cpu" else " --device cuda"
+    """What the page's script shows for a result."""
+    device = "" if grid.measurement.platform.device == "cpu" else " --device cuda"
     return {
-        "base": grid_heading(grid),
+        "platform": grid_heading(grid),
         "command": "kvcompat run {release} --fresh"
         + device
         + ("" if report.is_a_projects else " -- --feature={feature}"),
-        "faults": [
-            [note.feature, list(map(str, note.members)), note.name, note.shimmed, note.reason] for note in grid.notes
+        "bugs": [
+            [note.feature, list(map(str, note.members)), note.name, str(note.shimmed), note.reason]
+            for note in grid.notes
         ],
     }
 
@@ -98,10 +101,12 @@ def html_page(report: Report, table: ModelTable | None = None) -> str:
         signs=_SIGNS,
         meanings=_MEANINGS,
         State=State,
+        labels={state: str(state) for state in State},
         details={
             "features": report.features,
-            "meanings": _MEANINGS,
+            "meanings": {str(state): text for state, text in _MEANINGS.items()},
             "signs": list(_SIGNS.items()),
+            "states": {state: {"label": str(state), "style": state.name} for state in State},
             "models": models,
             "grids": [_details(g, report) for g in report.grids],
         },

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from ...matrix.errors import HOLDS
+from ...matrix.errors import SUCCESS
 from ...matrix.record.results import RECORDED, Result
 from ...matrix.releases import Release
 from ...matrix.states import State
@@ -47,7 +47,7 @@ class Display:
         self._bars.update(self._tasks[release], completed=done, total=total or None)
 
     def finished(self, result: Result) -> None:
-        is_well, words = result.status == HOLDS, summary(result)
+        is_well, words = result.status == SUCCESS, summary(result)
         self.ended(result.release, words, is_well=is_well, error=result.error, log=result.log, is_reused=result.reused)
 
     def ended(

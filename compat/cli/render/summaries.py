@@ -17,37 +17,37 @@ _MOST_FAILURES = 50
 
 
 def support_summary(report: Report) -> str:
-    """One row for the features that work on the same releases, from the base with most of them."""
+    """One row for the features that work on the same releases, from the platform with most of them."""
     if not report.grids:
         return NOTHING_MEASURED
-    grid = max(reversed(report.grids), key=lambda grid: (not grid.is_stale, len(grid.measurement.cells)))
+    grid = max(reversed(report.grids), key=lambda grid: (not grid.is_stale, len(grid.measurement.results)))
     found, alike = grid.measurement, defaultdict(list)
     for feature in found.features:
         right = {release for release in found.releases if found.state(release, feature).is_accepted}
-        has_run = all(found.state(release, feature).is_evidence for release in found.releases)
-        is_mended = any(found.state(release, feature) is State.MENDED for release in found.releases)
+        has_run = all(found.state(release, feature).is_conclusive for release in found.releases)
+        is_fixed = any(found.state(release, feature) is State.FIXED for release in found.releases)
         spans = ", ".join(compact(right, found.releases)) or ("no release" if has_run else "not run")
-        alike[spans].append(f"**{escape(feature)}**" if is_mended else escape(feature))
+        alike[spans].append(f"**{escape(feature)}**" if is_fixed else escape(feature))
     title = escape(grid_heading(grid))
     return "\n".join(
         [
-            f"{len(found.cells)} releases on {title}. Bold: the shims mend an upstream fault there.",
+            f"{len(found.results)} releases on {title}. Bold: the shims fix an upstream bug there.",
             "",
-            *markdown_table(["Right on", "Features"], [[spans, ", ".join(names)] for spans, names in alike.items()]),
+            *markdown_table(["Passes on", "Features"], [[spans, ", ".join(names)] for spans, names in alike.items()]),
         ]
     )
 
 
 def run_summary(results: Sequence[Result]) -> str:
-    rows = [[str(r.release), escape(str(r.base or "")), escape(r.error or summary(r))] for r in results]
+    rows = [[str(r.release), escape(str(r.platform or "")), escape(r.error or summary(r))] for r in results]
     surprises = [
         f"- {result.release}, {verdict.state}: {escape(verdict.test)}: {escape(verdict.detail[:300])}"
         for result in results
         for verdict in result.surprises
     ]
-    more = [f"- and {len(surprises) - _MOST_FAILURES} more"] * (len(surprises) > _MOST_FAILURES)
+    more = [f"- and {len(surprises) - _MOST_FAILURES} more"] if len(surprises) > _MOST_FAILURES else []
     notes = [f"- {r.release} cannot be recorded: {escape(r.why_unrecordable)}" for r in results if r.why_unrecordable]
-    table = markdown_table(["Release", "Base", "Tests"], rows)
+    table = markdown_table(["Release", "Platform", "Tests"], rows)
     return "\n".join([*table, "", *notes, *surprises[:_MOST_FAILURES], *more, ""])
 
 
@@ -69,8 +69,8 @@ def difference_lines(differences: Sequence[Difference], releases: Sequence[Relea
 def comparison_lines(comparison: Comparison) -> list[str]:
     return [
         *(f"{feature}: {old} -> {new}" for feature, (old, new) in comparison.features.items()),
-        *(f"new fault {name}: {reason}" for name, reason in comparison.new_faults.items()),
-        *(f"fault gone {name}: {reason}" for name, reason in comparison.gone_faults.items()),
+        *(f"new bug {name}: {reason}" for name, reason in comparison.new_bugs.items()),
+        *(f"bug gone {name}: {reason}" for name, reason in comparison.gone_bugs.items()),
     ] or ["no difference"]
 
 

@@ -44,7 +44,7 @@ class _Entry:
         marker = self.requirement.marker
         return marker is None or marker.evaluate({"extra": ""})
 
-    def admits(self, version: Version) -> bool:
+    def allows(self, version: Version) -> bool:
         return any(version in SpecifierSet(found) for found in self.ranges)
 
 
@@ -67,9 +67,9 @@ class Declared:
         names = dict.fromkeys(entry.extra for entry in self.entries)
         return [[entry for entry in self.entries if entry.extra == name] for name in names]
 
-    def admits(self, version: Version) -> bool:
+    def allows(self, version: Version) -> bool:
         """A user may install any one of the extras."""
-        return any(all(entry.admits(version) for entry in entries) for entries in self._by_extra)
+        return any(all(entry.allows(version) for entry in entries) for entries in self._by_extra)
 
     def equals(self, specifier: str) -> bool:
         return all(list(map(SpecifierSet, entry.ranges)) == [SpecifierSet(specifier)] for entry in self.entries)

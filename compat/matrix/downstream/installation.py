@@ -13,16 +13,16 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from ..environments.environments import Environment, Environments
+from ..environments.context import RunContext
+from ..environments.environments import Environment
 from ..environments.execute import execute
 from ..errors import BrokenReleaseError, KvcompatError, SetupError
 from ..record.config import OWN_NAMES, Matrix
-from ..record.snapshot import WITNESS_FOLDER, WITNESS_PACKAGE
+from ..record.source_bundle import MONITOR_FOLDER, MONITOR_PACKAGE
 from ..releases import Release
 from ..system.settings import Settings
-from ..system.store import Store
 from .job import Job
-from .packages import Gatherer, Packages
+from .packages import Gatherer, ProjectPackages
 
 _PYTESTS_OWN = ("PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_TESTRUNUID")
 _USERS_EXTRA = re.compile(r"\.\[(?!(tests?|testing|dev)\]).*\]")
@@ -36,11 +36,11 @@ class RuledOutError(SetupError):
 class Installation:
     job: Job
     environment: Environment
-    packages: Packages
-    of_users: Callable[[], Packages]  # Without what only the tests need.
+    packages: ProjectPackages
+    of_users: Callable[[], ProjectPackages]  # Without what only the tests need.
 
     def variables(self, function: str = "put_first", *arguments: object) -> dict[str, str]:
-        """Each Python starts by calling this function of the witness with the project's folders."""
+        """Each Python starts by calling this function of the monitor with the project's folders."""
         variables = self.environment.variables("KVCOMPAT_")
         if self.job.takes_pytest_variables:
             names = [name for name in os.environ if name.startswith("PYTEST_") and not name.startswith(_PYTESTS_OWN)]
@@ -48,10 +48,10 @@ class Installation:
         folders = self.packages.folders
         code = self.environment.code
         has_kvcompat, guard = self._has_kvcompat(), ""
-        own = [str(code / WITNESS_FOLDER), *([str(code)] if has_kvcompat else [])]
-        if has_kvcompat and not self.job.is_lent_kvcompat and not self._asks_for_kvcompat(self.of_users()):
+        own = [str(code / MONITOR_FOLDER), *([str(code)] if has_kvcompat else [])]
+        if has_kvcompat and not self.job.is_given_kvcompat and not self._asks_for_kvcompat(self.of_users()):
             homes = [str(place) for pair in folders.items() for place in pair]
-            guard = f"; from {WITNESS_PACKAGE}.test_only import keep_for_the_tests; keep_for_the_tests({homes!a})"
+            guard = f"; from {MONITOR_PACKAGE}.test_only import keep_for_the_tests; keep_for_the_tests({homes!a})"
         scripts = [str(site / "bin") for site, source in folders.items() if site != source]
         return {
             **variables,
@@ -59,19 +59,19 @@ class Installation:
             "PYTHONPATH": os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")])),
             "KVCOMPAT_STARTUP": (
                 f"import sys; sys.path += [place for place in {own!a} if place not in sys.path]; "
-                f"from {WITNESS_PACKAGE}.witness import {function}; "
+                f"from {MONITOR_PACKAGE}.monitor import {function}; "
                 f"{function}(*{[list(map(str, folders)), *arguments]!a}){guard}"
             ),
         }
 
     def _has_kvcompat(self) -> bool:
         """A project finds kvcompat only if its requirements would have installed it."""
-        return self.job.is_lent_kvcompat or self._asks_for_kvcompat(self.packages)
+        return self.job.is_given_kvcompat or self._asks_for_kvcompat(self.packages)
 
-    def _asks_for_kvcompat(self, packages: Packages) -> bool:
+    def _asks_for_kvcompat(self, packages: ProjectPackages) -> bool:
         return packages.asks_for_kvcompat or any(canonicalize_name(n.name) in OWN_NAMES for n in self._needs(packages))
 
-    def _needs(self, packages: Packages) -> list[Requirement]:
+    def _needs(self, packages: ProjectPackages) -> list[Requirement]:
         """List these requirements, and theirs in turn."""
         interpreter = replace(self.environment.torch.interpreter, search_path=(str(self.environment.site_packages),))
         return [*map(Requirement, packages.needs), *interpreter.closure(packages.needs)[1]]
@@ -112,9 +112,14 @@ def _public(version: str) -> Version:
 
 
 class Installations:
-    def __init__(self, job: Job, store: Store, environments: Environments, notify: Callable[[str], None]) -> None:
-        self._job, self._store, self._environments, self._notify = job, store, environments, notify
-        self._packages: Packages | KvcompatError | None = None
+    def __init__(self, job: Job, context: RunContext) -> None:
+        self._job, self._store, self._environments, self._notify = (
+            job,
+            context.store,
+            context.environments,
+            context.notify,
+        )
+        self._packages: ProjectPackages | KvcompatError | None = None
         self._lock = threading.Lock()
 
     def prepare(self, release: Release, on_install: Callable[[], None]) -> Installation:
@@ -142,19 +147,19 @@ class Installations:
         needs = self._gather_quietly(release, ()).needs
         return self._environments.resolves(replace(self._environments.plan(release), packages=needs))
 
-    def _of_users(self, release: Release) -> Packages:
+    def _of_users(self, release: Release) -> ProjectPackages:
         """Users can ask for an extra, unless it is that of the tests."""
         return self._gather_quietly(
             release, [entry for entry in self._job.packages if _USERS_EXTRA.fullmatch(entry[0])]
         )
 
-    def _gather_quietly(self, release: Release, others: Sequence[tuple[str, Path]]) -> Packages:
+    def _gather_quietly(self, release: Release, others: Sequence[tuple[str, Path]]) -> ProjectPackages:
         gatherer = Gatherer(
             self._store, self._environments.installer, self._environments.torch(release), lambda _: None
         )
         return gatherer.gather(self._job.root, others, uses_lock=self._job.uses_lock)
 
-    def _gathered(self, release: Release) -> Packages:
+    def _gathered(self, release: Release) -> ProjectPackages:
         torch = self._environments.torch(release)
         with self._lock:
             if self._packages is None:
@@ -171,9 +176,10 @@ class Installations:
 def execute_job(matrix: Matrix, settings: Settings, release: Release, job: Job, notify: Callable[[str], None]) -> int:
     """Run the command in the foreground, in the environment that `range` gives it."""
 
-    def prepare(environments: Environments, store: Store) -> tuple[Environment, dict[str, str]]:
-        installations = Installations(job, store, environments, notify)
-        installation = installations.prepare(release, lambda: notify(f"Installing transformers {release}"))
+    def prepare(context: RunContext) -> tuple[Environment, dict[str, str]]:
+        installation = Installations(job, context).prepare(
+            release, lambda: notify(f"Installing transformers {release}")
+        )
         os.chdir(job.folder)
         return installation.environment, {**installation.variables(), "KVCOMPAT_DEVICE": settings.device}
 

@@ -13,9 +13,9 @@ class Job:
     folder: Path = Path()  # Where the command runs.
     uses_lock: bool = True
     takes_pytest_variables: bool = False  # They may choose the tests, so a run that is recorded goes without.
-    lends_kvcompat: bool = False  # It can be imported even if the project does not declare it.
+    provides_kvcompat: bool = False  # It can be imported even if the project does not declare it.
 
     @property
-    def is_lent_kvcompat(self) -> bool:
+    def is_given_kvcompat(self) -> bool:
         is_its_command = any("kvcompat.legacy" in word.split() for word in self.command)
-        return self.lends_kvcompat or self.root is None or is_its_command
+        return self.provides_kvcompat or self.root is None or is_its_command

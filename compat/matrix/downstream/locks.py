@@ -18,7 +18,7 @@ from .workspaces import workspace_root
 
 MAX_LOCK_BYTES = 50_000_000
 
-RENEWED_BY = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm lock"}
+UPDATED_BY = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pdm.lock": "pdm lock"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Lock:
 
 def find_lock(root: Path) -> Path | None:
     places = [
-        *(root / name for name in RENEWED_BY),
+        *(root / name for name in UPDATED_BY),
         workspace_root(root) / "uv.lock",
         root / "pylock.toml",
         *sorted(root.glob("pylock.*.toml")),

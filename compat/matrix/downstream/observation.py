@@ -1,4 +1,4 @@
-"""Reads what the witness noted while a user's command ran, and decides what that shows."""
+"""Reads what the monitor noted while a user's command ran, and decides what that shows."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,15 +1,17 @@
-"""Turns the trial of a project's own tests into a result, so that `run`, `report` and `pin` serve it too."""
+"""Turns the run of a project's own tests into a result, so that `run`, `report` and `pin` serve it too."""
 
 from collections.abc import Callable, Sequence
 
 from ..errors import SetupError
 from ..record.config import PROJECT_FEATURE, Matrix, Project
 from ..record.results import Result, Verdict
-from ..record.support import Base
+from ..record.support import Platform
 from ..states import State
+from .command_runner import RunResult
 from .job import Job
 from .project import find_root
-from .trials import Trial
+
+WHOLE_COMMAND = "the command"  # In place of a test's name.
 
 
 def project_job(matrix: Matrix, project: Project, arguments: Sequence[str] = ()) -> Job:
@@ -17,25 +19,25 @@ def project_job(matrix: Matrix, project: Project, arguments: Sequence[str] = ())
     return Job([*project.command, *arguments], find_root(folder), [(text, folder) for text in project.install], folder)
 
 
-def as_result(trial: Trial, base: Callable[[], Base], code: str, *, filtered: bool) -> Result:
-    if trial.state is State.ENVIRONMENT_ERROR:
-        raise SetupError(trial.reason)
+def as_result(result: RunResult, platform: Callable[[], Platform], code: str, *, filtered: bool) -> Result:
+    if result.state is State.ENVIRONMENT_ERROR:
+        raise SetupError(result.reason)
     states = {"passed": State.PASS, "failed": State.FAIL}
     verdicts = [
         Verdict(test, PROJECT_FEATURE, states.get(outcome, State.NOT_RUN), message, excused=outcome not in states)
-        for test, outcome, message in trial.tests
+        for test, outcome, message in result.tests
     ]
-    if not any(verdict.state is trial.state and not verdict.excused for verdict in verdicts):
-        detail = ": ".join(filter(None, [trial.reason, *trial.output.strip().splitlines()[-1:]]))
-        verdicts.append(Verdict("the command", PROJECT_FEATURE, trial.state, detail))
+    if not any(verdict.state is result.state and not verdict.excused for verdict in verdicts):
+        detail = ": ".join(filter(None, [result.reason, *result.output.strip().splitlines()[-1:]]))
+        verdicts.append(Verdict(WHOLE_COMMAND, PROJECT_FEATURE, result.state, detail))
     return Result(
-        trial.release,
-        {PROJECT_FEATURE: State.NOT_RUN if trial.state is State.TIMEOUT else trial.state},  # It must not move a pin.
+        result.release,
+        {PROJECT_FEATURE: State.NOT_RUN if result.state is State.TIMEOUT else result.state},  # It must not move a pin.
         tuple(verdicts),
-        base=base(),
+        platform=platform(),
         code=code,
-        commit=trial.commit,
+        commit=result.commit,
         filtered=filtered,
-        reused=trial.reused,
-        log=trial.log,
+        reused=result.reused,
+        log=result.log,
     )

@@ -26,7 +26,7 @@ from .building import Builder
 from .declarations import dynamic_requirement_files, read_pyproject, table_at
 from .groups import as_path, group_requirements
 from .locks import Lock, find_lock, read_lock
-from .origins import Origin, find_origins
+from .origins import PackageOrigin, find_origins
 from .project import BUILD_FILES, code_digest
 from .requirement_files import REQUIREMENT_FILES, is_compiled, read_lines, source_of
 from .workspaces import members, workspace_root
@@ -36,7 +36,7 @@ _GROUP = re.compile(r"--group[=\s]+(\S+)")
 
 
 @dataclass
-class Packages:
+class ProjectPackages:
     needs: list[str] = field(default_factory=list)
     folders: dict[Path, Path] = field(default_factory=dict)  # For sys.path, each with the folder that it was made of.
     content: list[str] = field(default_factory=list)
@@ -53,7 +53,9 @@ class Gatherer:
     torch: SharedTorch
     notify: Callable[[str], None]
 
-    def gather(self, root: Path | None, others: Sequence[tuple[str, Path]], *, uses_lock: bool = True) -> Packages:
+    def gather(
+        self, root: Path | None, others: Sequence[tuple[str, Path]], *, uses_lock: bool = True
+    ) -> ProjectPackages:
         """`others` are requirements, wheels, folders such as `.[test]`, requirements files and `--group NAME`."""
         builder = Builder(self.store, self.installer, self.torch, self.notify)
         return _Gathering(builder, root.resolve() if root else None).run(others, uses_lock=uses_lock)
@@ -70,12 +72,12 @@ def _reading(folder: Path) -> Iterator[None]:
 class _Gathering:
     def __init__(self, builder: Builder, root: Path | None) -> None:
         self._builder, self._root, self._torch, self._notify = builder, root, builder.torch, builder.notify
-        self._packages = Packages()
+        self._packages = ProjectPackages()
         self._local: dict[Path, set[str]] = {root: set()} if root else {}  # Projects in folders, with their extras.
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, PackageOrigin] = {}
         self._compiled: Lock | None = None  # The pins of compiled requirements files.
 
-    def run(self, others: Sequence[tuple[str, Path]], *, uses_lock: bool) -> Packages:
+    def run(self, others: Sequence[tuple[str, Path]], *, uses_lock: bool) -> ProjectPackages:
         if self._root:
             with _reading(self._root):
                 self._origins = find_origins(self._root, self._holds)
@@ -84,7 +86,7 @@ class _Gathering:
                     self._local |= {folder: set() for folder in members(self._root).values()}
                 if uses_lock and (path := find_lock(self._root)):
                     self._packages.lock = lock = read_lock(path, self._holds)
-                    self._origins |= {name: Origin(url) for name, url in lock.commits.items()}
+                    self._origins |= {name: PackageOrigin(url) for name, url in lock.commits.items()}
         for text, relative_to in others:
             self._add(text.strip(), relative_to)
         done: dict[Path, set[str]] = {}
@@ -144,10 +146,10 @@ class _Gathering:
             return
         if name == "transformers" and asked_by and requirement.specifier:
             self._packages.caps.append((asked_by, str(requirement.specifier)))
-        origin = Origin() if name in (*SHARED_PACKAGES, "transformers", *OWN_NAMES) else self._origins.get(name)
+        origin = PackageOrigin() if name in (*SHARED_PACKAGES, "transformers", *OWN_NAMES) else self._origins.get(name)
         if origin is None and (url := urlparse(requirement.url or "")).scheme == "file":
-            origin = Origin(Path(url2pathname(url.path)))
-        origin = origin or Origin()
+            origin = PackageOrigin(Path(url2pathname(url.path)))
+        origin = origin or PackageOrigin()
         if isinstance(origin.place, Path):
             self._add_path(origin.place, requirement.extras, text, name)
             return

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..record.config import DEPENDENCIES, Matrix
 from ..record.pins import Pin
-from ..record.pyproject import Comparison, compare_pins, write_pins
+from ..record.pyproject import PinComparison, compare_pins, write_pins
 from .declarations import Declared, require_declared
 from .project import find_root
 
@@ -16,7 +16,7 @@ class PinTarget(Protocol):
     @property
     def path(self) -> Path: ...
 
-    def compare(self, pins: Sequence[Pin]) -> list[Comparison]: ...
+    def compare(self, pins: Sequence[Pin]) -> list[PinComparison]: ...
 
     def write(self, pins: Sequence[Pin]) -> str | None:
         """Where the file cannot be edited, return the line that a person has to put in it."""
@@ -26,7 +26,7 @@ class PinTarget(Protocol):
 class _Extras:
     path: Path
 
-    def compare(self, pins: Sequence[Pin]) -> list[Comparison]:
+    def compare(self, pins: Sequence[Pin]) -> list[PinComparison]:
         return compare_pins(self.path, pins)
 
     def write(self, pins: Sequence[Pin]) -> None:
@@ -41,8 +41,8 @@ class _Dependencies:
     def path(self) -> Path:
         return self.declared.path
 
-    def compare(self, pins: Sequence[Pin]) -> list[Comparison]:
-        return [Comparison(pin, self.declared.text, self.declared.equals(pin.specifier)) for pin in pins]
+    def compare(self, pins: Sequence[Pin]) -> list[PinComparison]:
+        return [PinComparison(pin, self.declared.text, self.declared.equals(pin.specifier)) for pin in pins]
 
     def write(self, pins: Sequence[Pin]) -> str | None:
         (pin,) = pins

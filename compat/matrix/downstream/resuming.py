@@ -20,11 +20,11 @@ def results_folder(store: Store, children: Children, command: str, run: str, *, 
     """Give a folder for results. It has some already only if the last run of `command` was this `run`, interrupted."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(store.folder("locks") / f"trials-{command}.lock", timeout=0))
+            stack.enter_context(FileLock(store.folder("locks") / f"resumable-{command}.lock", timeout=0))
         except Timeout:  # That run is still going on, and its results are its own.
-            folder, can_resume = store.new_folder("trials", prefix=f"{command}-"), False
+            folder, can_resume = store.new_folder("resumable", prefix=f"{command}-"), False
         else:
-            folder, can_resume = store.folder("trials", command, run), True
+            folder, can_resume = store.folder("resumable", command, run), True
             is_recent = time.time() - folder.stat().st_mtime < MAX_PAUSE_SECONDS
             for other in list(folder.parent.iterdir()):
                 if other != folder or fresh or not is_recent:

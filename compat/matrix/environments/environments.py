@@ -19,18 +19,18 @@ from packaging.version import Version
 
 from ..errors import SetupError
 from ..record.config import SHARED_PACKAGES, Matrix, requirement_name
-from ..record.snapshot import Snapshot
-from ..record.support import Base
+from ..record.source_bundle import SourceBundle
+from ..record.support import Platform
 from ..releases import Release
 from ..system.files import digest
 from ..system.processes import Children, environment_without
 from ..system.settings import Settings
 from ..system.store import Store, is_intact
-from .bases import predict_base
 from .companions import fetch_builds
 from .extensions import Extension, can_compile, shared_extensions
 from .installer import Installer
 from .interpreters import Interpreter
+from .platforms import predict_platform
 from .resolving import NO_LIMITS, Limits, Locked, Order
 from .shared_torch import SharedTorch, TorchProvider
 from .sources import Source, local_wheel_hashes, main_source, release_source
@@ -118,10 +118,10 @@ class Environments:
         self._matrix, self._settings, self._store, self._children = matrix, settings, store, children
         self.installer = Installer(store, children)
         self._torch = TorchProvider(settings, store, children, self.installer, notify)
-        self.snapshot = Snapshot.take()
+        self.bundle = SourceBundle.take()
 
     @property
-    def lender(self) -> Interpreter:
+    def torch_python(self) -> Interpreter:
         """The Python whose torch is shared, or that it will be installed for."""
         return self._torch.interpreter
 
@@ -158,7 +158,7 @@ class Environments:
             self._link(folder, plan.extensions)
 
         with _building(plan.release):
-            folder, code = self._store.built("envs", plan.name, build), self.snapshot.install(self._store)
+            folder, code = self._store.built("envs", plan.name, build), self.bundle.install(self._store)
             return Environment(plan.release, plan.source.revision, folder, code, plan.torch, plan.extensions)
 
     def resolves(self, plan: Plan, *, on_any_release: bool = False) -> bool:
@@ -182,14 +182,14 @@ class Environments:
                 environment.folder / "bin" / "python", environment.variables(), self._store, self._children
             )
 
-    def expected_base(self) -> Base:
+    def expected_platform(self) -> Platform:
         """Predict Python, torch and the device without running a test."""
-        return self._expected_base
+        return self._expected_platform
 
     @functools.cached_property
-    def _expected_base(self) -> Base:
+    def _expected_platform(self) -> Platform:
         torch = self._torch.get(before_install=lambda: None)
-        return predict_base(torch, self._settings.device, self._children, is_suite=not self._matrix.project)
+        return predict_platform(torch, self._settings.device, self._children, is_suite=not self._matrix.project)
 
     def _source(self, release: Release) -> Source:
         if isinstance(release, Version):

@@ -11,10 +11,9 @@ from pathlib import Path
 from ..errors import InputError
 from ..record.config import Matrix
 from ..releases import Release
-from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
-from ..system.store import Store
-from .environments import Environment, Environments
+from .context import RunContext, run_context
+from .environments import Environment
 
 
 def execute(
@@ -23,39 +22,36 @@ def execute(
     release: Release,
     command: Sequence[str],
     notify: Callable[[str], None],
-    prepare: Callable[[Environments, Store], tuple[Environment, dict[str, str]]] | None = None,
+    prepare: Callable[[RunContext], tuple[Environment, dict[str, str]]] | None = None,
 ) -> int:
     """Return the command's exit status, as a shell would give it. `prepare` gives another environment to run in."""
 
-    def release_alone(environments: Environments, _: Store) -> tuple[Environment, dict[str, str]]:
-        environment = environments.prepare(release, lambda: notify(f"Installing transformers {release}"))
+    def release_alone(context: RunContext) -> tuple[Environment, dict[str, str]]:
+        environment = context.environments.prepare(release, lambda: notify(f"Installing transformers {release}"))
         return environment, environment.variables()
 
-    children = Children()
-    store = Store(settings.cache_dir, children.check_cancelled)
-    with store.in_use():
-        try:
-            with children.cancelled_by_signals():
-                environments = Environments(matrix, settings, store, children, notify)
-                environment, variables = (prepare or release_alone)(environments, store)
-                children.check_cancelled()
-        except Cancelled:
-            return 128 + children.signal
-        return _run_in_foreground(environment, command, children.marked(variables))
+    with run_context(matrix, settings, notify) as context:
+        environment, variables = (prepare or release_alone)(context)
+        return _run_in_foreground(environment, command, context.children.marked(variables), context)
+    return 128 + context.signal
 
 
-def _run_in_foreground(environment: Environment, command: Sequence[str], variables: dict[str, str]) -> int:
+def _run_in_foreground(
+    environment: Environment, command: Sequence[str], variables: dict[str, str], context: RunContext
+) -> int:
+    context.children.check_cancelled()
     program = find_program(command[0], environment, variables["PATH"], Path.cwd())
     try:
         process = subprocess.Popen([program, *command[1:]], env=variables)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
-    previous = {
-        # The terminal sends Ctrl-C to the command too, which may want to go on.
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number)),
-    }
+    # The terminal sends Ctrl-C to the command too, which may want to go on.
+    previous = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        previous[number] = signal.signal(number, lambda received, _: process.send_signal(received))
     try:
+        if context.signal:  # It came while the command was starting.
+            process.send_signal(context.signal)
         status = process.wait()
     finally:
         for number, handler in previous.items():

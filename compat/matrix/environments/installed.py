@@ -38,7 +38,7 @@ class Installed:
 
     @cached_property
     def release(self) -> Release:
-        """Whose recorded faults to expect."""
+        """Whose known upstream bugs to expect."""
         return MAIN if self.version.is_devrelease else Version(self.version.public)
 
     @property

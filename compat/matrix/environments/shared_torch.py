@@ -29,7 +29,7 @@ TORCH_REQUIREMENT = "torch>=2.6"
 
 def _measured_torch() -> str:
     """An index's newest torch may break releases in ways that the shipped results do not know."""
-    measured = [Version(block.base.torch.partition("+")[0]) for block in bundled_matrix().measured]
+    measured = [Version(block.platform.torch.partition("+")[0]) for block in bundled_matrix().measured]
     return f"{TORCH_REQUIREMENT},<={max(measured)}" if measured else TORCH_REQUIREMENT
 
 
@@ -38,7 +38,7 @@ class SharedTorch:
     interpreter: Interpreter
     versions: dict[str, str]  # Of torch, flash-attn and everything that they need.
     needs: tuple[str, ...]
-    links: Path  # Holds those packages alone, so the lender's transformers and plugins stay out.
+    links: Path  # Holds those packages alone, so that Python's transformers and plugins stay out.
 
     @property
     def link(self) -> str:
@@ -79,19 +79,19 @@ class TorchProvider:
         """`before_install` can raise to spare a download that would be of no use."""
         with self._lock:
             if self._outcome is None:
-                lender = self.interpreter
-                if lender.distribution("torch") is None:
-                    lender = self._installed(before_install)
-                self._outcome = self._borrow(lender)
+                torch_python = self.interpreter
+                if torch_python.distribution("torch") is None:
+                    torch_python = self._installed(before_install)
+                self._outcome = self._borrow(torch_python)
             if isinstance(self._outcome, SetupError):
                 raise self._outcome
             return self._outcome
 
-    def _borrow(self, lender: Interpreter) -> SharedTorch:
-        packages, needs = lender.closure(SHARED_PACKAGES)
+    def _borrow(self, torch_python: Interpreter) -> SharedTorch:
+        packages, needs = torch_python.closure(SHARED_PACKAGES)
         versions = {name: package.version for name, package in packages.items()}
         paths = {path.name: path for package in packages.values() for path in top_level_paths(package)}
-        # Reinstalling a package renews its metadata folder, even when the version stays.
+        # Reinstalling a package rewrites its metadata folder, even when the version stays.
         installed = [path.stat().st_mtime_ns for name, path in sorted(paths.items()) if name.endswith("-info")]
 
         def link(folder: Path) -> None:
@@ -100,9 +100,12 @@ class TorchProvider:
             for name, path in paths.items():
                 (folder / "site-packages" / name).symlink_to(path)
 
-        links = self._store.built("torch", digest(lender.identity, versions, paths, installed), link) / "site-packages"
+        links = (
+            self._store.built("torch", digest(torch_python.identity, versions, paths, installed), link)
+            / "site-packages"
+        )
         limits = {f"{need.name}{need.specifier}" for need in needs if canonicalize_name(need.name) != "transformers"}
-        return SharedTorch(lender, versions, tuple(sorted(limits)), links)
+        return SharedTorch(torch_python, versions, tuple(sorted(limits)), links)
 
     def _installed(self, before_install: Callable[[], None]) -> Interpreter:
         local = self._local_wheel()

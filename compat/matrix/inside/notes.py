@@ -1,4 +1,4 @@
-"""The file in which the witnesses of a user's command note what they see."""
+"""The file in which the monitors of a user's command note what they see."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import os
 MAX_TEXT = 20_000
 
 # Read at the start, because tests clear their variables.
-LOG = os.environ.get("KVCOMPAT_WITNESS", os.devnull)
+LOG = os.environ.get("KVCOMPAT_MONITOR", os.devnull)
 
 
 def note(event: str, **fields: object) -> None:

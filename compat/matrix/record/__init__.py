@@ -1,1 +1,1 @@
-"""matrix.toml, results, pins and `require`. This file imports nothing, since `require` runs without filelock."""
+"""What is recorded: matrix.toml, models.json, results and pins."""

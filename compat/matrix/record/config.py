@@ -23,10 +23,10 @@ MAX_MODELS_BYTES = 50_000_000
 FILE_NAME = "matrix.toml"
 UPSTREAM = "git+https://github.com/huggingface/transformers"
 PACKAGE_FOLDER = Path(__file__).resolve().parents[2]
-# These come from the base, once for all releases.
+# These come from the platform, once for all releases.
 SHARED_PACKAGES = ("torch", "flash-attn")
 # Every environment uses the running copy of kvcompat in place of these.
-OWN_NAMES = ("kvcompat",)
+OWN_NAMES = ("kvcompat", "kvcompat-runtime")
 PROJECT_FEATURE = "tests"
 # A project's pin has this name in place of an extra's, and goes wherever the project declares transformers.
 DEPENDENCIES = "(dependencies)"

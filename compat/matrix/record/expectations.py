@@ -1,25 +1,21 @@
-"""What the suite declares: its features, and the upstream faults that it knows of."""
+"""What the suite declares: its features, and the upstream bugs that it knows of."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..releases import Release, Span, covers
 from ..system.tables import Table, parse_toml, suggestion
 from .parts import SuitePart, read_parts
 from .support import FEATURE_NAME
 
-if TYPE_CHECKING:
-    from .snapshot import Snapshot
-
 # They say how to judge the tests, which never read them.
-TABLES = re.compile(r"suite/(features|parts|\w*faults)\.toml")
+TABLES = re.compile(r"suite/(features|parts|\w*bugs)\.toml")
 
 
 @dataclass(frozen=True)
-class Fault:
+class UpstreamBug:
     name: str
     feature: str
     releases: tuple[Span, ...]
@@ -35,23 +31,23 @@ class Fault:
 @dataclass(frozen=True)
 class Expectations:
     features: dict[str, str]
-    faults: tuple[Fault, ...]
+    bugs: tuple[UpstreamBug, ...]
     sampled: frozenset[str] = frozenset()  # Features that are absent only if all of their tests are.
     parts: tuple[SuitePart, ...] = ()
 
-    def faults_of(self, release: Release) -> list[Fault]:
-        return [fault for fault in self.faults if covers(fault.releases, release)]
+    def bugs_of(self, release: Release) -> list[UpstreamBug]:
+        return [bug for bug in self.bugs if covers(bug.releases, release)]
 
     def of_parts(self, parts: Sequence[SuitePart]) -> "Expectations":
         chosen = {feature for part in parts for feature in part.features}
         features = {name: text for name, text in self.features.items() if name in chosen}
-        faults = tuple(fault for fault in self.faults if fault.feature in chosen)
-        return Expectations(features, faults, self.sampled & chosen, tuple(parts))
+        bugs = tuple(bug for bug in self.bugs if bug.feature in chosen)
+        return Expectations(features, bugs, self.sampled & chosen, tuple(parts))
 
 
-def read_expectations(snapshot: "Snapshot") -> Expectations:
+def read_expectations(files: Mapping[str, str]) -> Expectations:
     def table(name: str, known: tuple[str, ...] | None = None) -> Table:
-        return Table(parse_toml(snapshot.files.get(name, ""), Path(name)), Path(name), known=known)
+        return Table(parse_toml(files.get(name, ""), Path(name)), Path(name), known=known)
 
     described = table("suite/features.toml")
     detailed = {
@@ -61,18 +57,18 @@ def read_expectations(snapshot: "Snapshot") -> Expectations:
         name: detailed[name].text("text") if name in detailed else described.text(name) for name in described.names()
     }
     keys = ("name", "feature", "releases", "tests", "symptom", "reason")
-    files = sorted(name for name in snapshot.files if re.fullmatch(r"suite/\w*faults\.toml", name))
-    entries = [entry for name in files for entry in table(name, ("faults",)).tables("faults", keys)]
-    faults = tuple(_read_fault(entry, features) for entry in entries)
-    names = [fault.name for fault in faults]
+    tables = sorted(name for name in files if re.fullmatch(r"suite/\w*bugs\.toml", name))
+    entries = [entry for name in tables for entry in table(name, ("bugs",)).tables("bugs", keys)]
+    bugs = tuple(_read_bug(entry, features) for entry in entries)
+    names = [bug.name for bug in bugs]
     for entry, name in zip(entries, names, strict=True):
         if not FEATURE_NAME.fullmatch(name) or names.count(name) > 1:
             raise entry.error("name", "must be unique, in lower-case letters, digits and hyphens")
     sampled = frozenset(name for name, row in detailed.items() if row.text("absent") == "all")
-    return Expectations(features, faults, sampled, read_parts(table("suite/parts.toml"), features, snapshot.files))
+    return Expectations(features, bugs, sampled, read_parts(table("suite/parts.toml"), features, files))
 
 
-def _read_fault(entry: Table, features: dict[str, str]) -> Fault:
+def _read_bug(entry: Table, features: dict[str, str]) -> UpstreamBug:
     feature = entry.text("feature")
     if feature not in features:
         raise entry.error("feature", f"is unknown; {suggestion(feature, features)}")
@@ -83,4 +79,4 @@ def _read_fault(entry: Table, features: dict[str, str]) -> Fault:
     if symptom.search(""):
         raise entry.error("symptom", "would match any failure")
     releases, tests = entry.each("releases", Span.parse), entry.each("tests", str)
-    return Fault(entry.text("name"), feature, tuple(releases), tuple(tests), symptom, entry.text("reason"))
+    return UpstreamBug(entry.text("name"), feature, tuple(releases), tuple(tests), symptom, entry.text("reason"))

@@ -1,25 +1,19 @@
-"""Asks the package index which releases of transformers there are, and adds them to matrix.toml."""
+"""Adds to matrix.toml the releases that the package index has gained."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 import tomlkit
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from ..errors import SetupError
 from ..releases import Catalog, exact_version, minor_of
 from ..system.files import read_text_file
-from ..system.index_pages import MAX_BYTES, list_files
-from ..system.indexes import DEFAULT_INDEX
 from ..system.store import Store
 from .config import Matrix, parse_matrix
+from .published import yanked_by_version
 from .pyproject import edit_toml
 from .support import format_versions
-
-__all__ = ["DEFAULT_INDEX", "MAX_BYTES", "News", "find_news", "write_news", "yanked_by_version"]
 
 
 @dataclass(frozen=True)
@@ -27,21 +21,6 @@ class News:
     added: list[Version]
     yanked: list[Version]
     catalog: Catalog
-
-
-def yanked_by_version() -> dict[Version, bool]:
-    """List the index's final releases, and say of each whether it is yanked."""
-    is_yanked: dict[Version, bool] = {}
-    for name, yanked in list_files("transformers"):
-        with suppress(ValueError):
-            version = exact_version(
-                str((parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1])
-            )
-            if not version.is_prerelease:
-                is_yanked[version] = yanked and is_yanked.get(version, True)
-    if not is_yanked:
-        raise SetupError("the package index lists no release of transformers")
-    return is_yanked
 
 
 def find_news(known: Catalog) -> News:

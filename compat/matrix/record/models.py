@@ -1,8 +1,9 @@
-"""What `kvcompat models` measured: for each model and release, a row with a cell for each check."""
+"""What `kvcompat models` measured: for each model and release, a row with a result for each check."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -10,7 +11,7 @@ from packaging.version import Version
 from ..releases import Catalog, Release, in_order
 from ..states import State, worst_state
 from .pins import specifier_for
-from .support import Base
+from .support import Platform
 
 CHECKS = {
     "decode": "One token at a time in a hand-written loop, across the edge of any window.",
@@ -34,32 +35,49 @@ CHECKS = {
 BASIC_CHECKS = ("decode", "continuation", "greedy", "padding", "beam")
 # In a run of every architecture this stands for the models that the release lacks.
 ANY_OTHER = "*"
-LACKING = "this release has no such model"
-DECODER_ALONE = ":causal"
 
 
-class Cell(NamedTuple):
+class Cause(str, Enum):
+    """The reasons that the tool acts on. A reason's text is only for people."""
+
+    OTHER = ""
+    REFUSED = "refused"
+    NO_SUCH_MODEL = "no such model"
+    UNREADABLE_CONFIG = "unreadable config"
+
+
+class CheckResult(NamedTuple):
     stock: State
     shimmed: State
     stock_reason: str = ""
     shimmed_reason: str = ""
+    stock_cause: Cause = Cause.OTHER
+    shimmed_cause: Cause = Cause.OTHER
+
+    @classmethod
+    def parse(cls, stored: Sequence[str]) -> "CheckResult":
+        stock, shimmed, stock_reason, shimmed_reason, *causes = stored
+        return cls(State(stock), State(shimmed), str(stock_reason), str(shimmed_reason), *map(Cause, causes))
 
 
 class Origin(NamedTuple):
     release: Release
-    base: Base
+    platform: Platform
     code: str
 
 
-Row = Mapping[str, Cell]
+Row = Mapping[str, CheckResult]
 
 
-def uniform_row(state: State, reason: str) -> Row:
-    return dict.fromkeys(CHECKS, Cell(state, state, reason, reason))
+def uniform_row(state: State, reason: str, cause: Cause = Cause.OTHER) -> Row:
+    return dict.fromkeys(CHECKS, CheckResult(state, state, reason, reason, cause, cause))
+
+
+NO_SUCH_MODEL = uniform_row(State.ABSENT, "this release has no such model", Cause.NO_SUCH_MODEL)
 
 
 def is_wrong(state: State) -> bool:
-    return state.is_evidence and not state.is_accepted and state is not State.ABSENT
+    return state.is_conclusive and not state.is_accepted and state is not State.ABSENT
 
 
 @dataclass
@@ -76,7 +94,7 @@ class ModelTable:
     def origins(self) -> list[Origin]:
         found = {origin for rows in self.rows.values() for origin in rows}
         order = in_order(origin.release for origin in found)
-        return sorted(found, key=lambda origin: (str(origin.base), origin.code, order.index(origin.release)))
+        return sorted(found, key=lambda origin: (str(origin.platform), origin.code, order.index(origin.release)))
 
     @property
     def releases(self) -> list[Release]:
@@ -115,7 +133,7 @@ class ModelTable:
         return {**{origin: row for origin, row in others.items() if _place(origin) not in taken}, **own}
 
     def by_release(self, model: str) -> dict[Release, Row]:
-        """Where a release ran on a CPU and on a GPU, each cell is the worse."""
+        """Where a release ran on a CPU and on a GPU, each result is the worse."""
         found = self.of_model(model)
         return {
             release: _worst([row for origin, row in found.items() if origin.release == release])
@@ -124,44 +142,46 @@ class ModelTable:
 
 
 def _place(origin: Origin) -> tuple[Release, bool]:
-    return origin.release, origin.base.device == "cpu"
+    return origin.release, origin.platform.device == "cpu"
 
 
 def _worst(rows: Sequence[Row]) -> Row:
-    def worst(cells: list[Cell], side: int) -> Cell:
-        cells = [cell for cell in cells if State(cell[side]).is_evidence] or cells
-        state = worst_state(State(cell[side]) for cell in cells)
-        return next(cell for cell in cells if cell[side] is state)
+    def worst(results: list[CheckResult], side: int) -> CheckResult:
+        results = [result for result in results if State(result[side]).is_conclusive] or results
+        state = worst_state(State(result[side]) for result in results)
+        return next(result for result in results if result[side] is state)
 
     if len(rows) == 1:
         return rows[0]
     joined = {}
     for check in rows[0]:
         stock, shimmed = (worst([row[check] for row in rows], side) for side in (0, 1))
-        joined[check] = Cell(stock.stock, shimmed.shimmed, stock.stock_reason, shimmed.shimmed_reason)
+        joined[check] = stock._replace(
+            shimmed=shimmed.shimmed, shimmed_reason=shimmed.shimmed_reason, shimmed_cause=shimmed.shimmed_cause
+        )
     return joined
 
 
 def model_pin(rows: Mapping[Release, Row], catalog: Catalog, side: str = "stock") -> str | None:
-    """Admit a release where, on that side, `generate` is right and no basic check is wrong."""
+    """Allow a release where, on that side, `generate` passes and no basic check is wrong."""
     versions = {release: row for release, row in rows.items() if isinstance(release, Version)}
-    admitted = {version for version, row in versions.items() if _is_admitted(row, side)}
-    if not admitted:
+    allowed = {version for version, row in versions.items() if _is_allowed(row, side)}
+    if not allowed:
         return None
     catalog = catalog.joined(versions)
-    return specifier_for(admitted | _assumed(admitted, versions, catalog.minors.values()), catalog)
+    return specifier_for(allowed | _assumed(allowed, versions, catalog.minors.values()), catalog)
 
 
-def _is_admitted(row: Row, side: str) -> bool:
+def _is_allowed(row: Row, side: str) -> bool:
     states = {check: getattr(row[check], side) for check in BASIC_CHECKS}
-    is_refused = any(getattr(row[check], f"{side}_reason").startswith("refused") for check in BASIC_CHECKS)
-    return states["greedy"] in (State.PASS, State.MENDED) and not is_refused and not any(map(is_wrong, states.values()))
+    is_refused = any(getattr(row[check], f"{side}_cause") is Cause.REFUSED for check in BASIC_CHECKS)
+    return states["greedy"] in (State.PASS, State.FIXED) and not is_refused and not any(map(is_wrong, states.values()))
 
 
-def _assumed(admitted: set[Version], tried: Collection[Version], minors: Iterable[list[Version]]) -> set[Version]:
+def _assumed(allowed: set[Version], tried: Collection[Version], minors: Iterable[list[Version]]) -> set[Version]:
     """A minor's last patch speaks for the earlier ones that have not run. The lowest stays exact."""
-    earlier = {patch for patches in minors if patches[-1] in admitted for patch in patches}
-    return {patch for patch in earlier if patch not in tried and patch > min(admitted)}
+    earlier = {patch for patches in minors if patches[-1] in allowed for patch in patches}
+    return {patch for patch in earlier if patch not in tried and patch > min(allowed)}
 
 
 def similar_model(name: str, table: ModelTable) -> str:

@@ -1,10 +1,9 @@
-"""models.json. Most rows repeat, so each cell and row is written once, and named by its number."""
+"""models.json. Most rows repeat, so each result and row is written once, and named by its number."""
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +12,44 @@ from ..releases import exact_release
 from ..states import State
 from ..system.files import read_text_file, write_atomically
 from .config import MAX_MODELS_BYTES, MODELS_FILE_NAME, Matrix, bundled_path
-from .models import CHECKS, Cell, ModelTable, Origin
+from .models import CHECKS, Cause, CheckResult, ModelTable, Origin
 from .results import require_plain_types
-from .support import Base
+from .support import Platform
 
 FORMAT = 1
 
-_NOT_RUN = Cell(State.NOT_RUN, State.NOT_RUN)
+_NOT_RUN = CheckResult(State.NOT_RUN, State.NOT_RUN)
+# Files without "causes" had only the start of a reason to tell it by.
+_CAUSE_BY_OLD_REASON = {
+    "refused": Cause.REFUSED.value,
+    "this release has no such model": Cause.NO_SUCH_MODEL.value,
+    "its configuration cannot be read": Cause.UNREADABLE_CONFIG.value,
+}
 
 
 def to_json(table: ModelTable) -> dict[str, Any]:
     origins = {origin: number for number, origin in enumerate(table.origins)}
-    bases: dict[Base, int] = {}
-    cells: dict[Cell, int] = {}
+    platforms: dict[Platform, int] = {}
+    results: dict[CheckResult, int] = {}
     rows: dict[tuple[int, ...], int] = {}
     models = {}
     for model in sorted(table.rows):
         numbered = {}
         for origin in sorted(table.rows[model], key=origins.__getitem__):
-            row = tuple(cells.setdefault(table.rows[model][origin][check], len(cells)) for check in CHECKS)
+            row = tuple(results.setdefault(table.rows[model][origin][check], len(results)) for check in CHECKS)
             numbered[origins[origin]] = rows.setdefault(row, len(rows))
         if numbered:
-            models[model] = list(_spans(numbered))
-    runs = [[str(origin.release), bases.setdefault(origin.base, len(bases)), origin.code] for origin in origins]
+            models[model] = index_spans(numbered)
+    runs = [
+        [str(origin.release), platforms.setdefault(origin.platform, len(platforms)), origin.code] for origin in origins
+    ]
     return {
         "format": FORMAT,
         "checks": list(CHECKS),
-        "bases": list(map(asdict, bases)),
+        "bases": list(map(asdict, platforms)),
         "runs": runs,
-        "cells": list(cells),
+        "cells": [result[:4] for result in results],
+        "causes": {str(number): result[4:] for result, number in results.items() if any(result[4:])},
         "rows": list(rows),
         "models": models,
         "named": sorted(table.named),
@@ -49,25 +57,38 @@ def to_json(table: ModelTable) -> dict[str, Any]:
     }
 
 
-def _spans(row_by_run: dict[int, int]) -> Iterable[list[int]]:
-    """Give [first run, last run, row] for each stretch of runs with one row."""
-    stretches = itertools.groupby(enumerate(row_by_run.items()), lambda item: (item[1][0] - item[0], item[1][1]))
-    for (_, row), stretch in stretches:
-        runs = [run for _, (run, _) in stretch]
-        yield [runs[0], runs[-1], row]
+def index_spans(numbers: dict[int, int]) -> list[list[int]]:
+    """Give [first index, last index, number] for each stretch of indices with one number."""
+    stretches = itertools.groupby(enumerate(numbers.items()), lambda item: (item[1][0] - item[0], item[1][1]))
+    grouped = (([index for _, (index, _) in stretch], number) for (_, number), stretch in stretches)
+    return [[indices[0], indices[-1], number] for indices, number in grouped]
+
+
+def _causes(stored: Any, number: int) -> list[str]:
+    if "causes" in stored:
+        return list(stored["causes"].get(str(number), ()))
+    return [
+        next((cause for start, cause in _CAUSE_BY_OLD_REASON.items() if reason.startswith(start)), "")
+        for reason in stored["cells"][number][2:]
+    ]
 
 
 def from_json(stored: Any, path: Path) -> ModelTable:
     try:
         if stored["format"] != FORMAT:
             raise InputError(f"{path} has format {stored['format']}, and this kvcompat reads format {FORMAT}")
-        bases = [Base(**base) for base in stored["bases"]]
-        for base in bases:
-            require_plain_types(base)
-        origins = [Origin(exact_release(release), bases[base], str(code)) for release, base, code in stored["runs"]]
-        cells = [Cell(State(stock), State(shimmed), *map(str, reasons)) for stock, shimmed, *reasons in stored["cells"]]
+        platforms = [Platform(**platform) for platform in stored["bases"]]
+        for platform in platforms:
+            require_plain_types(platform)
+        origins = [
+            Origin(exact_release(release), platforms[platform], str(code)) for release, platform, code in stored["runs"]
+        ]
+        results = [
+            CheckResult.parse([*found, *_causes(stored, number)]) for number, found in enumerate(stored["cells"])
+        ]
         rows = [
-            dict.fromkeys(CHECKS, _NOT_RUN) | dict(zip(stored["checks"], (cells[cell] for cell in row), strict=True))
+            dict.fromkeys(CHECKS, _NOT_RUN)
+            | dict(zip(stored["checks"], (results[result] for result in row), strict=True))
             for row in stored["rows"]
         ]
         return ModelTable(
@@ -94,29 +115,27 @@ def load_table(path: Path) -> ModelTable:
 
 
 def save_table(table: ModelTable, path: Path, **header: object) -> None:
-    """Write one entry to a line, so that a change can be read as a diff."""
+    text = json_lines(to_json(table) | header, long=("bases", "runs", "cells", "rows", "models"))
+    write_atomically(path, text.encode())
+
+
+def json_lines(values: dict[str, Any], long: Collection[str]) -> str:
+    """Write each item of the `long` entries on a line of its own, so that a change can be read as a diff."""
 
     def compact(value: object) -> str:
         return json.dumps(value, separators=(",", ":"))
 
-    def entry(name: str, value: Any) -> str:
-        if name == "models":
-            return "{\n" + ",\n".join(f"{compact(model)}:{compact(spans)}" for model, spans in value.items()) + "\n}"
-        if name in ("bases", "runs", "cells", "rows"):
-            return "[\n" + ",\n".join(map(compact, value)) + "\n]"
-        return compact(value)
+    def by_line(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{\n" + ",\n".join(f"{compact(key)}:{compact(item)}" for key, item in value.items()) + "\n}"
+        return "[\n" + ",\n".join(map(compact, value)) + "\n]"
 
-    entries = (f"{compact(name)}:{entry(name, value)}" for name, value in (to_json(table) | header).items())
-    write_atomically(path, ("{\n" + ",\n".join(entries) + "\n}\n").encode())
+    entries = (f"{compact(name)}:{(by_line if name in long else compact)(value)}" for name, value in values.items())
+    return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
 def path_beside(matrix: Matrix) -> Path:
     return matrix.path.with_name(MODELS_FILE_NAME)
-
-
-@cache
-def shipped_table() -> ModelTable:
-    return load_table(bundled_path().with_name(MODELS_FILE_NAME))
 
 
 def known_table(matrix: Matrix) -> ModelTable:

@@ -11,12 +11,12 @@ from ..releases import Catalog, Minor, Release, compact, minor_name, minor_of
 from ..system.tables import suggestion
 from .config import DEPENDENCIES, Matrix
 from .published import Published, known_releases
-from .staleness import Evidence
+from .staleness import Suite
 from .support import Measurement
 
 # Where a major version ended. A pin across it must know which minors lie between.
 _LAST_MINOR = {4: 57}
-_STALE = "is stale, since the code, the tests or the packages changed"
+_STALE = "are stale, since the code, the tests or the packages changed"
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,29 @@ def pin_name(extra: str) -> str:
     return "the project's range" if extra == DEPENDENCIES else f"the extra `{extra}`"
 
 
-def current_pins(matrix: Matrix, evidence: Evidence) -> list[Pin]:
+def current_pins(matrix: Matrix, suite: Suite) -> list[Pin]:
     """A block that is stale in part still speaks for its other features."""
-    by_age = replace(matrix, measured=evidence.split_by_age(matrix.measured))
-    return derive_pins(by_age, evidence.code, evidence.expectations.features)
+    by_age = replace(matrix, measured=suite.split_by_age(matrix.measured))
+    return derive_pins(by_age, suite.code, suite.expectations.features)
 
 
-def require_nothing_stale(matrix: Matrix, evidence: Evidence) -> None:
-    """Raise unless each recorded cell, whether or not a pin needs it, is current on some base."""
+def require_nothing_stale(matrix: Matrix, suite: Suite) -> None:
+    """Raise unless each recorded result, whether or not a pin needs it, is current on some platform."""
     stale: set[tuple[Release, str]] = set()
     current: set[tuple[Release, str]] = set()
-    for block in evidence.split_by_age(matrix.measured):
-        cells = current if block.code == evidence.code else stale
-        cells.update((release, name) for release in matrix.catalog.versions for name in block.cells.get(release, ()))
+    for block in suite.split_by_age(matrix.measured):
+        results = current if block.code == suite.code else stale
+        results.update(
+            (release, name) for release in matrix.catalog.versions for name in block.results.get(release, ())
+        )
     lacking = stale - current
     features = {feature for _, feature in lacking}
-    if parts := [part.name for part in evidence.expectations.parts if features.intersection(part.features)]:
+    if parts := [part.name for part in suite.expectations.parts if features.intersection(part.features)]:
         releases = [
             release for release in matrix.catalog.versions if any((release, name) in lacking for name in features)
         ]
         raise PinError(
-            f"the evidence for {', '.join(parts)} on {len(releases)} of the releases {_STALE}. "
+            f"the results for {', '.join(parts)} on {len(releases)} of the releases {_STALE}. "
             f"Run: kvcompat run {_as_arguments(releases, matrix.catalog)} --write --stale"
         )
 
@@ -77,11 +79,11 @@ def derive_pin(
     """`catalog` is the list in matrix.toml, and `known` also has the releases that it leaves out."""
     current = [measurement for measurement in measured if measurement.code == code]
     verdicts = {version: _is_accepted(version, features, current) for version in catalog.versions}
-    _require_evidence(extra, features, verdicts, catalog, measured, code)
+    _require_results(extra, features, verdicts, catalog, measured, code)
     accepted = [version for version, verdict in verdicts.items() if verdict and version not in known.yanked]
     if not accepted:
         raise PinError(f"no release has every feature that {pin_name(extra)} needs")
-    _require_failures_renewed(extra, features, accepted, measured, code)
+    _require_failures_rerun(extra, features, accepted, measured, code)
     minors = set(map(minor_of, accepted))
     not_run = [version for version in known.versions if minor_of(version) in minors and verdicts.get(version) is None]
     return Pin(extra, specifier_for(accepted, known), accepted, not_run)
@@ -100,24 +102,24 @@ def require_all_run(pins: Sequence[Pin], published: Published) -> None:
             )
 
 
-def is_admitted(
+def is_allowed(
     release: Release, features: Sequence[str], fresh: Sequence[Measurement], known: Sequence[Measurement]
 ) -> bool | None:
-    """A `known` failure counts, stale or not. Only `fresh` blocks can admit. None means that evidence is missing."""
+    """A `known` failure counts, stale or not. Only `fresh` blocks can allow. None means that results are missing."""
     if _is_accepted(release, features, known) is False:
         return False
     return _is_accepted(release, features, fresh)
 
 
 def _is_accepted(version: Release, features: Sequence[str], measured: Sequence[Measurement]) -> bool | None:
-    """A failure on any base excludes the release. None means that evidence is missing."""
+    """A failure on any platform excludes the release. None means that results are missing."""
     states = [[measurement.state(version, feature) for feature in features] for measurement in measured]
-    if any(state.is_evidence and not state.is_accepted for on_base in states for state in on_base):
+    if any(state.is_conclusive and not state.is_accepted for on_platform in states for state in on_platform):
         return False
-    return any(all(state.is_accepted for state in on_base) for on_base in states) or None
+    return any(all(state.is_accepted for state in on_platform) for on_platform in states) or None
 
 
-def _require_evidence(
+def _require_results(
     extra: str,
     features: Sequence[str],
     verdicts: dict[Version, bool | None],
@@ -126,15 +128,15 @@ def _require_evidence(
     code: str,
 ) -> None:
     # A patch that has never run is just excluded. One that went stale would narrow the pin unnoticed.
-    needed = {*catalog.last_patches, *(release for old in measured if old.code != code for release in old.cells)}
+    needed = {*catalog.last_patches, *(release for old in measured if old.code != code for release in old.results)}
     lacking = [version for version, verdict in verdicts.items() if verdict is None and version in needed]
     if not lacking:
         return
     stale = [old for old in measured if old.code != code and not set(features).isdisjoint(old.features)]
-    is_stale = any(version in old.cells for old in stale for version in lacking)
-    cause, options = (_STALE, "--write --stale") if is_stale else ("is missing", "--write")
+    is_stale = any(version in old.results for old in stale for version in lacking)
+    cause, options = (_STALE, "--write --stale") if is_stale else ("are missing", "--write")
     raise PinError(
-        f"cannot derive {pin_name(extra)}: the evidence for {len(lacking)} of the releases {cause}. "
+        f"cannot derive {pin_name(extra)}: the results for {len(lacking)} of the releases {cause}. "
         f"Run: kvcompat run {_as_arguments(lacking, catalog)} {options}"
     )
 
@@ -147,28 +149,28 @@ def _as_arguments(releases: Sequence[Version], catalog: Catalog) -> str:
     return " ".join([*compact(releases, last_patches), *earlier])
 
 
-def _require_failures_renewed(
-    extra: str, features: Sequence[str], admitted: Sequence[Version], measured: Sequence[Measurement], code: str
+def _require_failures_rerun(
+    extra: str, features: Sequence[str], allowed: Sequence[Version], measured: Sequence[Measurement], code: str
 ) -> None:
-    """A pass on one base must not outlive a failure on another just because that went stale."""
+    """A pass on one platform must not outlive a failure on another just because that went stale."""
     for old in measured:
-        failed = [str(v) for v in admitted if old.code != code and _is_accepted(v, features, [old]) is False]
+        failed = [str(v) for v in allowed if old.code != code and _is_accepted(v, features, [old]) is False]
         if failed:
             raise PinError(
-                f"cannot derive {pin_name(extra)}: a stale block excludes releases on {old.base}. "
-                f"On that base run: kvcompat run {' '.join(failed)} --write, or else delete the block"
+                f"cannot derive {pin_name(extra)}: a stale block excludes releases on {old.platform}. "
+                f"On that platform run: kvcompat run {' '.join(failed)} --write, or else delete the block"
             )
 
 
-def specifier_for(admitted: Collection[Version], catalog: Catalog) -> str:
+def specifier_for(allowed: Collection[Version], catalog: Catalog) -> str:
     """Write the range that allows these releases, and no other that the catalog has."""
-    catalog = catalog.joined(admitted)
-    floor, top, minors = min(admitted), max(admitted), catalog.minors
+    catalog = catalog.joined(allowed)
+    floor, top, minors = min(allowed), max(allowed), catalog.minors
     clauses = [f">={floor}"]
     for minor in _minors_between(minor_of(floor), minor_of(top), minors):
         patches = [*minors.get(minor, []), *(version for version in catalog.yanked if minor_of(version) == minor)]
-        if any(patch in admitted for patch in patches):
-            clauses += [f"!={patch}" for patch in sorted(patches) if floor < patch and patch not in admitted]
+        if any(patch in allowed for patch in patches):
+            clauses += [f"!={patch}" for patch in sorted(patches) if floor < patch and patch not in allowed]
         else:
             clauses.append(f"!={minor_name(minor)}.*")
     if top == minors[minor_of(top)][-1]:

@@ -1,14 +1,17 @@
 """The listed releases together with those that the index has gained since the list was made."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from ..errors import InputError, SetupError
-from ..releases import Catalog, Release, Span, minor_of
+from ..releases import Catalog, Release, Span, UnlistedReleaseError, exact_version, minor_of
+from ..system.indexes import read_index_settings
 from .config import Matrix, bundled_matrix
 
 
@@ -59,10 +62,8 @@ def select(matrix: Matrix, requests: Sequence[str], *, all_patches: bool = False
     """Like the catalog's `select`, but the index is asked about a release that is newer than the list."""
     try:
         return matrix.catalog.select(requests, all_patches=all_patches)
-    except InputError as error:
-        if "is not in matrix.toml" not in str(error):
-            raise
-    return find_published(matrix, lambda _: None).current.select(requests, all_patches=all_patches)
+    except UnlistedReleaseError:
+        return find_published(matrix, lambda _: None).current.select(requests, all_patches=all_patches)
 
 
 def known_releases(matrix: Matrix) -> Catalog:
@@ -71,11 +72,24 @@ def known_releases(matrix: Matrix) -> Catalog:
     return matrix.catalog.joined(shipped.versions, shipped.yanked)
 
 
-def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
-    # HTTP and TLS take long to import, and `require` runs in environments that lack the tool's dependencies.
-    from ..system.indexes import read_index_settings
-    from .index import yanked_by_version
+def yanked_by_version() -> dict[Version, bool]:
+    """List the index's final releases, and say of each whether it is yanked."""
+    from ..system.index_pages import list_files  # HTTP and TLS take long to import.
 
+    is_yanked: dict[Version, bool] = {}
+    for name, yanked in list_files("transformers"):
+        with suppress(ValueError):
+            version = exact_version(
+                str((parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1])
+            )
+            if not version.is_prerelease:
+                is_yanked[version] = yanked and is_yanked.get(version, True)
+    if not is_yanked:
+        raise SetupError("the package index lists no release of transformers")
+    return is_yanked
+
+
+def find_published(matrix: Matrix, notify: Callable[[str], None]) -> Published:
     listed, known, unseen = matrix.catalog, known_releases(matrix), []
     try:
         on_index = yanked_by_version()

@@ -20,29 +20,29 @@ _PARTS = re.compile(r"(?P<name>\s*[\w.-]+(?:\s*\[[^\]]*\])?)(?P<range>[^;]*?)(?P
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PinComparison:
     pin: Pin
     declared: str | None
     agrees: bool = False
 
 
-def compare_pins(path: Path, pins: Sequence[Pin]) -> list[Comparison]:
+def compare_pins(path: Path, pins: Sequence[Pin]) -> list[PinComparison]:
     file = read_text_file(path)
     return _compare(file, parse_toml(file.text, path), pins)
 
 
-def _compare(file: TextFile, values: Any, pins: Sequence[Pin]) -> list[Comparison]:
+def _compare(file: TextFile, values: Any, pins: Sequence[Pin]) -> list[PinComparison]:
     comparisons = []
     for pin in pins:
         entries = _extras(values, file).get(_key(values, file, pin.extra), [])
         ranges = [declared_range(entries[index]) for index in _transformers_entries(entries, file, pin.extra)]
-        candidates = [Comparison(pin, text, SpecifierSet(text) == SpecifierSet(pin.specifier)) for text in ranges]
-        candidates = candidates or [Comparison(pin, None)]
+        candidates = [PinComparison(pin, text, SpecifierSet(text) == SpecifierSet(pin.specifier)) for text in ranges]
+        candidates = candidates or [PinComparison(pin, None)]
         comparisons.append(next((found for found in candidates if not found.agrees), candidates[0]))
     return comparisons
 
 
-def write_pins(path: Path, pins: Sequence[Pin]) -> list[Comparison]:
+def write_pins(path: Path, pins: Sequence[Pin]) -> list[PinComparison]:
     """Return the comparisons as they were before the write."""
     file = read_text_file(path)
     comparisons = _compare(file, parse_toml(file.text, path), pins)

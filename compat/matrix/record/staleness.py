@@ -1,4 +1,4 @@
-"""Tells which recorded cells were measured with the code as it is now."""
+"""Tells which recorded results were measured with the code as it is now."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -8,20 +8,21 @@ from .support import Measurement
 
 
 @dataclass(frozen=True)
-class Evidence:
-    code: str  # For the suite, `PART:KEY` for each part. Cells that were measured with another key are stale.
+class Suite:
+    """The tests that a matrix.toml measures, as they are now."""
+
+    code: str  # For the suite, `PART:KEY` for each part. Results that were measured with another key are stale.
     expectations: Expectations
-    same_code: tuple[str, ...] = ()  # What earlier versions of kvcompat called this very code.
 
     def stale_features(self, measurement: Measurement) -> list[str]:
-        if measurement.code in (self.code, *self.same_code):
+        if measurement.code == self.code:
             return []
         unchanged = {key.partition(":")[0] for key in set(measurement.code.split()) & set(self.code.split())}
         current = {feature for part in self.expectations.parts if part.name in unchanged for feature in part.features}
         return [feature for feature in measurement.features if feature not in current]
 
     def split_by_age(self, measured: Iterable[Measurement]) -> tuple[Measurement, ...]:
-        """Divide each block, so that the cells that still count have today's `code` and the others do not."""
+        """Divide each block, so that the results that still count have today's `code` and the others do not."""
         blocks = []
         for measurement in measured:
             stale = self.stale_features(measurement)
@@ -33,8 +34,8 @@ class Evidence:
 
 
 def _only(measurement: Measurement, features: Collection[str]) -> Measurement:
-    cells = {
+    results = {
         release: {feature: state for feature, state in row.items() if feature in features}
-        for release, row in measurement.cells.items()
+        for release, row in measurement.results.items()
     }
-    return replace(measurement, cells=cells)
+    return replace(measurement, results=results)

@@ -13,13 +13,13 @@ from ..system.tables import Table
 FEATURE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 
 
-def fault_name(stored: str) -> str:
+def bug_name(stored: str) -> str:
     """The first release of kvcompat put a number in front of some names, as in `b4-reset-keeps-the-length`."""
     return re.sub(r"^[bs]\d+-", "", stored)
 
 
 @dataclass(frozen=True)
-class Base:
+class Platform:
     """What a result was measured on, apart from transformers."""
 
     python: str
@@ -38,83 +38,83 @@ class Base:
 
 @dataclass(frozen=True)
 class Measurement:
-    """The cells that one version of the code gave on one base."""
+    """The results that one version of the code gave on one platform."""
 
-    base: Base
+    platform: Platform
     code: str
-    cells: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
+    results: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
     main_commit: str = ""
-    # For each recorded fault that was reproduced, what the same test gave through the shims.
-    faults: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
+    # For each known upstream bug that was reproduced, what the same test gave through the shims.
+    bugs: Mapping[Release, Mapping[str, State]] = field(default_factory=dict)
 
     @property
     def releases(self) -> list[Release]:
-        return in_order(self.cells)
+        return in_order(self.results)
 
     @property
     def features(self) -> list[str]:
-        return list(dict.fromkeys(feature for release in self.releases for feature in self.cells[release]))
+        return list(dict.fromkeys(feature for release in self.releases for feature in self.results[release]))
 
     def state(self, release: Release, feature: str) -> State:
-        return self.cells.get(release, {}).get(feature, State.NOT_RUN)
+        return self.results.get(release, {}).get(feature, State.NOT_RUN)
 
-    def fault_state(self, release: Release, name: str, feature: str) -> State | None:
-        """Return what became of a fault that is recorded for this release, or None if it was not seen."""
-        if release in self.faults:
-            return self.faults[release].get(name)
-        return State.FAULT if self.state(release, feature) is State.FAULT else None
+    def bug_state(self, release: Release, name: str, feature: str) -> State | None:
+        """Return what became of a bug that is recorded for this release, or None if it was not seen."""
+        if release in self.bugs:
+            return self.bugs[release].get(name)
+        return State.UPSTREAM_BUG if self.state(release, feature) is State.UPSTREAM_BUG else None
 
 
 def merge(known: Iterable[Measurement], new: Measurement) -> list[Measurement]:
-    """Add `new`. It replaces whatever was known of the same releases on the same base."""
+    """Add `new`. It replaces whatever was known of the same releases on the same platform."""
     merged, joined = [], False
     for old in known:
-        if old.base != new.base:
+        if old.platform != new.platform:
             merged.append(old)
             continue
-        cells = {release: states for release, states in old.cells.items() if release not in new.cells}
-        faults = {release: states for release, states in old.faults.items() if release in cells}
-        commit = old.main_commit if MAIN in cells else ""
+        results = {release: states for release, states in old.results.items() if release not in new.results}
+        bugs = {release: states for release, states in old.bugs.items() if release in results}
+        commit = old.main_commit if MAIN in results else ""
         if old.code == new.code and not joined:
             joined = True
-            cells, faults = {**cells, **new.cells}, {**faults, **new.faults}
-            merged.append(replace(new, cells=cells, faults=faults, main_commit=commit or new.main_commit))
-        elif cells:
-            merged.append(replace(old, cells=cells, faults=faults, main_commit=commit))
+            results, bugs = {**results, **new.results}, {**bugs, **new.bugs}
+            merged.append(replace(new, results=results, bugs=bugs, main_commit=commit or new.main_commit))
+        elif results:
+            merged.append(replace(old, results=results, bugs=bugs, main_commit=commit))
     return merged if joined else [*merged, new]
 
 
-_BASE_KEYS = [item.name for item in fields(Base)]
-MEASUREMENT_KEYS = (*_BASE_KEYS, "code", "main-commit", "releases", "features", "faults")
+_PLATFORM_KEYS = [item.name for item in fields(Platform)]
+MEASUREMENT_KEYS = (*_PLATFORM_KEYS, "code", "main-commit", "releases", "features", "faults")
 
 
 def read_measurement(table: Table) -> Measurement:
     releases = table.each("releases", exact_release)
-    cells = _read_states(table.table("features"), releases)
+    results = _read_states(table.table("features"), releases)
     seen = _read_states(table.table("faults", optional=True), releases)
-    faults = {r: {fault_name(name): state for name, state in row.items()} for r, row in seen.items() if row}
-    base = Base(*(table.text(key) for key in _BASE_KEYS))
-    return Measurement(base, table.text("code"), cells, table.text("main-commit", ""), faults)
+    bugs = {r: {bug_name(name): state for name, state in row.items()} for r, row in seen.items() if row}
+    platform = Platform(*(table.text(key) for key in _PLATFORM_KEYS))
+    return Measurement(platform, table.text("code"), results, table.text("main-commit", ""), bugs)
 
 
 def _read_states(table: Table, releases: Sequence[Release]) -> dict[Release, dict[str, State]]:
-    cells: dict[Release, dict[str, State]] = {release: {} for release in releases}
+    results: dict[Release, dict[str, State]] = {release: {} for release in releases}
     for name in table.names():
         if not FEATURE_NAME.fullmatch(name):
             raise table.error(name, "is not a feature name")
         states = table.table(name, [state.value for state in State])
         for state in states.names():
             spans = states.each(state, Span.parse)
-            for release in (release for release in cells if covers(spans, release)):
-                if name in cells[release]:
+            for release in (release for release in results if covers(spans, release)):
+                if name in results[release]:
                     raise table.error(name, f"gives {release} two states")
-                cells[release][name] = State(state)
-    return cells
+                results[release][name] = State(state)
+    return results
 
 
 def format_measurement(measurement: Measurement) -> list[str]:
     """Write one [[measured]] block, a line for each feature so that diffs stay readable."""
-    header = {**asdict(measurement.base), "code": measurement.code}
+    header = {**asdict(measurement.platform), "code": measurement.code}
     if measurement.main_commit:
         header["main-commit"] = measurement.main_commit
     lines = ["[[measured]]", *(f"{key} = {toml_string(value)}" for key, value in header.items())]
@@ -123,20 +123,24 @@ def format_measurement(measurement: Measurement) -> list[str]:
     lines += ["releases = [", *wrapped, "]", "", "[measured.features]"]
     for feature in measurement.features:
         lines.append(_format_states(feature, {release: measurement.state(release, feature) for release in releases}))
-    if names := sorted({name for states in measurement.faults.values() for name in states}):
+    if names := sorted({name for states in measurement.bugs.values() for name in states}):
         lines += ["", "[measured.faults]"]
     for name in names:
-        lines.append(_format_states(name, {r: measurement.faults.get(r, {}).get(name) for r in releases}))
+        lines.append(_format_states(name, {r: measurement.bugs.get(r, {}).get(name) for r in releases}))
     return lines
 
 
 def _format_states(name: str, states: Mapping[Release, State | None]) -> str:
     entries = [
-        f"{toml_string(state.value) if ' ' in state.value else state} = [{_quoted(compact(members, list(states)))}]"
+        f"{_key(state.value)} = [{_quoted(compact(members, list(states)))}]"
         for state in State
         if (members := {release for release, found in states.items() if found is state})
     ]
     return f"{name} = {{ {', '.join(entries)} }}"
+
+
+def _key(text: str) -> str:
+    return toml_string(text) if " " in text else text
 
 
 def toml_string(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from ..errors import HOLDS, INCOMPATIBLE
+from ..errors import INCOMPATIBLE, SUCCESS
 from ..record.results import Result, Verdict
 from ..states import State
 
@@ -14,7 +14,7 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 def _element(verdict: Verdict) -> str | None:
     if verdict.state.is_accepted:
         return None
-    if verdict.excused or verdict.state.status == HOLDS:
+    if verdict.excused or verdict.state.status == SUCCESS:
         return "skipped"
     return "failure" if verdict.state.status == INCOMPATIBLE else "error"
 
@@ -30,7 +30,7 @@ def junit_xml(results: Sequence[Result]) -> bytes:
             "errors": kinds.count("error"),
             "skipped": kinds.count("skipped"),
         }
-        name = f"transformers {result.release}" + (f" ({result.base})" if result.base else "")
+        name = f"transformers {result.release}" + (f" ({result.platform})" if result.platform else "")
         suite = ElementTree.SubElement(
             root, "testsuite", {key: str(n) for key, n in counts.items()}, name=name, time=str(result.seconds)
         )
@@ -38,6 +38,6 @@ def junit_xml(results: Sequence[Result]) -> bytes:
             group = f"{str(result.release).replace('.', '_')}.{verdict.feature or 'suite'}"
             case = ElementTree.SubElement(suite, "testcase", classname=group, name=_NOT_XML.sub("?", verdict.test))
             if kind:
-                ElementTree.SubElement(case, kind, type=str(verdict.state), message=_NOT_XML.sub("?", verdict.detail))
+                ElementTree.SubElement(case, kind, type=verdict.state.value, message=_NOT_XML.sub("?", verdict.detail))
     text: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return text

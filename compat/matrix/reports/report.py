@@ -11,7 +11,7 @@ from ..record.expectations import Expectations
 from ..record.pins import Pin, current_pins
 from ..record.support import Measurement
 from ..releases import Release, compact, covers, in_order
-from ..runs.evidence import current_evidence
+from ..runs.current_suite import current_suite
 from ..states import State
 
 
@@ -33,7 +33,7 @@ class Note:
     releases: list[str]
     reason: str
     name: str = ""
-    shimmed: State = State.FAULT  # Stock transformers is wrong here, and this is the result through the shims.
+    shimmed: State = State.UPSTREAM_BUG  # Stock transformers is wrong here, and this is the result through the shims.
     members: list[Release] = field(default_factory=list)
 
 
@@ -58,19 +58,19 @@ class Report:
 
 
 def build_report(matrix: Matrix) -> Report:
-    evidence = current_evidence(matrix)
-    expectations = evidence.expectations
+    suite = current_suite(matrix)
+    expectations = suite.expectations
     grids = []
     for measurement in matrix.measured:
-        shown = in_order([*measurement.cells, *matrix.catalog.last_patches])
+        shown = in_order([*measurement.results, *matrix.catalog.last_patches])
         untested = len(set(matrix.catalog.versions) - set(shown))
-        notes = fault_notes(measurement, expectations)
-        stale = evidence.stale_features(measurement)
+        notes = bug_notes(measurement, expectations)
+        stale = suite.stale_features(measurement)
         parts = tuple(part.name for part in expectations.parts if not set(stale).isdisjoint(part.features))
         some = parts if len(stale) < len(measurement.features) else ()
         grids.append(Grid(measurement, bool(stale), join_columns(measurement, shown), notes, untested, some))
     try:
-        pins, why_not = current_pins(matrix, evidence) if matrix.extras else [], ""
+        pins, why_not = current_pins(matrix, suite) if matrix.extras else [], ""
     except PinError as error:
         pins, why_not = [], str(error)
     headings = {feature: part.title for part in expectations.parts for feature in part.features}
@@ -86,11 +86,19 @@ def join_columns(measurement: Measurement, releases: list[Release]) -> list[Colu
     return [Column(list(group), states) for (states, _), group in itertools.groupby(releases, likeness)]
 
 
-def fault_notes(measurement: Measurement, expectations: Expectations) -> list[Note]:
+def bug_notes(measurement: Measurement, expectations: Expectations) -> list[Note]:
     notes, releases = [], measurement.releases
-    for fault in expectations.faults:
-        seen = {r: measurement.fault_state(r, fault.name, fault.feature) for r in releases if covers(fault.releases, r)}
+    stored = dict.fromkeys(name for states in measurement.bugs.values() for name in states)
+    known = {bug.name for bug in expectations.bugs}
+    unknown = [
+        Note("", compact(hit, releases), "This version of kvcompat has no test for it.", name, state, hit)
+        for name in stored
+        for state in State
+        if name not in known and (hit := [r for r in releases if measurement.bugs.get(r, {}).get(name) is state])
+    ]
+    for bug in expectations.bugs:
+        seen = {r: measurement.bug_state(r, bug.name, bug.feature) for r in releases if covers(bug.releases, r)}
         for state in State:
             if hit := [release for release, found in seen.items() if found is state]:
-                notes.append(Note(fault.feature, compact(hit, releases), fault.reason, fault.name, state, hit))
-    return notes
+                notes.append(Note(bug.feature, compact(hit, releases), bug.reason, bug.name, state, hit))
+    return notes + unknown

@@ -8,15 +8,15 @@ from packaging.version import InvalidVersion, Version
 from ..environments.environments import Environment
 from ..environments.installed import Installed
 from ..errors import BrokenReleaseError, SetupError
-from ..record.support import Base
+from ..record.support import Platform
 from .journal import Journal
 
 
-def verified_base(journal: Journal, environment: Environment | Installed) -> Base:
+def verified_platform(journal: Journal, environment: Environment | Installed) -> Platform:
     for process in journal.processes.values():
         if problem := _problem(process, environment):
             raise SetupError(problem)
-        if process["error"] and process.get("is_machines_fault"):
+        if process["error"] and process.get("is_machine_error"):
             raise SetupError(f"no test can run: {process['error']}")
         if process["error"]:
             raise BrokenReleaseError(
@@ -28,7 +28,7 @@ def verified_base(journal: Journal, environment: Environment | Installed) -> Bas
     if not environment.is_intact():
         raise SetupError("the environment changed while the tests ran; run them again")
     process = next(iter(journal.processes.values()))
-    return Base(process["python"], process["torch"], process["device"], process["kernel"])
+    return Platform(process["python"], process["torch"], process["device"], process["kernel"])
 
 
 def _problem(process: dict[str, Any], environment: Environment | Installed) -> str | None:

@@ -14,13 +14,13 @@ from .suite_runs import SuiteRuns
 
 @dataclass
 class InstalledRuns:
-    suite: SuiteRuns
+    runs: SuiteRuns
     installed: Installed
     shard: Shard  # With one release, it is the parts of the suite that are dealt out.
     why_no_release: str
 
     def __post_init__(self) -> None:
-        if self.shard.count > (parts := len(self.suite.evidence.expectations.parts)):
+        if self.shard.count > (parts := len(self.runs.suite.expectations.parts)):
             raise InputError(f"with --here, --shard deals out the suite's {parts} parts, so N is at most {parts}")
 
     def run(
@@ -32,11 +32,13 @@ class InstalledRuns:
         fresh: bool,
         without: Collection[str] = (),
     ) -> Result:
-        suite, parts = self.suite, self.shard.choose(self.suite.evidence.expectations.parts)
-        installed = replace(self.installed, code=suite.environments.snapshot.install(suite.store))
-        if not suite.pytest_arguments and any("quantized-quanto" in part.features for part in parts):
-            variables, device = installed.variables(), suite.settings.device
-            use_once(installed.interpreter, variables, device, suite.children, lambda: on_stage("compiling quanto"))
-        outcomes = suite.test(installed, parts, on_stage, on_progress)
-        result = suite.judge(release, outcomes, parts, "")
+        runs, parts = self.runs, self.shard.choose(self.runs.suite.expectations.parts)
+        installed = replace(self.installed, code=runs.context.environments.bundle.install(runs.context.store))
+        if not runs.pytest_arguments and any("quantized-quanto" in part.features for part in parts):
+            variables, device = installed.variables(), runs.context.settings.device
+            use_once(
+                installed.interpreter, variables, device, runs.context.children, lambda: on_stage("compiling quanto")
+            )
+        outcomes = runs.test(installed, parts, on_stage, on_progress)
+        result = runs.judge(release, outcomes, parts, "")
         return replace(result, unrecordable=self.why_no_release)

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..environments.environments import Environments
+from ..environments.context import RunContext, run_context
 from ..errors import InputError
 from ..record.config import Matrix
 from ..record.models import ModelTable
 from ..releases import Release
-from ..system.processes import Children
 from ..system.settings import Settings
-from ..system.store import Store
 from .model_sources import ModelSource, find_source
 
 _FETCH_SECONDS = 300
@@ -19,15 +17,12 @@ _FETCH_SECONDS = 300
 
 @dataclass(frozen=True)
 class Fetcher:
-    environments: Environments
-    store: Store
-    children: Children
+    context: RunContext
     release: Release
-    notify: Callable[[str], None]
 
     def source(self, name: str, *, with_code: bool) -> ModelSource:
         def fetch(name: str) -> Path:
-            folder = self.store.new_folder("runs", prefix="config-")
+            folder = self.context.store.new_folder("runs", prefix="config-")
             problem = f"{name} is no folder, and the Hub does not give its config.json"
             self._run(problem, name, str(folder), *(["--code"] if with_code else []))
             return folder
@@ -39,10 +34,15 @@ class Fetcher:
         return source
 
     def _run(self, problem: str, *arguments: str) -> str:
-        environment = self.environments.prepare(self.release, lambda: self.notify(f"{self.release}: installing"))
+        environment = self.context.environments.prepare(
+            self.release, lambda: self.context.notify(f"{self.release}: installing")
+        )
         command = [str(environment.folder / "bin" / "python"), "-m", "kvcompat.architectures.custom.fetching"]
-        done = self.children.run(
-            [*command, *arguments], cwd=self.store.folder("empty"), env=environment.variables(), timeout=_FETCH_SECONDS
+        done = self.context.children.run(
+            [*command, *arguments],
+            cwd=self.context.store.folder("empty"),
+            env=environment.variables(),
+            timeout=_FETCH_SECONDS,
         )
         if done.returncode:
             raise InputError(f"{problem}: {done.stderr.strip().rpartition(chr(10))[2]}")
@@ -59,11 +59,10 @@ def why_outdated(
             return ""
         with_code = table.configs.get(name, "").startswith(ModelSource.WITH_CODE)
         if source.folder is None or (with_code and source.code_from):
-            children, store = Children(), Store(settings.cache_dir)
-            with store.in_use():
-                environments = Environments(matrix, settings, store, children, notify)
-                release = next(reversed(table.by_release(name)))
-                source = Fetcher(environments, store, children, release, notify).source(name, with_code=with_code)
+            with run_context(matrix, settings, notify) as context:
+                source = Fetcher(context, next(reversed(table.by_release(name)))).source(name, with_code=with_code)
+            if context.signal:
+                raise SystemExit(128 + context.signal)
     except InputError as error:
         return str(error)
     if name not in table.configs:

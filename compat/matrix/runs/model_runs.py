@@ -4,25 +4,22 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..environments.environments import Environment, Environments
-from ..environments.launcher import Launcher
+from ..environments.context import RunContext, run_context
+from ..environments.environments import Environment
 from ..errors import INCOMPATIBLE, NO_ENVIRONMENT, InputError, KvcompatError, SetupError, worst_status
 from ..record.config import Matrix, bundled_matrix
-from ..record.models import ANY_OTHER, CHECKS, LACKING, Cell, ModelTable, Origin, Row, uniform_row
+from ..record.models import ANY_OTHER, CHECKS, NO_SUCH_MODEL, Cause, CheckResult, ModelTable, Origin, Row, uniform_row
 from ..record.models_file import load_table, save_table
-from ..record.snapshot import judging_code, models_code
+from ..record.source_bundle import models_code, runner_code
 from ..releases import Release, in_order
 from ..states import State
 from ..system.files import digest
-from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
-from ..system.store import Store
-from .identity import verified_base
+from .identity import verified_platform
 from .ignored_settings import SettingsUse, saved_by, why_another_model
 from .journal import Journal
 from .model_fetching import Fetcher
@@ -70,7 +67,7 @@ class ModelRun:
         """List the named models on which no check ran. In a run of every architecture, that is all or none."""
 
         def states(model: str) -> set[State]:
-            return {cell.stock for row in self.table.rows[model].values() for cell in row.values()}
+            return {result.stock for row in self.table.rows[model].values() for result in row.values()}
 
         idle = {State.NOT_RUN, State.ABSENT}
         # One shard may have only releases that lack a model. `merge` sees them all.
@@ -80,17 +77,17 @@ class ModelRun:
 
 
 def has_failure(row: Row) -> bool:
-    """A fault of stock transformers is a finding. A crash, a hang or a wrong shim is a failure."""
-    return any(cell.shimmed.status == INCOMPATIBLE for cell in row.values())
+    """A bug of stock transformers is a finding. A crash, a hang or a wrong shim is a failure."""
+    return any(result.shimmed.status == INCOMPATIBLE for result in row.values())
 
 
 def run_models(matrix: Matrix, settings: Settings, request: ModelRequest, listener: ModelListener) -> ModelRun:
     for name in request.models:  # Now, so that a bad one costs no installation.
         find_source(name)
-    children, run = Children(), ModelRun()
-    with children.cancelled_by_signals(), Store(settings.cache_dir).in_use(), suppress(Cancelled):
-        _ModelRunner(matrix, settings, request, listener, children, run).run()
-    run.signal = children.signal
+    run = ModelRun()
+    with run_context(matrix, settings, listener.notice, len(request.releases)) as context:
+        _ModelRunner(context, request, listener, run).run()
+    run.signal = context.signal
     return run
 
 
@@ -108,34 +105,24 @@ class _ModelSupervisor(Supervisor):
 
 
 class _ModelRunner:
-    def __init__(
-        self,
-        matrix: Matrix,
-        settings: Settings,
-        request: ModelRequest,
-        listener: ModelListener,
-        children: Children,
-        run: ModelRun,
-    ) -> None:
-        self._settings, self._request, self._listener, self._children = settings, request, listener, children
-        self._store, self._run, self._lock = Store(settings.cache_dir, children.check_cancelled), run, threading.Lock()
-        self._environments = Environments(matrix, settings, self._store, children, listener.notice)
-        self._launcher = Launcher(settings, children, len(request.releases))
-        self._code, self._tool = models_code(), digest(judging_code(), settings.device)
+    def __init__(self, context: RunContext, request: ModelRequest, listener: ModelListener, run: ModelRun) -> None:
+        self._context, self._request, self._listener, self._run = context, request, listener, run
+        self._settings, self._store, self._environments = context.settings, context.store, context.environments
+        self._code, self._tool = models_code(), digest(runner_code(), context.settings.device)
+        self._lock = threading.Lock()
         self._records: dict[str, str] = {}
         self._uses: dict[str, dict[Release, SettingsUse]] = {}
 
     def run(self) -> None:
-        releases, notify = self._request.releases, self._listener.notice
-        fetcher = Fetcher(self._environments, self._store, self._children, releases[-1], notify)
+        releases = self._request.releases
+        fetcher = Fetcher(self._context, releases[-1])
         found = (fetcher.source(name, with_code=self._request.trust_remote_code) for name in self._request.models)
         self._run.sources = list({source.name: source for source in found}.values())
-        with closing(self._launcher):
-            if self._request.against is not None:
-                self._record(self._request.against)
-            self._children.each(self._run_release, releases, self._settings.jobs)
-            if self._uses:
-                self._rule_out_other_models()
+        if self._request.against is not None:
+            self._record(self._request.against)
+        self._context.children.each(self._run_release, releases, self._settings.jobs)
+        if self._uses:
+            self._rule_out_other_models()
 
     def _rule_out_other_models(self) -> None:
         """A release that ignores a setting passes every check, but not with the user's model."""
@@ -149,7 +136,7 @@ class _ModelRunner:
                 )
                 folder = self._store.new_folder("runs", prefix=f"{release}-settings-")
                 for journal in self._supervise(environment, folder, (), settings_only=True):
-                    verified_base(journal, environment)
+                    verified_platform(journal, environment)
                     self._note_uses(release, {name: found.get("settings") for name, found in journal.outcomes.items()})
             except SetupError as error:
                 if release in writers:
@@ -160,12 +147,12 @@ class _ModelRunner:
 
         others = in_order({newest, *filter(None, writers)}.difference(self._request.releases))
         try:
-            self._children.each(measure, others, self._settings.jobs)
+            self._context.children.each(measure, others, self._settings.jobs)
         finally:
             for name, uses in self._uses.items():
                 for origin in list(self._run.table.rows.get(name, ())):
                     if origin.release in uses and (reason := why_another_model(origin.release, uses)):
-                        self._run.table.add(name, origin, uniform_row(State.FAULT, reason))
+                        self._run.table.add(name, origin, uniform_row(State.UPSTREAM_BUG, reason))
 
     def _note_uses(self, release: Release, found: Mapping[str, SettingsUse | None]) -> None:
         with self._lock:
@@ -182,7 +169,7 @@ class _ModelRunner:
         (logs := folder / "logs").mkdir()
         problems = []
         for journal in self._supervise(environment, logs, (), is_recording=True):
-            verified_base(journal, environment)
+            verified_platform(journal, environment)
             failed = {name: found["detail"] for name, found in journal.outcomes.items() if found["outcome"] != "passed"}
             problems += [f"{release} gives nothing to compare {name} with: {why}" for name, why in failed.items()]
         if len(problems) == len(self._records):
@@ -202,7 +189,7 @@ class _ModelRunner:
         with self._lock:
             self._run.table.update(table)
         failures = sum(map(has_failure, rows))
-        summary = f"{len(rows)} model{'s' * (len(rows) != 1)}" + (f", {reused} reused" if reused else "")
+        summary = f"{len(rows)} model{'' if len(rows) == 1 else 's'}" + (f", {reused} reused" if reused else "")
         self._listener.ended(
             release, summary + (f", {failures} failed; log: {log}" if failures else ""), is_well=not failures
         )
@@ -223,7 +210,7 @@ class _ModelRunner:
         folder = self._store.new_folder("runs", prefix=f"{release}-models-")
         try:
             journals = self._supervise(environment, folder, reused)
-            origin = Origin(release, [verified_base(journal, environment) for journal in journals][-1], self._code)
+            origin = Origin(release, [verified_platform(journal, environment) for journal in journals][-1], self._code)
         except KvcompatError as error:
             if self._keeps_results:
                 path.unlink(missing_ok=True)
@@ -239,7 +226,7 @@ class _ModelRunner:
             table.named = set(table.rows)
             table.configs = {found.name: found.content(trust=trust) for found in self._run.sources if found.folder}
         else:
-            table.add(ANY_OTHER, origin, uniform_row(State.ABSENT, LACKING))
+            table.add(ANY_OTHER, origin, NO_SUCH_MODEL)
         if self._keeps_results:
             save_table(table, path)
         return table, len(reused), str(folder)
@@ -291,22 +278,20 @@ class _ModelRunner:
                 orders["settings_only"] = settings_only
                 module += ".custom"
             (own := folder / str(worker)).mkdir()
-            shared = environment, self._settings, self._children, self._launcher
-            return _ModelSupervisor(*shared, own, 1, (), on_progress, more_orders=orders, module=module).run()
+            return _ModelSupervisor(
+                environment, self._context, own, 1, (), on_progress, more_orders=orders, module=module
+            ).run()
 
         with ThreadPoolExecutor(len(counts)) as pool:
             return list(pool.map(work, range(len(counts))))
 
 
 def _row(outcome: dict[str, Any]) -> Row:
-    if outcome["outcome"] != "passed":
-        state = State(outcome["outcome"])
-        return uniform_row(state, LACKING if state is State.ABSENT else _portable(outcome["detail"]))
-    cells = (outcome["cells"][check] for check in CHECKS)
-    return {
-        check: Cell(State(stock), State(shimmed), *map(_portable, reasons))
-        for check, (stock, shimmed, *reasons) in zip(CHECKS, cells, strict=True)
-    }
+    if outcome["outcome"] == "passed":
+        return {check: CheckResult.parse(list(map(_portable, outcome["results"][check]))) for check in CHECKS}
+    if (state := State(outcome["outcome"])) is State.ABSENT:
+        return NO_SUCH_MODEL
+    return uniform_row(state, _portable(outcome["detail"]), Cause(outcome.get("cause", "")))
 
 
 def _portable(reason: str) -> str:

@@ -9,7 +9,7 @@ from ..errors import InputError, PinError
 from ..record.config import Matrix
 from ..record.models import ModelTable
 from ..record.models_file import from_json, known_table, load_table, path_beside, read_json, save_table
-from ..record.snapshot import models_code
+from ..record.source_bundle import models_code
 from ..releases import Release, exact_release, in_order
 from ..states import State
 from ..system.files import digest
@@ -43,7 +43,7 @@ def load_shards(folders: Sequence[Path]) -> ModelRun:
     joined, shards = ModelRun(), defaultdict(set)
     for path in sorted(path for folder in folders for path in folder.rglob(PATTERN)):
         table = from_json(stored := read_json(path), path)
-        if any(origin.code != models_code() or origin.base.is_emulated for origin in table.origins):
+        if any(origin.code != models_code() or origin.platform.is_emulated for origin in table.origins):
             raise InputError(f"{path} was measured with other code, or on emulated CUDA; run that shard again")
         try:
             shards[str(stored["run"])].add(Shard.parse(stored["shard"]))
@@ -71,21 +71,24 @@ def record_models(matrix: Matrix, new: ModelTable, store: Store) -> list[NewFail
 
 
 def new_failures(known: ModelTable, new: ModelTable) -> list[NewFailure]:
-    """Find the cells that are not right, and were when last seen: on the same release, or else on one before."""
+    """Find the results that do not pass, and did when last seen: on the same release, or else on one before."""
     found = []
     for model in new.models:
         old = known.by_release(model) if known.configs.get(model) == new.configs.get(model) else {}
         for release, row in new.by_release(model).items():
             order = in_order([*old, release])
             earlier = [other for other in order[: order.index(release) + 1] if other in old]
-            for check, cell in row.items():
+            for check, result in row.items():
                 for side in ("stock", "shimmed"):
-                    state, before = getattr(cell, side), {other: getattr(old[other][check], side) for other in earlier}
-                    seen = [other for other in earlier if before[other].is_evidence]
-                    # A cell that has not run is news only the first time.
-                    is_news = state.is_evidence or seen[-1:] == earlier[-1:]
+                    state, before = (
+                        getattr(result, side),
+                        {other: getattr(old[other][check], side) for other in earlier},
+                    )
+                    seen = [other for other in earlier if before[other].is_conclusive]
+                    # A result that has not run is news only the first time.
+                    is_news = state.is_conclusive or seen[-1:] == earlier[-1:]
                     if seen and before[seen[-1]].is_accepted and not state.is_accepted and is_news:
-                        reason = getattr(cell, f"{side}_reason")
+                        reason = getattr(result, f"{side}_reason")
                         found.append(NewFailure(model, release, check, side, state, reason, seen[-1]))
                         break
     return found

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ..record.support import Base
+from ..record.support import Platform
 from ..system.files import write_atomically
 from .journal import Journal
 
@@ -15,7 +15,7 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Outcomes:
     journal: Journal
-    base: Base
+    platform: Platform
     log: str
 
     def without(self, files_by_feature: Mapping[str, Sequence[str]]) -> "Outcomes":
@@ -30,21 +30,21 @@ class Outcomes:
 
     def save(self, path: Path) -> None:
         events = {name: getattr(self.journal, name) for name in ("planned", "uncollected", "outcomes")}
-        stored = {"format": FORMAT, "journal": events, "base": asdict(self.base), "log": self.log}
+        stored = {"format": FORMAT, "journal": events, "base": asdict(self.platform), "log": self.log}
         write_atomically(path, json.dumps(stored).encode())
 
     @classmethod
     def load(cls, path: Path) -> "Outcomes | None":
         try:
             stored = json.loads(path.read_bytes())
-            found = cls(Journal(path, **stored["journal"]), Base(**stored["base"]), stored["log"])
+            found = cls(Journal(path, **stored["journal"]), Platform(**stored["base"]), stored["log"])
             return found if stored["format"] == FORMAT else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
 
 def joined(parts: Sequence[Outcomes]) -> Outcomes:
-    """The base and the log are those of the last."""
+    """The platform and the log are those of the last."""
     journal = Journal(parts[-1].journal.path)
     for part in parts:
         journal.planned = {**(journal.planned or {}), **(part.journal.planned or {})}

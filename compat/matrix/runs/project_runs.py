@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from ..downstream.command_runner import CommandRunner
 from ..downstream.declarations import Declared
 from ..downstream.lost_tests import describe_lost, lost_tests
-from ..downstream.own_tests import as_result
-from ..downstream.trials import Trials
+from ..downstream.own_tests import WHOLE_COMMAND, as_result
 from ..environments.environments import Environments
 from ..record.config import PROJECT_FEATURE
 from ..record.results import Result, Verdict
@@ -18,7 +18,7 @@ from ..states import State
 
 @dataclass
 class ProjectRuns:
-    trials: Trials
+    runner: CommandRunner
     environments: Environments
     code: str
     is_filtered: bool
@@ -33,28 +33,28 @@ class ProjectRuns:
         without: Collection[str] = (),
     ) -> Result:
         """A project has one feature, so no run is asked to do without some. `fresh` is for the whole run."""
-        trial = self.trials.confirm(self.trials.run(release, on_stage), on_stage)
-        return as_result(trial, self.environments.expected_base, self.code, filtered=self.is_filtered)
+        result = self.runner.confirm(self.runner.run(release, on_stage), on_stage)
+        return as_result(result, self.environments.expected_platform, self.code, filtered=self.is_filtered)
 
 
 def hold_back_lost_tests(
     results: Sequence[Result], declared: Declared | None, notify: Callable[[str], None]
 ) -> list[Result]:
-    """Name the tests that a passing release lost. Outside of `declared`, that makes its cell `absent`."""
+    """Name the tests that a passing release lost. Outside of `declared`, that makes its result `absent`."""
 
     def tests(result: Result, state: State) -> set[str]:
-        return {found.test for found in result.verdicts if found.state is state and found.test != "the command"}
+        return {found.test for found in result.verdicts if found.state is state and found.test != WHOLE_COMMAND}
 
     passed_somewhere = {test for result in results for test in tests(result, State.PASS)}
     judged = []
     for result in results:
         lost = lost_tests(passed_somewhere, tests(result, State.PASS), tests(result, State.NOT_RUN))
-        is_new = declared and isinstance(result.release, Version) and not declared.admits(result.release)
+        is_new = declared and isinstance(result.release, Version) and not declared.allows(result.release)
         is_lacking = lost and result.features.get(PROJECT_FEATURE) is State.PASS
         if is_lacking:
             notify(f"{result.release}: {describe_lost(lost)}" + ("; --allow-skips lets it pass" if is_new else ""))
         if is_lacking and is_new:
-            verdict = Verdict("the command", PROJECT_FEATURE, State.ABSENT, describe_lost(lost))
+            verdict = Verdict(WHOLE_COMMAND, PROJECT_FEATURE, State.ABSENT, describe_lost(lost))
             judged.append(
                 replace(result, features={PROJECT_FEATURE: State.ABSENT}, verdicts=(*result.verdicts, verdict))
             )

@@ -2,30 +2,28 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 from packaging.version import Version
 
+from ..downstream.command_runner import CommandRunner
 from ..downstream.declarations import find_declared
 from ..downstream.own_tests import project_job
-from ..downstream.trials import Trials
-from ..environments.environments import Environments
+from ..environments.context import RunContext, run_context
 from ..environments.installed import Installed
-from ..environments.launcher import Launcher
 from ..errors import InputError, KvcompatError, SetupError, worst_status
 from ..record.config import Matrix
 from ..record.recording import record
 from ..record.results import Result, measurements
-from ..record.staleness import Evidence
+from ..record.staleness import Suite
 from ..releases import Release
 from ..states import State
-from ..system.processes import Cancelled, Children
 from ..system.settings import Settings
 from ..system.store import Store
-from .evidence import current_evidence
+from .current_suite import current_suite
 from .installed_runs import InstalledRuns
 from .project_runs import ProjectRuns, hold_back_lost_tests
 from .recorded import completed, recorded_result
@@ -68,7 +66,7 @@ class Request:
     pytest_arguments: Sequence[str] = ()
     fresh: bool = False
     write: bool = False
-    stale: bool = False  # Run only the parts that matrix.toml has no current evidence for.
+    stale: bool = False  # Run only the parts that matrix.toml has no current results for.
     allow_skips: bool = False
     installed: Installed | None = None  # For --here; its release is the only one.
     parts: Shard = _WHOLE  # Of the suite, for --here.
@@ -80,7 +78,7 @@ class Run:
     recorded: int = 0  # Releases written to matrix.toml.
     signal: int = 0  # What interrupted it.
     code: str = ""
-    evidence: Evidence | None = None  # None if it was interrupted before it began.
+    suite: Suite | None = None  # None if it was interrupted before it began.
 
     @property
     def status(self) -> int:
@@ -94,25 +92,17 @@ def run_suite(matrix: Matrix, settings: Settings, request: Request, listener: Li
         raise InputError("--stale takes no pytest arguments: it runs whole parts of the suite")
     if idle := [argument for argument in request.pytest_arguments if argument in _RUN_NO_TEST]:
         raise InputError(f"{idle[0]} runs no test; use it with: kvcompat exec VERSION -- pytest")
-    children = Children()
-    with children.cancelled_by_signals(), Store(settings.cache_dir).in_use():
-        try:
-            runner = _Runner(matrix, settings, request, listener, children)
-        except Cancelled:
-            return Run([], signal=children.signal)
+    run = Run([])
+    with run_context(matrix, settings, listener.notice, len(request.releases)) as context:
+        runner = _Runner(context, request, listener)
         results = runner.run()
         if matrix.project:
             declared = None if request.allow_skips else find_declared(project_job(matrix, matrix.project).root)
             results = hold_back_lost_tests(results, declared, listener.notice)
         if found := measurements(results) if request.write else []:
-            record(matrix.path, found, Store(settings.cache_dir))
-    return Run(
-        results,
-        sum(len(measurement.cells) for measurement in found),
-        children.signal,
-        runner.evidence.code,
-        runner.evidence,
-    )
+            record(matrix.path, found, Store(settings.cache_dir))  # The context's own would stop after a signal.
+        run = Run(results, sum(len(block.results) for block in found), code=runner.suite.code, suite=runner.suite)
+    return replace(run, signal=context.signal)
 
 
 def _check_writable(matrix: Matrix, settings: Settings, request: Request) -> None:
@@ -131,32 +121,27 @@ def _check_writable(matrix: Matrix, settings: Settings, request: Request) -> Non
 
 
 class _Runner:
-    def __init__(
-        self, matrix: Matrix, settings: Settings, request: Request, listener: Listener, children: Children
-    ) -> None:
-        self._matrix, self._settings, self._request = matrix, settings, request
-        self._listener, self._children = listener, children
-        store, count = Store(settings.cache_dir, children.check_cancelled), len(request.releases)
-        self._environments = Environments(matrix, settings, store, children, listener.notice)
-        self.evidence = current_evidence(matrix, self._environments.snapshot)
-        self._launcher = Launcher(settings, children, count)
+    def __init__(self, context: RunContext, request: Request, listener: Listener) -> None:
+        matrix, settings, count = context.matrix, context.settings, len(request.releases)
+        self._matrix, self._settings, self._request, self._listener = matrix, settings, request, listener
+        self._children, self._environments = context.children, context.environments
+        self.suite = current_suite(matrix, self._environments.bundle)
         self._results: dict[Release, Result] = {}
-        shared = settings, store, children, self._environments, self._launcher
         self._tests: _Tests
         self._whole_run: AbstractContextManager[None] = nullcontext()
         if matrix.project:
-            trials = Trials(project_job(matrix, matrix.project, request.pytest_arguments), *shared, listener.notice)
-            self._whole_run = trials.resumable(request.releases, fresh=request.fresh)
-            self._tests = ProjectRuns(trials, self._environments, self.evidence.code, bool(request.pytest_arguments))
+            runner = CommandRunner(project_job(matrix, matrix.project, request.pytest_arguments), context)
+            self._whole_run = runner.resumable(request.releases, fresh=request.fresh)
+            self._tests = ProjectRuns(runner, self._environments, self.suite.code, bool(request.pytest_arguments))
         else:
             # Releases side by side come first; spare cores go to pytest-xdist.
             workers = 1 if request.pytest_arguments else min(settings.jobs // max(count, 1), MAX_WORKERS)
-            self._tests = suite = SuiteRuns(*shared, self.evidence, request.pytest_arguments, workers)
+            self._tests = runs = SuiteRuns(context, self.suite, request.pytest_arguments, workers)
             if installed := request.installed:
-                self._tests = InstalledRuns(suite, installed, request.parts, installed.why_no_release(matrix))
+                self._tests = InstalledRuns(runs, installed, request.parts, installed.why_no_release(matrix))
 
     def run(self) -> list[Result]:
-        with closing(self._launcher), self._whole_run:
+        with self._whole_run:
             self._children.each(self._run_release, self._request.releases, self._settings.jobs)
         return [self._results[release] for release in self._request.releases if release in self._results]
 
@@ -178,16 +163,16 @@ class _Runner:
         self._check_flash_attn()
         if not self._request.stale or self._matrix.project:  # Nothing tells what a project's tests depend on.
             return run()
-        features, base = self.evidence.expectations.features, self._environments.expected_base()
-        recorded = recorded_result(self._matrix.measured, self.evidence, base, release)
+        features, platform = self.suite.expectations.features, self._environments.expected_platform()
+        recorded = recorded_result(self._matrix.measured, self.suite, platform, release)
         if recorded.features.keys() == features.keys():
             return replace(recorded, features={name: recorded.features[name] for name in features})
         result = run(without=recorded.features)
-        return completed(result, recorded, features) if result.base == base or not recorded.features else run()
+        return completed(result, recorded, features) if result.platform == platform or not recorded.features else run()
 
     def _check_flash_attn(self) -> None:
         """Before anything is installed, since a torch that kvcompat downloads never has it."""
-        python = self._request.installed.interpreter if self._request.installed else self._environments.lender
+        python = self._request.installed.interpreter if self._request.installed else self._environments.torch_python
         if self._settings.require_flash_attn and not python.distribution("flash-attn"):
             raise SetupError(
                 f"flash-attn is required, and {python.executable} has no flash-attn; "
@@ -196,6 +181,6 @@ class _Runner:
 
     def _unmeasured(self, release: Release, error: KvcompatError) -> Result:
         state = State.ENVIRONMENT_ERROR if isinstance(error, SetupError) else State.NOT_RUN
-        features = dict.fromkeys(self.evidence.expectations.features, state)
+        features = dict.fromkeys(self.suite.expectations.features, state)
         filtered = bool(self._request.pytest_arguments)
         return Result(release, features, error=str(error), error_status=error.status, filtered=filtered, log=error.log)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -51,14 +51,14 @@ class Part:
     results: Sequence[Result]
 
     @property
-    def bases(self) -> tuple[str, ...]:
+    def platforms(self) -> tuple[str, ...]:
         """Empty if no release gave a result."""
-        return tuple(sorted({str(result.base) for result in self.results if result.base}))
+        return tuple(sorted({str(result.platform) for result in self.results if result.platform}))
 
     @property
     def name(self) -> str:
-        """Differs between runs and bases, so that their files can share a folder."""
-        return f"{self.shard.index}-of-{self.shard.count}-{digest(self.releases, self.device, self.bases)[:8]}"
+        """Differs between runs and platforms, so that their files can share a folder."""
+        return f"{self.shard.index}-of-{self.shard.count}-{digest(self.releases, self.device, self.platforms)[:8]}"
 
 
 def save_part(part: Part, folder: Path) -> None:
@@ -95,7 +95,7 @@ def _load_part(path: Path) -> Part:
         raise InputError(f"{path} is not a whole result file of `kvcompat run`") from error
 
 
-def load_parts(folders: Sequence[Path], code: str, same_code: Collection[str] = ()) -> list[Part]:
+def load_parts(folders: Sequence[Path], code: str) -> list[Part]:
     """Read the shards in these folders, at any depth. Every run among them must be whole, and of this code."""
     parts = []
     for folder in folders:
@@ -104,7 +104,7 @@ def load_parts(folders: Sequence[Path], code: str, same_code: Collection[str] = 
             raise PinError(f"{folder} holds no results of `kvcompat run --shard`, so a shard is missing")
         for path in paths:
             part = _load_part(path)
-            if {part.code, *(result.code for result in part.results if not result.error)} - {code, *same_code}:
+            if {part.code, *(result.code for result in part.results if not result.error)} - {code}:
                 raise InputError(
                     f"{path} was measured with other code or packages; run that shard again from this checkout"
                 )
@@ -120,16 +120,17 @@ def load_parts(folders: Sequence[Path], code: str, same_code: Collection[str] = 
 
 
 def _whole(run: Sequence[Part]) -> list[Part]:
-    """Return the parts that count. If one shard ran on two bases, every shard must have."""
+    """Return the parts that count. If one shard ran on two platforms, every shard must have."""
     count, releases = run[0].shard.count, run[0].releases
-    bases = {
-        index: {part.bases for part in run if part.shard.index == index and part.bases} for index in range(1, count + 1)
+    platforms = {
+        index: {part.platforms for part in run if part.shard.index == index and part.platforms}
+        for index in range(1, count + 1)
     }
-    wanted = max(1, *map(len, bases.values()))
-    short = {index for index, found in bases.items() if len(found) < wanted}
+    wanted = max(1, *map(len, platforms.values()))
+    short = {index for index, found in platforms.items() if len(found) < wanted}
     # A try that gave no result stands for its shard only until that has been run again.
-    run = [part for part in run if part.bases or part.shard.index in short]
-    if missing := sorted(short - {part.shard.index for part in run if not part.bases}):
+    run = [part for part in run if part.platforms or part.shard.index in short]
+    if missing := sorted(short - {part.shard.index for part in run if not part.platforms}):
         raise PinError(f"these shards are missing: {', '.join(f'{index}/{count}' for index in missing)}")
     for part in run:
         if lost := set(part.shard.choose(releases)) - {result.release for result in part.results}:

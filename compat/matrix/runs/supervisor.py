@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..environments.context import RunContext
 from ..environments.environments import Environment
 from ..environments.installed import Installed
-from ..environments.launcher import Launcher, Process
+from ..environments.launcher import Process
 from ..errors import InputError, SetupError
 from ..logins import redact
 from ..system.files import write_atomically
 from ..system.logs import writing_to
-from ..system.processes import POLL_SECONDS, Children, describe_exit
-from ..system.settings import Settings
+from ..system.processes import POLL_SECONDS, describe_exit
 from .journal import Journal
 
 # Importing torch from a cold disk on a busy machine can take minutes.
@@ -29,9 +29,7 @@ _SUITE_FILE = re.compile(r"(?:[^-:][^:]*/)?(test_\w+\.py(?:::.*)?)")
 @dataclass
 class Supervisor:
     environment: Environment | Installed
-    settings: Settings
-    children: Children
-    launcher: Launcher
+    context: RunContext
     folder: Path
     workers: int
     pytest_arguments: Sequence[str]
@@ -75,13 +73,13 @@ class Supervisor:
             "filtered": bool(self.pytest_arguments),
             "without": self.without,
             "supervisor": os.getpid(),
-            "emulator": self.settings.emulator and str(self.settings.emulator),
+            "emulator": self.context.settings.emulator and str(self.context.settings.emulator),
             **self.more_orders,
         }
         (self.folder / "orders.json").write_text(json.dumps(orders))
         with (
             writing_to(self.log) as log,
-            self.launcher.start(
+            self.context.launcher.start(
                 self.environment, self._command(), cwd=Path.cwd(), env=self._variables(), output=log
             ) as process,
         ):
@@ -89,7 +87,9 @@ class Supervisor:
         journal.catch_up()
         if hung is not None:
             for test in hung:
-                journal.finish(test, {"outcome": "timeout", "detail": f"no result in {self.settings.timeout:g} s"})
+                journal.finish(
+                    test, {"outcome": "timeout", "detail": f"no result in {self.context.settings.timeout:g} s"}
+                )
             journal.running.clear()  # Those on other workers are not to blame, and run again.
             return "hung"
         if status == _PYTEST_USAGE_ERROR and self.pytest_arguments and not journal.running:
@@ -105,14 +105,14 @@ class Supervisor:
         last_event = time.monotonic()
         while process.poll() is None:
             time.sleep(POLL_SECONDS)
-            self.children.check_cancelled()
+            self.context.children.check_cancelled()
             now = time.monotonic()
             if journal.catch_up():
                 last_event = now
                 self.on_progress(len(journal.outcomes), len(journal.planned or ()))
             started = {test: started.get(test, now) for test in journal.running}
-            overdue = [test for test, start in started.items() if now - start > self.settings.timeout]
-            if overdue or (not started and now - last_event > max(STARTUP_SECONDS, self.settings.timeout)):
+            overdue = [test for test, start in started.items() if now - start > self.context.settings.timeout]
+            if overdue or (not started and now - last_event > max(STARTUP_SECONDS, self.context.settings.timeout)):
                 return overdue
         return None
 
@@ -130,7 +130,7 @@ class Supervisor:
         return {
             **self.environment.variables("PYTHON", "HYPOTHESIS_", "KVCOMPAT_", "TORCH_ALLOW_TF32"),
             "KVCOMPAT_ORDERS": str(self.folder / "orders.json"),
-            "KVCOMPAT_DEVICE": self.settings.device,
+            "KVCOMPAT_DEVICE": self.context.settings.device,
             "HYPOTHESIS_STORAGE_DIRECTORY": str(self.folder / "hypothesis"),
             "PYTHONHASHSEED": "0",
             "PYTHONSAFEPATH": "1",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..record.expectations import Expectations, Fault
+from ..record.expectations import Expectations, UpstreamBug
 from ..record.results import Verdict
 from ..releases import Release
 from ..states import State, worst_state
@@ -21,38 +21,38 @@ _STOCK = re.compile(r"\[stock(?=[-\]])")
 
 
 def judge(journal: Journal, expectations: Expectations, release: Release, *, filtered: bool) -> list[Verdict]:
-    faults, planned = expectations.faults_of(release), journal.planned or {}
+    bugs, planned = expectations.bugs_of(release), journal.planned or {}
     verdicts = list(_collection_verdicts(journal))
     homes = {feature: part.test_files for part in expectations.parts for feature in part.features}
     for test, feature in planned.items():
         if feature is None or feature not in expectations.features:
             verdicts.append(Verdict(test, "", State.FAIL, _MISPLACED))
             continue
-        # An edit to such a file would leave the feature's cells looking current.
+        # An edit to such a file would leave the feature's results looking current.
         if feature in homes and test.partition("::")[0] not in homes[feature]:
             verdicts.append(Verdict(test, feature, State.FAIL, _MISPLACED))
             continue
-        recorded = [fault for fault in faults if fault.feature == feature and fault.names(test)]
+        recorded = [bug for bug in bugs if bug.feature == feature and bug.names(test)]
         verdicts.append(Verdict(test, feature, *_judge_test(journal.outcomes.get(test), recorded)))
     verdicts = _beside_their_twins(verdicts)
     if not filtered and not journal.uncollected:
         verdicts += [
-            Verdict(fault.name, fault.feature, State.FAIL, "this recorded fault matches no test")
-            for fault in faults
-            if not any(feature == fault.feature and fault.names(test) for test, feature in planned.items())
+            Verdict(bug.name, bug.feature, State.FAIL, "this known upstream bug matches no test")
+            for bug in bugs
+            if not any(feature == bug.feature and bug.names(test) for test, feature in planned.items())
         ]
     return verdicts
 
 
 def _beside_their_twins(verdicts: list[Verdict]) -> list[Verdict]:
-    """A fault of stock transformers is mended only if the same steps passed through the shims."""
+    """A bug of stock transformers is fixed only if the same steps passed through the shims."""
     by_test, judged = {(verdict.test, verdict.feature): verdict for verdict in verdicts}, []
     for verdict in verdicts:
         twin = by_test.get((_STOCK.sub("[shimmed", verdict.test), verdict.feature), verdict)
         if twin is not verdict and verdict.state is State.ABSENT:
             continue  # The shims may supply what stock transformers lacks.
-        if twin is not verdict and verdict.state is State.FAULT:
-            state = {State.PASS: State.MENDED, State.ABSENT: State.ABSENT}.get(twin.state, State.FAULT)
+        if twin is not verdict and verdict.state is State.UPSTREAM_BUG:
+            state = {State.PASS: State.FIXED, State.ABSENT: State.ABSENT}.get(twin.state, State.UPSTREAM_BUG)
             verdict = replace(verdict, state=state)
         judged.append(verdict)
     return judged
@@ -65,7 +65,7 @@ def _collection_verdicts(journal: Journal) -> Iterator[Verdict]:
 
 
 def _judge_test(
-    event: dict[str, Any] | None, recorded: list[Fault]
+    event: dict[str, Any] | None, recorded: list[UpstreamBug]
 ) -> tuple[State, str] | tuple[State, str, str, bool]:
     if event is None:
         return State.NOT_RUN, "pytest stopped before this test"
@@ -78,12 +78,12 @@ def _judge_test(
         return (State.ABSENT, detail) if detail.startswith(ABSENT_PREFIX) else (State.NOT_RUN, f"skipped: {detail}")
     if outcome == "passed":
         if recorded:
-            return State.FAIL, f"it passed, but the fault {recorded[0].name} is recorded for this release"
+            return State.FAIL, f"it passed, but the bug {recorded[0].name} is recorded for this release"
         return State.PASS, ""
-    # An error in a fixture is not the fault, whatever its message.
-    for fault in recorded if outcome == "failed" else ():
-        if fault.symptom.search(detail):
-            return State.FAULT, fault.reason, fault.name, False
+    # An error in a fixture is not the bug, whatever its message.
+    for bug in recorded if outcome == "failed" else ():
+        if bug.symptom.search(detail):
+            return State.UPSTREAM_BUG, bug.reason, bug.name, False
     return State.FAIL, detail
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from ..history import union
-from ..locate import definition_of
+from ..history.api import union
+from ..history.locate import definition_of
 from ..scan import stock
 from ..scan.values import Stock
 from .tracebacks import Failure

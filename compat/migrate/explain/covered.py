@@ -1,12 +1,12 @@
-"""Tells whether a test has seen legacy mode mend this very error. `nox -s history -- guide` makes covered.json."""
+"""Tells whether a test has seen legacy mode fix this very error. `nox -s history -- guide` makes covered.json."""
 
 import json
 import re
 from functools import cache
 from pathlib import Path
 
-from ..history import load_history
-from ..locate import definition_of
+from ..history.api import load_history
+from ..history.locate import definition_of
 
 PATH = Path(__file__).with_name("covered.json")
 

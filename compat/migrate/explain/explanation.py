@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass, replace
 
-from ..advice import Advice, advice_for, advice_from
-from ..changes import Change, load_changes
-from ..history import ROOT, History, load_history, union
-from ..locate import forms_of
+from ..changes.advice import Advice, advice_for, advice_from
+from ..changes.entries import Change, load_changes
+from ..history.api import ROOT, History, load_history, union
+from ..history.locate import forms_of
 from .by_model import works_for
 from .covered import is_covered
-from .faults import known_fault
 from .names import missed_in
 from .tracebacks import Failure, Frame, clean_lines, parse_failures
+from .upstream_bugs import known_bug
 from .wording import completed, requoted
 
 _NOT_THE_USERS = re.compile(
@@ -64,8 +64,8 @@ def explain_text(text: str) -> tuple[list[Explanation], list[Failure]]:
 
 def explain(failure: Failure) -> Explanation | None:
     history = load_history()
-    if fault := known_fault(failure):
-        return Explanation(failure, *fault)
+    if bug := known_bug(failure):
+        return Explanation(failure, *bug)
     if _SOMEONE_ELSES.search(requoted(str(failure))):
         return None
     rest = "" if _WHOLE.search(failure.message) else failure.continued  # After a whole message comes prose.

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from ..history import ROOT, Form, History, union
-from ..locate import definition_of, forms_of
-from ..signatures import Call, Signature, parse_call, parse_signature
-from ..timeline import any_of
+from ..history.api import ROOT, Form, History, union
+from ..history.locate import definition_of, forms_of
+from ..history.signatures import Call, Signature, parse_call, parse_signature
+from ..history.timeline import any_of
 
 # The base that a class of the user's is taken to have, by its name.
 _BASES = {

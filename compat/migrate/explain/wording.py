@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ..history import ROOT, History
-from ..locate import definition_of
+from ..history.api import ROOT, History
+from ..history.locate import definition_of
 
 _OTHER_QUOTES = re.compile(r"""(?:``|''|["`´«„‚])([\w.]+)(?:``|''|["`´»'])""")  # noqa: RUF001
 _NO_QUOTES = re.compile(

@@ -1,10 +1,10 @@
-"""Joins the deprecation warnings of all trials into one record for each line and message."""
+"""Joins the deprecation warnings of all runs into one record for each line and message."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...matrix.downstream.trials import Trial
+from ...matrix.downstream.command_runner import RunResult
 from ...matrix.releases import Release, in_order
 from .segments import shown_path
 
@@ -18,7 +18,7 @@ _REMOVAL_FIRST = re.compile(
 
 
 @dataclass(frozen=True)
-class Deprecation:
+class SeenDeprecation:
     path: str
     line: int
     message: str
@@ -31,12 +31,14 @@ def removal_release(message: str) -> str | None:
     return found[1] if found else None
 
 
-def join_deprecations(trials: Iterable[Trial]) -> list[Deprecation]:
+def join_deprecations(runs: Iterable[RunResult]) -> list[SeenDeprecation]:
     releases: dict[tuple[str, int, str], list[Release]] = {}
-    for trial in trials:
-        for warning in trial.deprecations:
-            releases.setdefault(warning, []).append(trial.release)
+    for result in runs:
+        for warning in result.deprecations:
+            releases.setdefault(warning, []).append(result.release)
     return [
-        Deprecation(shown_path(path), line, message, removal_release(message), in_order(releases[path, line, message]))
+        SeenDeprecation(
+            shown_path(path), line, message, removal_release(message), in_order(releases[path, line, message])
+        )
         for path, line, message in sorted(releases)
     ]

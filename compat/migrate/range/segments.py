@@ -1,4 +1,4 @@
-"""Joins the trials of a command into segments of releases that end alike, each with the change behind it."""
+"""Joins the runs of a command into segments of releases that end alike, each with the change behind it."""
 
 import itertools
 import re
@@ -8,14 +8,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ...matrix.downstream.command_runner import RunResult
 from ...matrix.downstream.lost_tests import without_parameters
-from ...matrix.downstream.trials import Trial
 from ...matrix.releases import Catalog, Release, in_order
 from ...matrix.states import State
-from ..changes import Change, load_changes
+from ..changes.entries import Change, load_changes
 from ..explain.explanation import Explanation, explain, users_frame
 from ..explain.tracebacks import clean_lines, parse_failures
-from ..history import load_history
+from ..history.api import load_history
 
 FAILING = (State.FAIL, State.CRASH)  # A timeout may come from the machine's load.
 
@@ -27,10 +27,10 @@ _INCIDENTAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What one trial says."""
+class Diagnosis:
+    """What one run says."""
 
-    trial: Trial
+    result: RunResult
     message: str = ""
     path: str = ""
     line: int = 0
@@ -39,39 +39,39 @@ class Reading:
     @property
     def outcome(self) -> Hashable:
         """The same for releases that pass the same tests, or have the same error at the same place."""
-        state = self.trial.state
+        state = self.result.state
         if state is State.PASS:
-            passed = frozenset(map(without_parameters, self.trial.with_outcome("passed")))
-            return passed, frozenset(self.trial.skipped)
+            passed = frozenset(map(without_parameters, self.result.with_outcome("passed")))
+            return passed, frozenset(self.result.skipped)
         return state, _INCIDENTAL.sub("", self.message), _INCIDENTAL.sub("", self.path), self.line
 
 
 @dataclass(frozen=True)
 class Segment:
     releases: list[Release]
-    reading: Reading
+    diagnosis: Diagnosis
     suspects: list[Change]  # Without an explanation: the known changes since the release before.
 
     @property
     def state(self) -> State:
-        return self.reading.trial.state
+        return self.diagnosis.result.state
 
 
-def read_trial(trial: Trial) -> Reading:
-    if trial.state is State.PASS:
-        skipped = len(trial.skipped)
-        return Reading(trial, f"{skipped} of {len(trial.tests)} tests were skipped" if skipped else "")
-    failures = parse_failures(trial.output) if trial.state is State.FAIL else []
+def diagnose(result: RunResult) -> Diagnosis:
+    if result.state is State.PASS:
+        skipped = len(result.skipped)
+        return Diagnosis(result, f"{skipped} of {len(result.tests)} tests were skipped" if skipped else "")
+    failures = parse_failures(result.output) if result.state is State.FAIL else []
     if not failures:
-        last_words = [line.strip() for line in clean_lines(trial.output) if line.strip()][-1:]
-        return Reading(trial, ": ".join([trial.reason, *(last_words if trial.state is State.FAIL else [])]))
+        last_words = [line.strip() for line in clean_lines(result.output) if line.strip()][-1:]
+        return Diagnosis(result, ": ".join([result.reason, *(last_words if result.state is State.FAIL else [])]))
     failure = next((found for found in reversed(failures) if found.frames), failures[-1])
     frame = users_frame(failure)
     explanation = explain(failure) or next(filter(None, map(explain, reversed(failures[-3:]))), None)
-    if explanation and explanation.works & _mask(trial.release):
+    if explanation and explanation.works & _mask(result.release):
         explanation = None  # It looks like that change, but this release is not affected.
     message = re.sub(r" \(/[^()]*-packages/[^()]*\)", "", str(failure))
-    return Reading(trial, message, shown_path(frame.path) if frame else "", frame.line if frame else 0, explanation)
+    return Diagnosis(result, message, shown_path(frame.path) if frame else "", frame.line if frame else 0, explanation)
 
 
 def shown_state(state: State) -> str:
@@ -86,9 +86,9 @@ def _mask(release: Release) -> int:
     return load_history().timeline.only(release)
 
 
-def join_segments(readings: Sequence[Reading], catalog: Catalog) -> list[Segment]:
+def join_segments(diagnoses: Sequence[Diagnosis], catalog: Catalog) -> list[Segment]:
     """A minor that did not run ends a segment, so that none seems to cover it. main stands alone."""
-    found = {reading.trial.release: reading for reading in readings}
+    found = {diagnosis.result.release: diagnosis for diagnosis in diagnoses}
     minors = {release.release[:2] for release in found if isinstance(release, Version)}
     order = in_order([*found, *(version for version in catalog.last_patches if version.release[:2] not in minors)])
     segments: list[Segment] = []
@@ -96,9 +96,9 @@ def join_segments(readings: Sequence[Reading], catalog: Catalog) -> list[Segment
     for key, group in itertools.groupby(order, lambda r: r in found and (found[r].outcome, isinstance(r, Version))):
         releases = list(group)
         if key:
-            reading = found[releases[0]]
-            is_open = reading.trial.state is State.FAIL and not reading.explanation
-            segments.append(Segment(releases, reading, _suspects(before, releases[0]) if is_open else []))
+            diagnosis = found[releases[0]]
+            is_open = diagnosis.result.state is State.FAIL and not diagnosis.explanation
+            segments.append(Segment(releases, diagnosis, _suspects(before, releases[0]) if is_open else []))
         before = releases[-1] if key else None
     return segments
 

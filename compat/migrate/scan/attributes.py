@@ -4,10 +4,9 @@ import ast
 import re
 from dataclasses import replace
 
-from ..changes import change_of
-from ..history import Form, union
-from . import facts, stock
-from .rules import deprecated
+from ..changes.entries import change_of
+from ..history.api import Form, union
+from . import deprecations, facts, stock
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CHANGES, DYNAMIC, HISTORY
 from .values import (
@@ -75,9 +74,11 @@ def read_from_module(scope: Scope, node: Node, module: StockModule, name: str, e
             judged=judged,
             unless=facts.SuppliedToModule(module.name, name),
         )
-        deprecated.check(scope, node, stock.dotted(module.name, name))
+        deprecations.check(scope, node, stock.dotted(module.name, name))
     elif module.name.startswith("models.") and ".modeling_" in module.name and not HISTORY.names(module.name):
-        scope.doubt(scope.statement or node, f"the history does not cover the names in {stock.dotted(module.name)}")
+        scope.unresolved_use(
+            scope.statement or node, f"the history does not cover the names in {stock.dotted(module.name)}"
+        )
     family = name if module.name == "models" else stock.family_of(value) if isinstance(value, Stock) else ""
     if family and family not in scope.file.families:
         scope.file.families.append(family)
@@ -112,7 +113,7 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
         or _is_another_engine(scope, own_name)
     ):
         if is_telling:
-            scope.doubt(node, f"`{name}` may be that of a transformers cache, or of another class")
+            scope.unresolved_use(node, f"`{name}` may be that of a transformers cache, or of another class")
         return None
     return Instance(CACHE, Sure.NAMED)
 
@@ -239,7 +240,9 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is
         is_guess = isinstance(owner.of, Stock) and owner.sure < Sure.KNOWN
         is_own = isinstance(owner.of, Class) and name in owner.of.attributes
         if stock.has_unknown_base(owner.of) and _ONLY_A_CACHE.fullmatch(name) and not is_own:
-            scope.doubt(node, f"`{name}` may be inherited from transformers through a base that was not scanned")
+            scope.unresolved_use(
+                node, f"`{name}` may be inherited from transformers through a base that was not scanned"
+            )
         return _by_name(scope, node, name) if is_guess else None
     base, forms = found
     if is_judged(owner, base, name) and name != "__init__" and not _is_taken_care_of(scope, node, owner, name):
@@ -259,7 +262,7 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is
             about=owner,
             unless=unless,
         )
-        deprecated.check(scope, node, max(forms).name)
+        deprecations.check(scope, node, max(forms).name)
     return _held(owner, base, forms, name)
 
 

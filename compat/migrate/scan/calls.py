@@ -3,15 +3,15 @@
 import ast
 import re
 
-from ..history import Form, union
-from ..signatures import Signature
-from . import facts, stock
+from ..history.api import Form, union
+from ..history.keywords import CACHE_KEYWORDS
+from ..history.signatures import Signature
+from . import deprecations, facts, stock
 from .attributes import is_judged, lookup
 from .conditions import has_attribute
 from .rules import (
     cache_constructors,
     crop,
-    deprecated,
     get_max_length,
     loading_keywords,
     mask_of_ones,
@@ -23,8 +23,8 @@ from .rules import (
     special_token_tensors,
 )
 from .scope import Scope
-from .sites import Site as Site
-from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES, DYNAMIC, HISTORY, PREPARE
+from .sites import Site
+from .stock import ALL, CACHE, CHANGES, DYNAMIC, HISTORY, PREPARE
 from .values import (
     Class,
     Const,
@@ -108,7 +108,7 @@ def pass_pairs(scope: Scope, site: Site) -> None:
     if "past_key_values" in site.keywords and not re.search(r"(?i)layer|block", ast.unparse(site.node.func)):
         is_generate = getattr(site.node.func, "attr", "") == "generate"
         called = "GenerationMixin.generate" if is_generate else "LlamaForCausalLM.forward"
-        deprecated.check(scope, site.node, f"{called}(past_key_values)")
+        deprecations.check(scope, site.node, f"{called}(past_key_values)")
     value = site.keywords.get("past_key_values")
     is_written_out = isinstance(value, Items) and value.is_record and any(isinstance(i, Items) for i in value.items)
     if value is Plain.PAIRS or is_written_out or _is_a_parameter_given_pairs(scope, site, value):
@@ -184,7 +184,7 @@ def call_own(scope: Scope, site: Site, function: Function, *, is_of_an_object: b
     loading_keywords.check_wrapper(scope, site, function)
     if site.arguments and (asked := scope.recall(facts.AsksFor(function.place))):
         return has_attribute(scope, site.arguments[0], asked)
-    return scope.recall(facts.Result(function.place))
+    return scope.recall(facts.ReturnValue(function.place))
 
 
 def _call_module(scope: Scope, site: Site, method: Method, base: Stock, forms: tuple[Form, ...]) -> Value:
@@ -241,7 +241,7 @@ def _bind(scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner:
     shape, judged = site.shape, union(forms)
     refusals = [(mask, signature.refuses(shape)) for mask, signature in signatures]
     if all(problems for _, problems in refusals):
-        scope.doubt(site.node, f"no release takes these arguments for `{symbol}`, so it may be something else")
+        scope.unresolved_use(site.node, f"no release takes these arguments for `{symbol}`, so it may be something else")
         return
     for mask, problems in refusals:
         for name, _ in problems[:1]:

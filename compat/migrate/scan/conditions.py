@@ -4,8 +4,8 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from ..changes import change_of
-from ..timeline import after_first
+from ..changes.entries import change_of
+from ..history.timeline import after_first
 from . import facts, stock
 from .attributes import availability
 from .containers import given
@@ -183,8 +183,8 @@ def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> No
     if not bases or not found or not (change := change_of(f"{bases[0].name}.{name}")):
         return
     lost = after_first(found[0]) & ~found[0]
-    is_mended = re.search(_SUCCESSORS.get(change.name, _NEW_STORAGE.pattern), scope.text) or "kvcompat" in scope.text
-    if not is_mended:
+    is_fixed = re.search(_SUCCESSORS.get(change.name, _NEW_STORAGE.pattern), scope.text) or "kvcompat" in scope.text
+    if not is_fixed:
         scope.report(
             node,
             f"{bases[0].name}.{name}",

@@ -3,11 +3,12 @@
 import ast
 import re
 
-from ..timeline import after_last, any_of
+from ..history.keywords import CACHE_KEYWORDS
+from ..history.timeline import after_last, any_of
 from . import stock
 from .attributes import use_passed
 from .scope import Node, Scope
-from .stock import ALL, CACHE, CACHE_KEYWORDS, CHANGES
+from .stock import ALL, CACHE, CHANGES
 from .values import Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, Written, either
 
 RENAMED_TO_CACHE = ALL & after_last(CHANGES["keyword-past-key-values"].works)
@@ -31,7 +32,7 @@ def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) ->
     if method == "__iter__" and _MAY_BE_A_CACHE.search(name) and not scope.file.source.imports_another_engine:
         is_named = True
     if is_named and (value is None or stock.is_cache(value)):
-        scope.doubt(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
+        scope.unresolved_use(node, f"`{name}` is used as a tuple, which fails from 5.0 if it is a transformers cache")
     return False
 
 

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ..signatures import Signature
-from ..survey.definitions import statements
+from ..history.extraction.definitions import statements
+from ..history.signatures import Signature
 from . import facts, stock
 from .attributes import LISTS
 from .constants import is_concrete
@@ -153,11 +153,11 @@ def _learn_result(scope: Scope, node: Definition, function: Function) -> None:
             or (stock.stock_bases(results[0].of) and results[0].sure > Sure.NAMED)
             or stock.kind(results[0]) == "lm"
         ):
-            scope.learn(facts.Result(function.place), results[0])
+            scope.learn(facts.ReturnValue(function.place), results[0])
     elif len(shapes := {_caches_in(value) for value in results if value is not None}) == 1 and None not in shapes:
-        scope.learn(facts.Result(function.place), shapes.pop())
+        scope.learn(facts.ReturnValue(function.place), shapes.pop())
     elif not function.parameters and all(map(is_concrete, results)):
         masks = [mask for _, mask, _ in scope.returns]
         result = split(*((mask, value) for _, mask, value in scope.returns))
         if isinstance(result, Split) and sum(masks) == scope.reach:  # A helper that tests the version.
-            scope.learn(facts.Result(function.place), result)
+            scope.learn(facts.ReturnValue(function.place), result)

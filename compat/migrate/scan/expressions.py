@@ -9,7 +9,7 @@ from typing import Any
 
 from . import constants, facts, stock
 from .attributes import availability, guess_receiver, read_attribute
-from .calls import Site, call_own, call_stock, call_unknown
+from .calls import call_own, call_stock, call_unknown
 from .conditions import (
     Branch,
     as_isinstance,
@@ -24,8 +24,9 @@ from .conditions import (
     truth,
 )
 from .containers import ENTRIES, element, joined, read_item, sequence_of, unpack
+from .facts import HookRole
 from .helpers import call_helper, call_on
-from .hooks import Hook, hook_parameters, registered_hook
+from .hooks import hook_parameters, registered_hook
 from .patches import replace_module, write_attribute
 from .rules import (
     config_attributes,
@@ -40,6 +41,7 @@ from .rules import (
 )
 from .rules.additive_mask import check_added_mask
 from .scope import Scope
+from .sites import Site
 from .stock import CHANGES
 from .values import (
     NONE,
@@ -294,7 +296,7 @@ def _comprehension(scope: Scope, node: _Comprehension) -> Value:
     return Plain.OTHER if isinstance(node, ast.DictComp) else sequence_of(item)
 
 
-def _lambda(scope: Scope, node: ast.Lambda, hook: Hook | None = None) -> Value:
+def _lambda(scope: Scope, node: ast.Lambda, hook: HookRole | None = None) -> Value:
     given = node.args
     names: dict[str, Value] = {
         name.arg: None for name in (*given.args, *given.kwonlyargs, given.vararg, given.kwarg) if name
@@ -367,7 +369,7 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
     default = evaluate(scope, node.args[2]) if len(node.args) > 2 else None
     if not name:
         if stock.is_cache(receiver) or isinstance(receiver, StockModule):
-            scope.doubt(node, f"`{builtin}` is given a name that is not known here")
+            scope.unresolved_use(node, f"`{builtin}` is given a name that is not known here")
         return None
     if builtin == "hasattr":
         return has_attribute(scope, receiver, name)

@@ -6,17 +6,17 @@ from typing import Generic, NamedTuple, TypeVar
 
 from .values import Method, Place, Stock, Value
 
-Answer = TypeVar("Answer")
+FactValue = TypeVar("FactValue")
 Patcher = tuple[Path, tuple[Place, ...]]  # A file, and the function in it.
 
 
-class Hook(NamedTuple):
+class HookRole(NamedTuple):
     module: Stock | None = None
     has_kwargs: bool = False
     is_after: bool = False
 
 
-class Fact(Generic[Answer]):
+class Fact(Generic[FactValue]):
     pass
 
 
@@ -112,7 +112,7 @@ class IsGivenPairs(Fact[bool]):
 
 
 @dataclass(frozen=True)
-class Result(Fact[Value]):
+class ReturnValue(Fact[Value]):
     function: Place
 
 
@@ -148,7 +148,7 @@ class PatchedIn(Fact[Patcher]):
 
 
 @dataclass(frozen=True)
-class HookedAs(Fact[Hook]):
+class HookedAs(Fact[HookRole]):
     function: Place
 
 

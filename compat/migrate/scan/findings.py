@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..advice import Advice
+from ..changes.advice import Advice
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Finding:
     silent: int
     advice: Advice
     assumption: str = ""
-    other_lines: tuple[int, ...] = ()  # Those that the same edit mends.
+    other_lines: tuple[int, ...] = ()  # Those that the same edit fixes.
 
     def is_silent(self, among: int) -> bool:
         """Tell how it fails on the newest of these releases that it fails on."""
@@ -26,7 +26,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Unresolved:
     """A place that may be affected, and that the scan cannot judge."""
 
     path: Path
@@ -52,7 +52,7 @@ class Deprecation:
 class Scan:
     targets: int
     findings: list[Finding] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    unresolved: list[Unresolved] = field(default_factory=list)
     unread: list[tuple[Path, str]] = field(default_factory=list)
     files: int = 0
     ignored: int = 0

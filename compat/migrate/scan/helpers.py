@@ -3,17 +3,19 @@
 import ast
 import re
 
-from ..history import ROOT
+from ..history.api import ROOT
+from ..history.keywords import CACHE_KEYWORDS
 from . import constants, facts, stock
 from .attributes import read_attribute, read_from_module
-from .calls import Site, call_unknown
+from .calls import call_unknown
 from .conditions import path_of
 from .containers import ENTRIES, element, get_keyword, sequence_of
 from .hooks import registered_hook
 from .patches import write_attribute
 from .rules import loading_keywords, model_type_taken, set_rope
 from .scope import Node, Scope
-from .stock import CACHE, CACHE_KEYWORDS
+from .sites import Site
+from .stock import CACHE
 from .values import (
     Class,
     Const,
@@ -87,7 +89,7 @@ def call_helper(scope: Scope, site: Site, name: str) -> Value:
     elif short == "import_module" and is_stock(text_of(first)):
         return import_stock(scope, site.node, text_of(first) or "")
     elif short == "import_module" and nodes and "transformers" in ast.unparse(nodes[0]):
-        scope.doubt(site.node, "a module of transformers is imported by a name that is not known here")
+        scope.unresolved_use(site.node, "a module of transformers is imported by a name that is not known here")
     elif name in ("kvcompat.dynamic_cache", "kvcompat.static_cache", "kvcompat.quantized_cache", "kvcompat.find_cache"):
         return Instance(CACHE)
     elif _MAKES_SOMETHING_ELSE.fullmatch(name):

@@ -5,23 +5,23 @@ import re
 from collections.abc import Sequence
 
 from . import facts, stock
-from .facts import Hook as Hook
+from .facts import HookRole
 from .scope import Scope
 from .values import Instance, Keywords, Output, Sure, Value
 
 _MODULE_NAMES = ("module", "mod", "attn", "attn_module", "attention", "layer", "_")
 
 
-def registered_hook(node: ast.Call, module: Value) -> Hook | None:
+def registered_hook(node: ast.Call, module: Value) -> HookRole | None:
     name = getattr(node.func, "attr", "")
     if name not in ("register_forward_hook", "register_forward_pre_hook"):
         return None
     bases = stock.stock_bases(module.of) if isinstance(module, Instance) else []
     has_kwargs = any(given.arg == "with_kwargs" and getattr(given.value, "value", 0) is True for given in node.keywords)
-    return Hook(next(iter(bases), None), has_kwargs, "pre" not in name)
+    return HookRole(next(iter(bases), None), has_kwargs, "pre" not in name)
 
 
-def hook_parameters(scope: Scope, names: Sequence[str], hook: Hook) -> dict[str, Value]:
+def hook_parameters(scope: Scope, names: Sequence[str], hook: HookRole) -> dict[str, Value]:
     """With an empty `hook`, only the names can tell that the function is one."""
     found: dict[str, Value] = {}
     module = hook.module if hook.module and stock.kind_of(hook.module) in ("attention", "layer") else None

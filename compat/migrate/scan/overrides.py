@@ -3,15 +3,16 @@
 import ast
 import re
 
-from ..history import union
-from ..signatures import Signature
-from ..timeline import after_last, any_of
+from ..history.api import union
+from ..history.keywords import CACHE_KEYWORDS
+from ..history.signatures import Signature
+from ..history.timeline import after_last, any_of
 from . import facts, stock
 from .containers import RENAMED_TO_CACHE
 from .roles import Definition, is_called_by_transformers
 from .rules import cache_position, empty_cache, generate_mask, generate_positions, reorder_cache
 from .scope import Scope
-from .stock import ALL, CACHE_KEYWORDS, CHANGES, GENERATION, HISTORY, PREPARE, PRETRAINED
+from .stock import ALL, CHANGES, GENERATION, HISTORY, PREPARE, PRETRAINED
 from .values import Class, Items, Method, Plain, Stock, Value, lineage
 
 _GIVEN_THE_MASK = (PREPARE, "_update_model_kwargs_for_generation")

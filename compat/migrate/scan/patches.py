@@ -2,8 +2,8 @@
 
 import ast
 
-from ..changes import change_of
-from ..history import union
+from ..changes.entries import change_of
+from ..history.api import union
 from . import facts, stock
 from .attributes import LISTS, lookup, of_module
 from .conditions import path_of
@@ -79,7 +79,7 @@ def _patch(
             scope.learn(facts.PatchedIn(value.place), patcher)
             scope.learn(facts.Replaces(stock.kind_of(base), patcher))
         elif value is None and stock.kind_of(base) in ("attention", "layer"):
-            scope.doubt(node, f"the function that replaces {base.name}.forward could not be found")
+            scope.unresolved_use(node, f"the function that replaces {base.name}.forward could not be found")
     mask, is_method = union(forms), any(form.kind == "def" for form in forms)
     symbol, judged = f"{base.name}.{name}", stock.exists(base)
     if must_exist and mask:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
-from ..timeline import any_of
+from ..history.timeline import any_of
 from .stock import ALL
 from .values import Place, Value
 
 _LONGEST_CHAIN = 50
 
 
-class Project:
+class ScannedProject:
     def __init__(self, files: Iterable[Path], exports: Callable[[Path, str], Value]) -> None:
         self.exports = exports
         self.files = set(files)

@@ -4,12 +4,14 @@ import ast
 import re
 from typing import cast
 
-from ..timeline import after_last
+from ..history.keywords import CACHE_KEYWORDS
+from ..history.timeline import after_last
 from . import facts, stock
-from .hooks import Hook, hook_parameters
+from .facts import HookRole
+from .hooks import hook_parameters
 from .rules import reorder_cache
 from .scope import Scope
-from .stock import CACHE, CACHE_KEYWORDS, CHANGES
+from .stock import CACHE, CHANGES
 from .values import Class, Function, Instance, Keywords, Method, Passed, Plain, Stock, Sure, Value
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -49,7 +51,9 @@ def find_role(scope: Scope, node: Definition, function: Function) -> Method | No
         and names & {*CACHE_KEYWORDS, "position_embeddings"}
     ):
         if "past_key_value[" in scope.text and "past_key_value." not in scope.text and not stock.family_in(node.name):
-            scope.doubt(node, "this forward takes a tuple for each layer, which fails if it replaces a stock one")
+            scope.unresolved_use(
+                node, "this forward takes a tuple for each layer, which fails if it replaces a stock one"
+            )
             return None
         for attribute, which in _BY_USE.items():
             if f"{function.parameters[0]}.{attribute}" in scope.text:
@@ -98,7 +102,7 @@ def bind_parameters(
     names = function.parameters[function.parameters[:1] == ("self",) :]
     if len(names) > 1:
         hook = scope.recall(facts.HookedAs(function.place))
-        scope.names.update(hook_parameters(scope, names, hook or Hook()))
+        scope.names.update(hook_parameters(scope, names, hook or HookRole()))
 
 
 def _from_transformers(base: Stock, method: str, name: str) -> Value:

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from ...matrix.errors import InputError
 from ...matrix.system.listing import user_files
-from ..advice import advice_for, advice_from
-from ..timeline import after_first, any_of
-from .findings import Deprecation, Doubt, Finding, Scan
-from .model_files import check_classes
-from .project import Project
-from .rules.deprecated import NEWEST
-from .scope import Break, File, Scope
-from .sources import Source, read_source
+from ..changes.advice import advice_for, advice_from
+from ..history.timeline import after_first, any_of
+from .class_rules import check_classes
+from .deprecations import NEWEST
+from .findings import Deprecation, Finding, Scan, Unresolved
+from .project import ScannedProject
+from .scope import Breakage, File, Scope
+from .sources import SourceFile, read_source
 from .statements import walk, walk_deferred
 from .stock import ALL, HISTORY
 from .values import OwnModule, Value
@@ -27,7 +27,7 @@ MAX_IMPORT_DEPTH = 20
 
 _ROUNDS = 3
 # One edit serves all of the lines.
-_MENDED_BY_CLASS = ("generation-mixin", "unsaved-buffers", "initialised-again", "reorder-cache")
+_FIXED_BY_CLASS = ("generation-mixin", "unsaved-buffers", "initialised-again", "reorder-cache")
 _LINK_NOT_FOLLOWED = "this link was not followed: it leads back up, or to no code; name it to scan it"
 
 
@@ -41,7 +41,7 @@ def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
         inside = user_files(
             path,
             lambda error: scan.unread.append((Path(error.filename), str(error.strerror))),
-            lambda link: scan.doubts.append(Doubt(link, 1, None, _LINK_NOT_FOLLOWED)),
+            lambda link: scan.unresolved.append(Unresolved(link, 1, None, _LINK_NOT_FOLLOWED)),
         )
         for file in (found for found in inside if found.suffix.lower() in SUFFIXES) if path.is_dir() else [path]:
             # Of several ways to one file, the one without a link is shown.
@@ -68,7 +68,7 @@ def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
 class _Reader:
     def __init__(self, paths: list[Path]) -> None:
         self.files: dict[Path, File] = {}
-        self._paths, self._project = paths, Project(paths, self._export)
+        self._paths, self._project = paths, ScannedProject(paths, self._export)
         self._unfinished: list[Scope] = []
         self._asking: list[tuple[Path, str]] = []
 
@@ -123,12 +123,12 @@ class _Reader:
 def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> None:
     source = file.source
     scan.unread += [(path, problem) for problem in dict.fromkeys(source.problems)]
-    groups: dict[tuple[int, str], list[Break]] = defaultdict(list)
+    groups: dict[tuple[int, str], list[Breakage]] = defaultdict(list)
     for found in sorted(file.breaks, key=lambda found: found.line):
         if not file.project.knows(found.unless):
             reach = file.project.reach_of(found.places)
             reached = replace(found, crashes=found.crashes & reach, silent=found.silent & reach)
-            if found.change and found.change.name in _MENDED_BY_CLASS:
+            if found.change and found.change.name in _FIXED_BY_CLASS:
                 is_apart = not found.in_class or _is_ignored(source, found.span, found.change.name, found.symbol)
                 groups[found.line if is_apart else found.in_class, found.change.name].append(reached)
             else:
@@ -151,17 +151,17 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
             others_here = tuple(source.place(other)[0] for other in listed[1:])
             scan.deprecations.append(Deprecation(path, *source.place(listed[0]), others_here, symbol, *plan))
     judged = {found.line for found in file.breaks if found.symbol in ("Cache.__getitem__", "Cache.__iter__")}
-    for line, reason in sorted(file.doubts):
+    for line, reason in sorted(file.unresolved):
         if not {0, line} & source.ignores.keys() and line not in judged:
-            scan.doubts.append(Doubt(path, *source.place(line), reason))
+            scan.unresolved.append(Unresolved(path, *source.place(line), reason))
 
 
-def _is_ignored(source: Source, span: range, change: str, symbol: str) -> bool:
+def _is_ignored(source: SourceFile, span: range, change: str, symbol: str) -> bool:
     labels = {change, symbol.lower(), symbol.lower().rpartition(".")[2]}
     return any(not names or names & labels for at in (0, *span) if (names := source.ignores.get(at)) is not None)
 
 
-def _lines(breaks: list[Break]) -> list[int]:
+def _lines(breaks: list[Breakage]) -> list[int]:
     return sorted({found.line for found in breaks})
 
 
@@ -174,7 +174,7 @@ def _cause(symbol: str) -> str:
     )
 
 
-def _joined(breaks: list[Break], works: int, targets: int, path: Path, line: int, cell: int | None) -> Finding:
+def _joined(breaks: list[Breakage], works: int, targets: int, path: Path, line: int, cell: int | None) -> Finding:
     crashes, silent = any_of(found.crashes for found in breaks), any_of(found.silent for found in breaks)
     failing = crashes | silent
     newest = max(breaks, key=lambda found: ((found.crashes | found.silent) & targets, bool(found.change)))

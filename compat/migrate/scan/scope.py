@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, cast, overload
 
-from ..changes import Change
-from .facts import Answer, Fact
-from .project import Project
-from .sources import Source, written
+from ..changes.entries import Change
+from .facts import Fact, FactValue
+from .project import ScannedProject
+from .sources import SourceFile, written
 from .stock import ALL, HISTORY, canonical, family_in
 from .values import (
     Class,
@@ -33,7 +33,7 @@ Node = ast.stmt | ast.expr | ast.alias
 
 
 @dataclass(frozen=True)
-class Break:
+class Breakage:
     line: int
     column: int
     span: range  # An ignore comment on any of these lines counts.
@@ -56,15 +56,15 @@ class ClassDefinition(NamedTuple):
 
 @dataclass
 class File:
-    source: Source
-    project: Project
+    source: SourceFile
+    project: ScannedProject
     names: dict[str, Value] = field(default_factory=dict)
     stars: list[StockModule | OwnModule] = field(default_factory=list)
     families: list[str] = field(default_factory=list)  # The models that it imports from.
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
-    breaks: list[Break] = field(default_factory=list)
-    doubts: dict[tuple[int, str], None] = field(default_factory=dict)
+    breaks: list[Breakage] = field(default_factory=list)
+    unresolved: dict[tuple[int, str], None] = field(default_factory=dict)
     _searches: dict[str, bool] = field(default_factory=dict)
     classes: list[ClassDefinition] = field(default_factory=list)
     deprecated: dict[str, set[int]] = field(default_factory=dict)  # The lines of each symbol.
@@ -166,19 +166,19 @@ class Scope:
     def learn(self, key: Fact[bool]) -> None: ...
 
     @overload
-    def learn(self, key: Fact[Answer], fact: Answer) -> None: ...
+    def learn(self, key: Fact[FactValue], fact: FactValue) -> None: ...
 
     def learn(self, key: Fact[Any], fact: object = True) -> None:
         self.file.project.learn(key, fact)
 
-    def recall(self, key: Fact[Answer]) -> Answer | None:
-        return cast("Answer | None", self.file.project.recall(key, self.file.source.path))
+    def recall(self, key: Fact[FactValue]) -> FactValue | None:
+        return cast("FactValue | None", self.file.project.recall(key, self.file.source.path))
 
     def knows(self, key: Fact[bool]) -> bool:
         return self.recall(key) is not None
 
-    def doubt(self, node: Node, reason: str) -> None:
-        self.file.doubts[node.lineno, reason] = None
+    def unresolved_use(self, node: Node, reason: str) -> None:
+        self.file.unresolved[node.lineno, reason] = None
 
     def report(
         self,
@@ -203,10 +203,12 @@ class Scope:
                 silent, crashes = silent | crashes * (handler.is_idle and error != "ImportError"), 0
                 break
         if (crashes or silent) and self.unknown_guard:
-            self.doubt(node, f"`{symbol}` fails on some releases, and `{self.unknown_guard}` may keep it from them")
+            self.unresolved_use(
+                node, f"`{symbol}` fails on some releases, and `{self.unknown_guard}` may keep it from them"
+            )
         elif crashes or silent:
             line = (node.end_lineno if isinstance(node, ast.Attribute) else None) or node.lineno
-            found = Break(
+            found = Breakage(
                 line,
                 node.col_offset + 1,
                 self._span(node),

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass
 
-from ..signatures import Call
+from ..history.signatures import Call
 from .values import Value
 
 

@@ -35,7 +35,7 @@ _BARE_MAGIC = re.compile(
 
 
 @dataclass
-class Source:
+class SourceFile:
     path: Path
     lines: list[str] = field(default_factory=list)
     body: list[ast.stmt] = field(default_factory=list)
@@ -65,8 +65,8 @@ def written(body: Sequence[ast.stmt]) -> str:
         return "\n".join(map(written, parts))
 
 
-def read_source(path: Path) -> Source:
-    source = Source(path)
+def read_source(path: Path) -> SourceFile:
+    source = SourceFile(path)
     limit = MAX_NOTEBOOK_BYTES if path.suffix.lower() == ".ipynb" else MAX_CODE_BYTES
     try:
         if not path.is_file():
@@ -81,7 +81,7 @@ def read_source(path: Path) -> Source:
     return source
 
 
-def _add_module(source: Source, data: bytes) -> None:
+def _add_module(source: SourceFile, data: bytes) -> None:
     text = decode_leniently(data)
     if not has_utf16_mark(data):
         # A stray byte in a comment must not hide the rest of the file.
@@ -94,7 +94,7 @@ def _split(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text)
 
 
-def _add_notebook(source: Source, data: bytes) -> None:
+def _add_notebook(source: SourceFile, data: bytes) -> None:
     try:
         notebook = json.loads(decode_leniently(data))
         cells = [(cell["cell_type"], "".join(cell["source"])) for cell in notebook["cells"]]
@@ -142,7 +142,7 @@ def _parse(lines: list[str]) -> ast.Module:
         return ast.parse("\n".join(lines))
 
 
-def _add(source: Source, lines: list[str], name_line: Callable[[int], str]) -> None:
+def _add(source: SourceFile, lines: list[str], name_line: Callable[[int], str]) -> None:
     before = len(source.lines)
     source.lines += lines
     try:

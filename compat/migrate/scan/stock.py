@@ -3,11 +3,10 @@
 import re
 from functools import cache
 
-from ..changes import load_changes
-from ..history import ROOT, Form, load_history, union
-from ..keywords import CACHE_KEYWORDS as CACHE_KEYWORDS
-from ..signatures import Call, Signature, parse_call, parse_signature
-from ..timeline import any_of
+from ..changes.entries import load_changes
+from ..history.api import ROOT, Form, load_history, union
+from ..history.signatures import Call, Signature, parse_call, parse_signature
+from ..history.timeline import any_of
 from .values import Class, Instance, Stock, Sure, Value, lineage
 
 HISTORY = load_history()

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Union
 
-from ..signatures import Signature
+from ..history.signatures import Signature
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _GUESSING_OPTIONS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_e
 
 
 @dataclass
-class Generation:
+class RunningGenerate:
     model: Any
     option: Callable[[str], Any]
     steps: int = 0
@@ -61,7 +61,7 @@ class Generation:
         self.evicted = storage.cache
 
 
-_current: ContextVar[Generation | None] = ContextVar("generation", default=None)
+_current: ContextVar[RunningGenerate | None] = ContextVar("generation", default=None)
 
 
 def prefix_of(model: Any) -> str:
@@ -69,7 +69,7 @@ def prefix_of(model: Any) -> str:
     return "decoder_" if getattr(model.config, "is_encoder_decoder", False) else ""
 
 
-def claim_step(decoder: Any) -> Generation | None:
+def claim_step(decoder: Any) -> RunningGenerate | None:
     """Return the `generate` whose step this pass is. A callback or a logits processor may run other passes."""
     generation = _current.get()
     if generation is None or not generation.is_step_waiting or decoder not in generation.model.modules():
@@ -94,7 +94,7 @@ def around_generate(model: Any, generate: Callable[..., Any], /, *args: Any, **k
         given = (getattr(config, name, None) for config in configs)
         return kwargs[name] if name in kwargs else next((value for value in given if value is not None), None)
 
-    generation = Generation(model, option)
+    generation = RunningGenerate(model, option)
     token = _current.set(generation)
     try:
         storage_among((), kwargs)  # A cache from an older pickle learns to report its history.
@@ -141,7 +141,7 @@ def around_prepare_inputs(model: Any, prepare: Callable[..., Any], /, *args: Any
     return inputs
 
 
-def _feed_only_new_tokens(inputs: dict[str, Any], given: Any, storage: Storage, generation: Generation) -> None:
+def _feed_only_new_tokens(inputs: dict[str, Any], given: Any, storage: Storage, generation: RunningGenerate) -> None:
     """Some releases of `generate` take the stored tokens for the processed ones, and would feed the rest again."""
     prefix, seen = prefix_of(generation.model), positions.seen_tokens(storage)
     mask = inputs.get(f"{prefix}attention_mask")

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, finalize
 from .._errors import unsupported
 from .blocks import Block, Role, opened
 from .patches import patched
-from .plan import Plan
+from .plan import DecoderPlan
 
 _NEVER_ENTERED = "a block of kvcompat was made and never entered, so it did nothing; use `with`, or call its install()"
 
@@ -18,7 +18,7 @@ _in_force: set[ExitStack] = set()  # A block stays open even if nobody keeps it.
 _alarms: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
-class Installed:
+class Handle:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         _in_force.add(stack)
@@ -30,12 +30,12 @@ class Installed:
 
 
 class Hook(ContextDecorator):
-    def __init__(self, model: Any, plans: dict[Any, Plan], role: Role, function: Callable[..., Any]) -> None:
+    def __init__(self, model: Any, plans: dict[Any, DecoderPlan], role: Role, function: Callable[..., Any]) -> None:
         self._made_from = model, plans, role, function
-        self._entered: Installed | None = None
+        self._entered: Handle | None = None
         self._if_unused = finalize(self, _never_entered, model, plans)
 
-    def install(self) -> Installed:
+    def install(self) -> Handle:
         """Put the hook on the model for every thread and task, until the result's `remove()`."""
         return self._open(is_installed=True)
 
@@ -54,17 +54,17 @@ class Hook(ContextDecorator):
         self._if_unused.detach()
         return Hook(*self._made_from)
 
-    def _open(self, *, is_installed: bool) -> Installed:
+    def _open(self, *, is_installed: bool) -> Handle:
         model, plans, role, function = self._made_from
         self._if_unused.detach()
         stack = ExitStack()
         forget_unentered(model)
         parts, patch = frozenset(map(id, model.modules())), partial(patched, model, plans)
         stack.enter_context(opened(Block(role, function, parts, patch, is_installed=is_installed)))
-        return Installed(stack)
+        return Handle(stack)
 
 
-def _never_entered(model: Any, plans: dict[Any, Plan]) -> None:
+def _never_entered(model: Any, plans: dict[Any, DecoderPlan]) -> None:
     # An error raised here would be lost, so the model's next call raises it.
     if model not in _alarms:
         _alarms[model] = [decoder.register_forward_pre_hook(_alarm) for decoder in plans]

@@ -9,7 +9,7 @@ from .._errors import UnsupportedCacheError, unsupported
 from .blocks import Role
 from .decoders import find_decoders
 from .handles import Hook, forget_unentered
-from .plan import Plan
+from .plan import DecoderPlan
 from .probe import plan_for
 from .step import AttentionStep
 
@@ -44,9 +44,9 @@ def _check_callable(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a function of one step, not {type(value).__name__}")
 
 
-def _plans(model: Any, role: Role) -> dict[Any, Plan]:
+def _plans(model: Any, role: Role) -> dict[Any, DecoderPlan]:
     decoders = find_decoders(model)
-    forget_unentered(model)  # The trial runs the model.
+    forget_unentered(model)  # The probe runs the model.
     if not decoders:
         raise unsupported(model, "no part of it takes a cache")
     plans, refusals = {}, []

@@ -18,7 +18,7 @@ from .._patching import overridden
 _TABLE, _EAGER = "ALL_ATTENTION_FUNCTIONS", "eager_attention_forward"
 
 
-class Call(NamedTuple):
+class AttentionCall(NamedTuple):
     function: Callable[..., Any]
     attention: Any
     queries: Tensor
@@ -33,7 +33,7 @@ class Call(NamedTuple):
         return function(attention, queries, keys, values, mask, *others, **options)
 
 
-_receiver: ContextVar[tuple[Any, Callable[[Call], Any]] | None] = ContextVar("receiver", default=None)
+_receiver: ContextVar[tuple[Any, Callable[[AttentionCall], Any]] | None] = ContextVar("receiver", default=None)
 
 
 def file_that_looks_up(forward: Any) -> ModuleType | None:
@@ -51,7 +51,7 @@ def files_of(attention: Any) -> set[ModuleType]:
 
 
 def call_receiving(
-    attention: Any, receive: Callable[[Call], Any], forward: Callable[..., Any], args: Any, kwargs: Any
+    attention: Any, receive: Callable[[AttentionCall], Any], forward: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     """Run the layer. `receive` is called in place of its attention function."""
     token = _receiver.set((attention, receive))
@@ -64,14 +64,14 @@ def call_receiving(
 @contextmanager
 def interface_watched(file: ModuleType) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(overridden(file, _TABLE, _Table(getattr(file, _TABLE))))
+        stack.enter_context(overridden(file, _TABLE, _InterfaceTable(getattr(file, _TABLE))))
         if hasattr(file, _EAGER):
             eager = getattr(file, _EAGER)
             stack.enter_context(overridden(file, _EAGER, functools.wraps(eager)(_watched(eager))))
         yield
 
 
-class _Table:
+class _InterfaceTable:
     """Stands for the table in one modeling file. Any use but a lookup goes to the table itself."""
 
     def __init__(self, table: Any) -> None:
@@ -101,7 +101,7 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
         mask = args[4] if len(args) > 4 else kwargs.pop("attention_mask", None)
         token = _receiver.set(None)  # The function may be the eager one, which is watched too.
         try:
-            return receiver[1](Call(function, args[0], args[1], args[2], args[3], mask, args[5:], kwargs))
+            return receiver[1](AttentionCall(function, args[0], args[1], args[2], args[3], mask, args[5:], kwargs))
         finally:
             _receiver.reset(token)
 

@@ -18,17 +18,17 @@ from .._find import LENGTHS
 from .._patching import surrounded
 from .._storage.base import Storage
 from .._storage.own import OwnStorage
-from .._view.history import Report, reporting, with_stored_length
+from .._view.history import ReportedLength, reporting, with_stored_length
 from .._view.view import view
 from . import masks, scoring, untouched
 from .backends import FLASH, attends_like, check_takes_masks_by_head
 from .blocks import Block
 from .decoders import Rotation, rotating_into
-from .flash_faults import correct_kernel_positions
+from .flash_bugs import correct_kernel_positions
 from .forward_pass import ForwardPass, state_for
-from .interface import Call, call_receiving
+from .interface import AttentionCall, call_receiving
 from .lengths import cache_among, check_owners_are_hooked
-from .plan import Plan
+from .plan import DecoderPlan
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep, attended
 from .untouched import Stamp, version_of
@@ -46,7 +46,12 @@ class _Update(NamedTuple):
 
 class InterfacePass(ForwardPass):
     def __init__(
-        self, decoder: Any, inputs: dict[str, Any] | None, blocks: Sequence[Block], plan: Plan, patches: ExitStack
+        self,
+        decoder: Any,
+        inputs: dict[str, Any] | None,
+        blocks: Sequence[Block],
+        plan: DecoderPlan,
+        patches: ExitStack,
     ) -> None:
         """`patches` is closed when the pass ends."""
         super().__init__(decoder, inputs, blocks)
@@ -85,7 +90,7 @@ class InterfacePass(ForwardPass):
 
     def _watch(self, cache: Any) -> bool:
         self._given, is_evicted, storage = cache, self._open(cache), view(cache)._storage
-        self._patches.enter_context(reporting(storage.cache, Report.WHOLE_SEQUENCE))
+        self._patches.enter_context(reporting(storage.cache, ReportedLength.WHOLE_SEQUENCE))
         self._patches.enter_context(surrounded(storage.cache, "update", partial(self._update, storage)))
         return is_evicted
 
@@ -149,7 +154,7 @@ class InterfacePass(ForwardPass):
             return True
         return self._plan.is_known and (step._seen or 0) < window
 
-    def _receive(self, steps: list[tuple[AttentionStep, bool]], call: Call) -> Any:
+    def _receive(self, steps: list[tuple[AttentionStep, bool]], call: AttentionCall) -> Any:
         attention, new = call.attention, call.queries.shape[2]
         update, stamp = self._updates.get(id(call.keys), (None, None))
         if self._kv is not None and (stamp is None or stamp.keys() is not call.keys):
@@ -183,12 +188,14 @@ class InterfacePass(ForwardPass):
                 mixed = attended(step, call.options.get("dropout", 0.0))
         return call.run() if mixed is None else (mixed.transpose(1, 2).contiguous(), None)
 
-    def _is_told_causal(self, call: Call) -> bool:
+    def _is_told_causal(self, call: AttentionCall) -> bool:
         """GPT-2 passes a flag that is meant for sdpa alone."""
         flag = call.options.get("is_causal") if self._attends_like == "sdpa" else None
         return bool(getattr(call.attention, "is_causal", True) if flag is None else flag)
 
-    def _with_mask_for_slots(self, call: Call, update: _Update, hidden: Tensor | None, *, is_by_head: bool) -> Call:
+    def _with_mask_for_slots(
+        self, call: AttentionCall, update: _Update, hidden: Tensor | None, *, is_by_head: bool
+    ) -> AttentionCall:
         mask, (heads, new) = call.mask, call.queries.shape[1:3]
         if call.keys.shape[2] != update.stored + new:
             raise unsupported(self.cache, "it drops tokens by itself, so no mask can be made for it")
@@ -213,7 +220,14 @@ class InterfacePass(ForwardPass):
         return call._replace(mask=mask, options=options)
 
     def _step(
-        self, call: Call, update: _Update, layer: int, tokens: int, hidden: Tensor | str | None, *, is_stored: bool
+        self,
+        call: AttentionCall,
+        update: _Update,
+        layer: int,
+        tokens: int,
+        hidden: Tensor | str | None,
+        *,
+        is_stored: bool,
     ) -> AttentionStep:
         queries, keys, values, options, new = *call[2:5], call.options, call.queries.shape[2]
         if tokens < keys.shape[2]:
@@ -230,8 +244,8 @@ class InterfacePass(ForwardPass):
         # sdpa has no way to apply these, and some releases pass them to it all the same.
         extras = {} if self._attends_like == "sdpa" else options
         stock = None
-        if self._plan.is_on_trial:
-            stock = scoring.Stock(call.attention, is_stored, partial(_on_other_tensors, call))
+        if self._plan.is_probing:
+            stock = scoring.StockAttention(call.attention, is_stored, partial(_on_other_tensors, call))
         rules = scoring.Scoring(visible, extras.get("softcap") or None, extras.get("s_aux"), stock)
         state = state_for(update.slots, update.stored, new, tokens) if is_stored and update.slots.state else {}
         return AttentionStep(
@@ -266,7 +280,7 @@ def _counts(storage: Storage, layer: int) -> tuple[int, int]:
     return storage.stored(layer), storage.counted(layer)
 
 
-def _on_other_tensors(call: Call, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def _on_other_tensors(call: AttentionCall, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     mask = call.mask.to(queries.dtype) if call.mask is not None and call.mask.is_floating_point() else call.mask
     output: Tensor = call._replace(queries=queries, keys=keys, values=values, mask=mask).run()[0]
     return output

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import FLASH, masks_like
-from .backends import IMPLEMENTATIONS as IMPLEMENTATIONS
+from .backends import FLASH, IMPLEMENTATIONS, masks_like
 from .padding import Padding
 from .scoring import is_allowed
 

@@ -10,20 +10,20 @@ from transformers import GenerationMixin, PreTrainedModel
 
 from .._patching import shared, surrounded
 from .._probes import by_name
-from .._view.history import Report, reporting
+from .._view.history import ReportedLength, reporting
 from .blocks import held_for
 from .decoders import all_by_name, home_module, rotation_watched
-from .flash_faults import four_unpadded_values, unpadding_modules
+from .flash_bugs import four_unpadded_values, unpadding_modules
 from .forward_pass import ForwardPass
 from .generation import around_generate, around_prepare_inputs, prefix_of, with_cache
 from .interface import files_of, interface_watched
 from .interface_pass import InterfacePass
 from .lengths import storage_among
 from .padding import Padding
-from .plan import Plan
+from .plan import DecoderPlan
 from .rotation_pass import RotationPass
 
-plans_in_force: dict[int, Plan] = {}  # By the `id` of the decoder.
+plans_in_force: dict[int, DecoderPlan] = {}  # By the `id` of the decoder.
 
 _current: ContextVar[ForwardPass | None] = ContextVar("forward_pass", default=None)
 _outer: ContextVar["_Outer | None"] = ContextVar("outer", default=None)
@@ -37,7 +37,7 @@ class _Outer(NamedTuple):
 
 
 @contextmanager
-def patched(model: Any, plans: dict[Any, Plan]) -> Iterator[None]:
+def patched(model: Any, plans: dict[Any, DecoderPlan]) -> Iterator[None]:
     with ExitStack() as stack:
         for decoder, plan in plans.items():
             stack.enter_context(shared(("decoder", id(decoder)), partial(_decoder_patched, decoder, plan)))
@@ -46,7 +46,11 @@ def patched(model: Any, plans: dict[Any, Plan]) -> Iterator[None]:
                 continue
             inner = [plan for decoder, plan in plans.items() if decoder in part.modules()]
             if inner:
-                report = Report.WHOLE_SEQUENCE if any(plan.uses_interface for plan in inner) else Report.STORED
+                report = (
+                    ReportedLength.WHOLE_SEQUENCE
+                    if any(plan.uses_interface for plan in inner)
+                    else ReportedLength.STORED
+                )
                 outer_patched = partial(_outer_patched, part, report, is_decoder=part in plans)
                 stack.enter_context(shared(("outer", id(part)), outer_patched))
             if inner and isinstance(part, GenerationMixin) and part.can_generate():
@@ -64,7 +68,7 @@ def _generation_patched(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _outer_patched(part: Any, report: Report, *, is_decoder: bool) -> Iterator[None]:
+def _outer_patched(part: Any, report: ReportedLength, *, is_decoder: bool) -> Iterator[None]:
     """A decoder has its own wrapper."""
     with ExitStack() as stack:
         if not is_decoder:
@@ -75,7 +79,7 @@ def _outer_patched(part: Any, report: Report, *, is_decoder: bool) -> Iterator[N
 
 
 @contextmanager
-def _decoder_patched(decoder: Any, plan: Plan) -> Iterator[None]:
+def _decoder_patched(decoder: Any, plan: DecoderPlan) -> Iterator[None]:
     with ExitStack() as stack:
         plans_in_force[id(decoder)] = plan
         stack.callback(plans_in_force.pop, id(decoder))
@@ -102,7 +106,7 @@ def _under_blocks(around: Callable[..., Any], part: Any, method: Any, /, *args: 
         return around(part, method, *args, **kwargs) if blocks else method(*args, **kwargs)
 
 
-def _around_outer(report: Report, part: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _around_outer(report: ReportedLength, part: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A model around the decoder may work out the positions, or turn the mask into one of four dimensions."""
     with ExitStack() as stack:
         if _outer.get() is None:
@@ -114,7 +118,7 @@ def _around_outer(report: Report, part: Any, forward: Callable[..., Any], /, *ar
         return forward(*args, **kwargs)
 
 
-def _around_decoder(decoder: Any, plan: Plan, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _around_decoder(decoder: Any, plan: DecoderPlan, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with held_for(decoder) as blocks, ExitStack() as stack:
         if not blocks:
             return forward(*args, **kwargs)
@@ -141,7 +145,7 @@ def _around_decoder(decoder: Any, plan: Plan, forward: Callable[..., Any], /, *a
 
 
 def _around_attention(
-    decoder: Any, plan: Plan, attention: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    decoder: Any, plan: DecoderPlan, attention: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     if (current := _current.get()) is not None and current.decoder is decoder:
         return current.attend(attention, forward, args, kwargs)

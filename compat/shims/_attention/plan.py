@@ -8,7 +8,7 @@ from .._windows import full_layers, shortest_window
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class DecoderPlan:
     """It does not hold the decoder, which must stay free to be collected."""
 
     config: Any
@@ -16,7 +16,7 @@ class Plan:
     stored_layers: tuple[int, ...]  # Those that put keys of their own into the cache.
     uses_interface: bool
     is_known: bool = False
-    is_on_trial: bool = False
+    is_probing: bool = False
     why_no_eviction: str | None = None
 
     def window(self, layer: int) -> int | None:

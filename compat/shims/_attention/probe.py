@@ -1,4 +1,4 @@
-"""Finds out whether the hooks can be right on a decoder, by running it on five tokens under them."""
+"""Finds out whether the hooks can be correct on a decoder, by running it on five tokens under them."""
 
 import textwrap
 import threading
@@ -23,29 +23,29 @@ from .blocks import Block, Role, alone
 from .decoders import FAMILIES, is_of_known_family
 from .interface import file_that_looks_up, files_of
 from .patches import patched, plans_in_force
-from .plan import Plan
+from .plan import DecoderPlan
 from .step import AttentionStep
 
 _PROMPT, _NEW, _KEPT = 3, 2, [2]
 _LARGE_SCORE = 50.0  # A soft cap shows only on scores of its own size.
 
 _lock = threading.RLock()
-_probed: WeakKeyDictionary[Any, tuple[Any, Plan]] = WeakKeyDictionary()
+_probed: WeakKeyDictionary[Any, tuple[Any, DecoderPlan]] = WeakKeyDictionary()
 
 
-def plan_for(decoder: Any) -> Plan:
+def plan_for(decoder: Any) -> DecoderPlan:
     with _lock:
         # Our own wrappers would hide a forward of the user's.
         return plans_in_force.get(id(decoder)) or _new_plan(decoder)
 
 
-def _new_plan(decoder: Any) -> Plan:
+def _new_plan(decoder: Any) -> DecoderPlan:
     if is_of_known_family(decoder):
         attentions = {layer.self_attn: layer.self_attn.layer_idx for layer in decoder.layers}
         # A forward of the user's that borrows the model's own RoPE is reached there, however it attends.
         files = [file_that_looks_up(attention.forward) for attention in attentions]
         uses_interface = all(hasattr(file, "apply_rotary_pos_emb") for file in files)
-        return Plan(decoder.config, attentions, tuple(attentions.values()), uses_interface, is_known=True)
+        return DecoderPlan(decoder.config, attentions, tuple(attentions.values()), uses_interface, is_known=True)
     candidates = [part for part in decoder.modules() if files_of(part)]
     if not candidates:
         raise unsupported(
@@ -60,7 +60,7 @@ def _new_plan(decoder: Any) -> Plan:
     return _probed[decoder][1]
 
 
-def _probe(decoder: Any, candidates: list[Any]) -> Plan:
+def _probe(decoder: Any, candidates: list[Any]) -> DecoderPlan:
     form = traits_of(decoder).form
     if form in ("tuples", "windowed"):
         needs = "takes tuples" if form == "tuples" else "needs a HybridCache"
@@ -68,7 +68,9 @@ def _probe(decoder: Any, candidates: list[Any]) -> Plan:
     numbered = {part: index for index, part in enumerate(candidates)}
     numbered |= {part: part.layer_idx for part in candidates if isinstance(getattr(part, "layer_idx", None), int)}
     steps: list[AttentionStep] = []
-    _run(decoder, Plan(decoder.config, numbered, (), uses_interface=True, is_on_trial=True), "watch", steps.append)
+    _run(
+        decoder, DecoderPlan(decoder.config, numbered, (), uses_interface=True, is_probing=True), "watch", steps.append
+    )
     calls = [(step, step._rules.stock) for step in steps if step.is_prefill]
     if not calls:
         raise unsupported(decoder, "none of its layers calls transformers' attention interface")
@@ -77,11 +79,11 @@ def _probe(decoder: Any, candidates: list[Any]) -> Plan:
             raise unsupported(decoder, f"layer {step.layer} scores its keys in a way that step.weights() does not know")
     attentions = {stock.attention: step.layer for step, stock in calls if stock}
     stored = tuple(step.layer for step, stock in calls if stock and stock.is_stored)
-    plan = Plan(decoder.config, attentions, stored, uses_interface=True)
+    plan = DecoderPlan(decoder.config, attentions, stored, uses_interface=True)
     return replace(plan, why_no_eviction=_why_no_eviction(decoder, plan, steps))
 
 
-def _why_no_eviction(decoder: Any, plan: Plan, without_eviction: list[AttentionStep]) -> str | None:
+def _why_no_eviction(decoder: Any, plan: DecoderPlan, without_eviction: list[AttentionStep]) -> str | None:
     later: list[AttentionStep] = []
 
     def policy(step: AttentionStep) -> list[int] | None:
@@ -103,7 +105,7 @@ def _why_no_eviction(decoder: Any, plan: Plan, without_eviction: list[AttentionS
     return None
 
 
-def _run(decoder: Any, plan: Plan, role: Role, function: Callable[[AttentionStep], Any]) -> None:
+def _run(decoder: Any, plan: DecoderPlan, role: Role, function: Callable[[AttentionStep], Any]) -> None:
     try:
         traits, device = traits_of(decoder), next(decoder.parameters()).device
         cache = _both_halves() if traits.is_encoder_decoder else cache_for(decoder)
@@ -118,7 +120,7 @@ def _run(decoder: Any, plan: Plan, role: Role, function: Callable[[AttentionStep
         raise
     except Exception as error:
         reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
-        raise unsupported(decoder, f"a trial of the hooks on {_PROMPT + _NEW} tokens raised {reason}") from error
+        raise unsupported(decoder, f"a test run of the hooks on {_PROMPT + _NEW} tokens raised {reason}") from error
 
 
 def _both_halves() -> Any:

@@ -17,13 +17,13 @@ from .._find import KEYWORDS, LENGTHS, OLDEST_KEYWORD, find_cache
 from .._storage import positions
 from .._storage.static import StaticStorage
 from .._view.copies import plain
-from .._view.history import Report, reporting
+from .._view.history import ReportedLength, reporting
 from .._view.view import CacheView, view
 from . import masks, scoring
 from .backends import FLASH, IMPLEMENTATIONS, check_takes_masks_by_head
 from .blocks import Block
 from .decoders import Rotation, all_by_name, call_with_rotation, home_module, rotation_only, sliding_window
-from .flash_faults import correct_positions
+from .flash_bugs import correct_positions
 from .forward_pass import ForwardPass, state_for
 from .slots import UNTOUCHED
 from .step import AttentionStep, attended
@@ -55,7 +55,7 @@ class RotationPass(ForwardPass):
             inputs["cache_position"] = torch.arange(self._masked_past, self._masked_past + new, device=given.device)
 
     def _open(self, cache: Any) -> bool:
-        self._patches.enter_context(reporting(view(cache)._storage.cache, Report.STORED))
+        self._patches.enter_context(reporting(view(cache)._storage.cache, ReportedLength.STORED))
         return super()._open(cache)
 
     def _window(self, layer: int) -> int | None:
@@ -126,7 +126,7 @@ class RotationPass(ForwardPass):
     ) -> tuple[Any, AttentionStep]:
         layer, new, window = attention.layer_idx, inputs["hidden_states"].shape[1], self._sliding_window
         may_slide = window is not None and past + new >= window
-        before = _snapshot(kv, layer) if kv is not None and may_slide and past else None
+        before = _saved_tensors(kv, layer) if kv is not None and may_slide and past else None
         output, rotation = call_with_rotation(attention, forward, inputs)
         keys = rotation.result[1]
         if kv is None or (may_slide and kv.stored_tokens(layer) != past + new):
@@ -193,6 +193,6 @@ def _values(attention: Any, inputs: dict[str, Any], keys: Tensor) -> Tensor:
     return values
 
 
-def _snapshot(kv: CacheView, layer: int) -> list[Tensor]:
+def _saved_tensors(kv: CacheView, layer: int) -> list[Tensor]:
     # A static cache slides within its buffer.
     return [tensor.clone() if isinstance(kv._storage, StaticStorage) else tensor for tensor in kv[layer]]

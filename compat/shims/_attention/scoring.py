@@ -11,7 +11,7 @@ from torch import Tensor
 Visibility = Callable[[int], Tensor]
 
 
-class Stock(NamedTuple):
+class StockAttention(NamedTuple):
     """For the probe: the layer, and its own function for other queries, keys and values of the same shapes."""
 
     attention: Any
@@ -24,7 +24,7 @@ class Scoring:
     visible: Visibility
     softcap: float | None = None
     sinks: Tensor | None = None
-    stock: Stock | None = None
+    stock: StockAttention | None = None
     unread: set[str] = field(default_factory=set)  # What a replacement has to look at, and so far has not.
 
 

@@ -1,4 +1,4 @@
-"""A cache for a model that cannot be handed one: `forward` lends the model what it takes, and keeps what comes back."""
+"""A cache for a model that cannot be handed one: `forward` gives the model what it takes, and keeps what comes back."""
 
 from typing import Any, NoReturn
 

@@ -41,7 +41,7 @@ class _Layer:
         return int(self._cache.get_seq_length(self._index))
 
 
-class _Layers:
+class _LayersAttribute:
     """Unlike a property, this leaves a subclass free to have a `layers` of its own."""
 
     def __get__(self, cache: Any, owner: type) -> list[_Layer]:
@@ -82,7 +82,7 @@ class ListMethods(*_BASES):  # type: ignore[misc]
     def seen_tokens(self, tokens: int) -> None:
         self._seen_tokens = tokens
 
-    layers = _Layers()
+    layers = _LayersAttribute()
     is_sliding = is_linear = is_dummy = property(lambda self: [False] * len(self))
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""`quantized_cache`: the release's own quantized cache, with its faults mended."""
+"""`quantized_cache`: the release's own quantized cache, with its bugs fixed."""
 
 import copy
 import importlib.util
@@ -23,7 +23,7 @@ _STOCK = getattr(cache_utils, "QuantizedCache", None)
 _STOCK_ARGUMENTS = inspect.signature(_STOCK.__init__).parameters if _STOCK else {}
 
 
-class _Mended(WholeCacheMethods):
+class _Fixed(WholeCacheMethods):
     """Keeps the stock storage, and takes every length from what is stored in it."""
 
     is_croppable = True
@@ -73,15 +73,16 @@ def _base(name: str) -> Any:
     return getattr(cache_utils, name) if "cache_config" in _STOCK_ARGUMENTS else _STOCK or cache_utils.Cache
 
 
-class MendedHQQCache(_Mended, _base("HQQQuantizedCache")):  # type: ignore[misc]
+# Stored pickles name these three classes.
+class MendedHQQCache(_Fixed, _base("HQQQuantizedCache")):  # type: ignore[misc]
     pass
 
 
-class MendedQuantoCache(_Mended, _base("QuantoQuantizedCache")):  # type: ignore[misc]
+class MendedQuantoCache(_Fixed, _base("QuantoQuantizedCache")):  # type: ignore[misc]
     pass
 
 
-class MendedFp8Cache(_Mended, _base("QuantizedCache")):  # type: ignore[misc]
+class MendedFp8Cache(_Fixed, _base("QuantizedCache")):  # type: ignore[misc]
     pass
 
 

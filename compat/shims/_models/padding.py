@@ -13,7 +13,7 @@ from .._storage.own import HeldStorage
 from .._storage.quantized import QuantizedStorage
 
 
-class Record(NamedTuple):
+class PaddingRecord(NamedTuple):
     """It is stored as a plain tuple."""
 
     mask: Tensor
@@ -23,7 +23,7 @@ class Record(NamedTuple):
 
 def fill_in(
     storage: Storage, inputs: dict[str, Any], seen: int, tokens: Tensor, counts_from_0: Callable[[], bool]
-) -> Record | None:
+) -> PaddingRecord | None:
     """Add the mask and the positions that the caller has left out. None means that there is no padding."""
     mask, places, (rows, new) = inputs.get("attention_mask"), inputs.get("position_ids"), tokens.shape[:2]
     record = _recalled(storage, seen, mask) if seen else None
@@ -34,12 +34,12 @@ def fill_in(
     real_before, shifts = (mask != 0).cumsum(1)[:, -new:] - 1, record and record.shifts
     # Positions that count the padding go on from earlier ones that did not.
     if places is not None and (shifts is None or not _are_indices(places, seen)):
-        return Record(mask, places[:, -1:].to(mask.device) - real_before[:, -1:] if places.ndim == 2 else None)
+        return PaddingRecord(mask, places[:, -1:].to(mask.device) - real_before[:, -1:] if places.ndim == 2 else None)
     if record is None and counts_from_0():
         shifts = _shifts_without_a_record(storage, mask, seen)
     if shifts is not None:
         inputs["position_ids"] = (real_before + shifts).clamp(min=0)
-    return Record(mask, shifts)
+    return PaddingRecord(mask, shifts)
 
 
 def _are_indices(places: Tensor, seen: int) -> bool:
@@ -55,7 +55,7 @@ def _shifts_without_a_record(storage: Storage, mask: Tensor, seen: int) -> Tenso
     return (mask[:, :seen] == 0).sum(1, keepdim=True)
 
 
-def remember(storage: Storage, record: Record | None, seen: int) -> None:
+def remember(storage: Storage, record: PaddingRecord | None, seen: int) -> None:
     state = vars(storage.cache)
     state.pop(positions.UNPADDED_TOKENS if record else positions.MASK_RECORD, None)
     if record is None:
@@ -72,11 +72,11 @@ def _sample(storage: Storage) -> Tensor | None:
     return None if keys is None else keys.detach()[:, 0, :, 0].float().clone()
 
 
-def _recalled(storage: Storage, seen: int, given: Any) -> Record | None:
+def _recalled(storage: Storage, seen: int, given: Any) -> PaddingRecord | None:
     """The cache may have been rolled back, reordered, extended or filled anew since."""
     if (found := vars(storage.cache).get(positions.MASK_RECORD)) is None:
         return None
-    record = Record(*found)
+    record = PaddingRecord(*found)
     known = min(seen, record.mask.shape[1])
     if given is None:
         if known < seen or (rows := _rows_by_keys(storage, record, seen)) is None:
@@ -88,10 +88,10 @@ def _recalled(storage: Storage, seen: int, given: Any) -> Record | None:
         or (rows := _matching_rows(record.mask[:, :known] != 0, given[:, :known] != 0)) is None
     ):
         return None
-    return Record(record.mask[rows, :known], None if record.shifts is None else record.shifts[rows])
+    return PaddingRecord(record.mask[rows, :known], None if record.shifts is None else record.shifts[rows])
 
 
-def _rows_by_keys(storage: Storage, record: Record, seen: int) -> list[int] | None:
+def _rows_by_keys(storage: Storage, record: PaddingRecord, seen: int) -> list[int] | None:
     old, now = record.sample, _sample(storage)
     if old is None or now is None:
         return list(range(len(record.mask)))

@@ -16,8 +16,8 @@ from .._storage.static import StaticStorage
 from .._view import history
 from .._view.view import CacheView, view
 from . import evictions, padding, probes
+from .conversion import check_suits, converted, take_back
 from .images import has_image, known_shifts, shifts_noted
-from .lending import check_suits, lent, take_back
 from .traits import Traits, traits_of
 
 _SOURCES = ("encoder_outputs", "input_features", "input_values", "pixel_values")
@@ -47,7 +47,7 @@ def forward(model: Any, cache: Any, input_ids: Tensor | None = None, **inputs: A
         return _token_by_token(model, cache, inputs)
     is_static = isinstance(kv._storage, StaticStorage)
     if is_static and not traits.offers_static and not probes.takes_static(model, traits, one_pass):
-        raise unsupported(model, "it is not right on a static cache; make one with kvcompat.cache_for(model)")
+        raise unsupported(model, "it gives wrong results on a static cache; make one with kvcompat.cache_for(model)")
     if past and _needs_hooks(kv) and not evictions.is_under_hooks(model):
         raise unsupported(
             cache, "only the hooks can follow what a policy has kept of it; go on inside kvcompat.compress"
@@ -81,7 +81,7 @@ def _counts_from_0(model: Any, traits: Traits) -> bool:
     """Tell whether the model takes positions that leave the padding out, as `generate` gives them."""
     if "position_ids" not in traits.parameters or traits.position_keepers:
         return False
-    # Under the hooks a policy would see the trial.
+    # Under the hooks a policy would see the probe.
     if evictions.is_under_hooks(model):
         return not any(hasattr(part, "create_position_ids_from_input_ids") for part in model.modules())
     return probes.takes_plain_positions(model, traits, one_pass)
@@ -90,7 +90,7 @@ def _counts_from_0(model: Any, traits: Traits) -> bool:
 def _needs_single_tokens(model: Any, traits: Traits) -> bool:
     if traits.has_other_state:
         return not probes.continues(model, traits, one_pass)
-    # The models that offer a static cache share one sound way of making masks. The others each have their own.
+    # The models that offer a static cache share one correct way of making masks. The others each have their own.
     if traits.offers_static or traits.is_encoder_decoder or evictions.is_under_hooks(model):
         return False
     return probes.masks_wrongly(model, traits, one_pass)
@@ -167,7 +167,7 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
         inputs["attention_mask"] = torch.ones(rows, past + new, dtype=torch.long, device=tokens.device)
     is_needed = traits.has_other_state or traits.probed.get(probes.COUNTS_FROM_0, False)
     with ExitStack() as stack:
-        stack.enter_context(history.reporting(kv._storage.cache, history.Report.STORED))
+        stack.enter_context(history.reporting(kv._storage.cache, history.ReportedLength.STORED))
         if not is_evicted:
             _add_positions(traits, cache, inputs, past, seen, tokens, is_needed=is_needed)
         elif not evictions.is_under_hooks(model):
@@ -178,7 +178,7 @@ def one_pass(model: Any, traits: Traits, cache: Any, kv: CacheView, inputs: dict
             _add_positions(traits, cache, inputs, seen, seen, tokens, is_needed=is_needed)
         if traits.position_keepers and (not seen or has_image(inputs)):
             stack.enter_context(shifts_noted(model, traits, cache, seen + new))
-        given = lent(model, traits, cache, kv, rows)
+        given = converted(model, traits, cache, kv, rows)
         output = model(**inputs, **{traits.keyword: given}, use_cache=True, return_dict=True)
     # Older code takes the cache under one name, and the release's output class may give it another.
     name = next((name for name in (traits.keyword, *MODEL_KEYWORDS) if dict.__contains__(output, name)), traits.keyword)

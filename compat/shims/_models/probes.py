@@ -167,7 +167,9 @@ def _once(
             raise
         except (RuntimeError, ValueError, IndexError, AssertionError, TypeError) as error:
             if instead:
-                reason = f"a trial on a few tokens, to see whether it {name}, raised {type(error).__name__}; {instead}"
+                reason = (
+                    f"a test run on a few tokens, to see whether it {name}, raised {type(error).__name__}; {instead}"
+                )
                 raise unsupported(model, reason) from error
             traits.probed[name] = False
     return traits.probed[name]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import describe, unsupported
+from .._errors import RollbackError, describe, unsupported
 from .base import NO_EVICTION, Eviction, Storage
 from .states import POSITION_SHIFTS
 
@@ -154,8 +154,8 @@ def replace_plain(storage: Storage, layer: int, keys: Tensor, values: Tensor, ol
     return True
 
 
-def _lost(storage: Storage, position: int, reason: str) -> ValueError:
-    return ValueError(f"{describe(storage.cache)}: cannot roll back to {position} tokens, because {reason}")
+def _lost(storage: Storage, position: int, reason: str) -> RollbackError:
+    return RollbackError(f"{describe(storage.cache)}: cannot roll back to {position} tokens, because {reason}")
 
 
 def check_not_before_eviction(storage: Storage, position: int) -> None:

@@ -48,18 +48,18 @@ class QuantizedStorage(Storage):
         return self._rows(layer) is not None
 
     def _set_rows(self, layer: int, rows: Tensor | None) -> None:
-        if self._is_mended:
+        if self._is_fixed:
             self.cache._kvcompat_rows[layer] = rows
 
     def _can_defer_rows(self, layer: int) -> bool:
-        return self._is_mended
+        return self._is_fixed
 
     def follows_beams(self) -> bool:
         """Tell whether the cache's own `reorder_cache` moves the packed part too."""
         return self._can_defer_rows(0) or quantizers.is_fp8(self.quantizer(0))
 
     @property
-    def _is_mended(self) -> bool:
+    def _is_fixed(self) -> bool:
         """Tell a cache from `quantized_cache`, which updates through `append`."""
         return hasattr(self.cache, "_kvcompat_rows")
 
@@ -105,7 +105,7 @@ class QuantizedStorage(Storage):
         wanted = getattr(self.cache, "_kvcompat_dtype", None)
         if not tensor.is_floating_point() or wanted not in (None, tensor.dtype):
             raise ValueError(f"layer {layer}: the cache holds {wanted or 'floating-point'} {side}, not {tensor.dtype}")
-        if not self._is_mended and not quantizers.packable_tokens(self.quantizer(layer), side, tensor):
+        if not self._is_fixed and not quantizers.packable_tokens(self.quantizer(layer), side, tensor):
             raise ValueError(
                 f"{describe(self.cache)}: layer {layer} cannot hold {tensor.shape[-2]} tokens, which fill no "
                 "quantization group; a cache from quantized_cache() can"

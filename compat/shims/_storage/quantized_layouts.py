@@ -36,7 +36,7 @@ class _SharedQuantizer(QuantizedStorage):
 
     def _prepare(self, layer: int, like: Tensor) -> None:
         # hqq is told one dtype and device beforehand, which fails for bfloat16 and for a split model.
-        if self._is_mended:
+        if self._is_fixed:
             self.quantizer(layer).compute_dtype, self.quantizer(layer).device = like.dtype, like.device
 
     def clear(self) -> None:
@@ -109,7 +109,7 @@ class QuantizedLayers(QuantizedStorage, LayerStorage):
 
     # From 5.19 the layers defer a reorder themselves.
     def _can_defer_rows(self, layer: int) -> bool:
-        return hasattr(self.cache.layers[layer], "_pending_beam_idx") or self._is_mended
+        return hasattr(self.cache.layers[layer], "_pending_beam_idx") or self._is_fixed
 
     def _rows(self, layer: int) -> Tensor | None:
         rows: Tensor | None = getattr(self.layer(layer), "_pending_beam_idx", None) if layer < self.slots() else None

@@ -12,11 +12,11 @@ from .._errors import unsupported
 from .._storage.base import Side, Storage
 
 
-class _Source:
+class _CopiedLayer:
     def __init__(self, storage: Storage, layer: int, side: Side, tensor: Tensor) -> None:
         self._storage, self._layer, self._side, self.tensor = storage, layer, side, tensor
         self._entry = weakref.ref(storage.raw(layer, side))
-        self._has_pending_rows = storage.has_pending_rows(layer)  # Writing one side then renews the other.
+        self._has_pending_rows = storage.has_pending_rows(layer)  # Writing one side then rewrites the other.
 
     def write_back(self) -> None:
         storage, layer, side = self._storage, self._layer, self._side
@@ -33,7 +33,7 @@ class _Source:
 class LayerCopy(Tensor):  # type: ignore[misc]
     """What is computed from it is a plain tensor, unless it shares its memory."""
 
-    _source: _Source
+    _source: _CopiedLayer
 
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,7 +66,7 @@ def _linked(tensor: Tensor, copies: list[LayerCopy]) -> Tensor:
     return tensor if not is_new or (given := next(shared, None)) is None else _wrapped(tensor, given._source)
 
 
-def _wrapped(tensor: Tensor, source: _Source) -> LayerCopy:
+def _wrapped(tensor: Tensor, source: _CopiedLayer) -> LayerCopy:
     wrapped: LayerCopy = tensor.as_subclass(LayerCopy)
     wrapped._source = source
     return wrapped
@@ -78,7 +78,7 @@ def written_back(storage: Storage, layer: int, side: Side, tensor: Tensor) -> Te
     if tensor.is_inference():  # Such a tensor does not count its changes.
         with torch.inference_mode(False):
             tensor = tensor.clone()
-    return _wrapped(tensor, _Source(storage, layer, side, tensor))
+    return _wrapped(tensor, _CopiedLayer(storage, layer, side, tensor))
 
 
 def plain(tensor: Any) -> Any:

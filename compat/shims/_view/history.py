@@ -1,4 +1,4 @@
-"""An evicted cache reports the tokens that it has seen, as a sliding window does, so that stock code is right on it.
+"""An evicted cache reports the tokens that it has seen, as a sliding window does, so that stock code is correct on it.
 
 Its first eviction moves a cache to a subclass of the same name, and emptying it moves it back.
 """
@@ -30,18 +30,18 @@ NOTICE_EVICTIONS = "_kvcompat_notice_evictions"
 _FIRST_LAYER, _SIZED_FOR = "_kvcompat_first_layer", "_kvcompat_sized_for"
 
 
-class Report(Enum):
+class ReportedLength(Enum):
     """What the cache tells the model, where the shims see to positions and masks themselves."""
 
     STORED = auto()
     WHOLE_SEQUENCE = auto()  # As if nothing had been evicted.
 
 
-_told: ContextVar[tuple[Any, Report | None]] = ContextVar("report", default=(None, None))
+_told: ContextVar[tuple[Any, ReportedLength | None]] = ContextVar("report", default=(None, None))
 
 
 @contextmanager
-def reporting(cache: Any, report: Report) -> Iterator[None]:
+def reporting(cache: Any, report: ReportedLength) -> Iterator[None]:
     token = _told.set((cache, report))
     try:
         yield
@@ -51,14 +51,14 @@ def reporting(cache: Any, report: Report) -> Iterator[None]:
 
 def with_stored_length(cache: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The same for one call, and quick enough for every layer."""
-    token = _told.set((cache, Report.STORED))
+    token = _told.set((cache, ReportedLength.STORED))
     try:
         return function(*args, **kwargs)
     finally:
         _told.reset(token)
 
 
-def _report_of(cache: Any) -> Report | None:
+def _report_of(cache: Any) -> ReportedLength | None:
     owner, report = _told.get()
     return report if owner is cache else None
 
@@ -122,7 +122,7 @@ def _asked_layer(storage: Storage, layer: int | None) -> int | None:
 def _reports_stored(storage: Storage, layer: int) -> bool:
     cache = storage.cache
     if (report := _report_of(cache)) is not None:
-        return report is Report.STORED
+        return report is ReportedLength.STORED
     if (call := running_call(cache)) is None:
         return False
     if call.is_in_a_layer:  # Transformers asks for a position there, and other code for the size of the keys.
@@ -144,7 +144,7 @@ def check_running_call(cache: Any, *, counts_itself: bool = False) -> None:
 
 
 def get_seq_length(cache: Any, *args: Any, **kwargs: Any) -> Any:
-    if _report_of(cache) is not Report.STORED and not is_called_by_itself(cache):
+    if _report_of(cache) is not ReportedLength.STORED and not is_called_by_itself(cache):
         storage = _current_storage(cache)
         layer = _asked_layer(storage, args[0] if args else kwargs.get("layer_idx", 0))
         if layer is not None and storage.eviction(layer).tokens and not _reports_stored(storage, layer):

@@ -1,4 +1,4 @@
-"""Decides whether a call of a model, which nothing has patched, will be right on an evicted cache.
+"""Decides whether a call of a model, which nothing has patched, will be correct on an evicted cache.
 
 A cache is not shown the mask or the positions, so they are read from the running call.
 """

@@ -8,10 +8,10 @@ from typing import SupportsInt
 import torch
 from torch import Tensor
 
-from . import contract as contract
+from . import contract
 from .calls import check_call, intercepted
 from .entry_points import entry_points
-from .tensors import ContractError, ContractWarning, layout_fault
+from .tensors import ContractError, ContractWarning, layout_problem
 
 __all__ = ["ContractError", "ContractWarning", "check", "guard", "repair"]
 
@@ -53,7 +53,7 @@ def repair(tensor: Tensor) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"expected a tensor, not {type(tensor).__name__}")
     # contiguous() would hand back a misaligned tensor unchanged.
-    return tensor.clone(memory_format=torch.contiguous_format) if layout_fault(tensor) else tensor
+    return tensor.clone(memory_format=torch.contiguous_format) if layout_problem(tensor) else tensor
 
 
 @contextmanager

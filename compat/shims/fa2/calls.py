@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._patching import listed, rebind_everywhere, shared
-from . import contract as contract
+from . import contract
 from .entry_points import entry_points, import_packages
 from .newer import OWN_PARAMETERS, check_newer
 

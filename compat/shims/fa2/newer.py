@@ -18,7 +18,7 @@ from .lengths import (
     check_stored,
     read_lengths,
 )
-from .tensors import ContractError, layout_fault, read_integers
+from .tensors import ContractError, layout_problem, read_integers
 
 # FlashAttention-2 has none of these parameters.
 OWN_PARAMETERS = frozenset(("qv", "q_descale", "seqused_k", "page_table", "learnable_sink", "pack_gqa", "sm_margin"))
@@ -29,8 +29,8 @@ def check_newer(given: Mapping[str, Any]) -> None:
     tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
     for name in ("q", "k", "v", "qkv", "k_cache", "v_cache"):
         # The wrapper copies a tensor whose last stride is not 1, or raises.
-        if name in tensors and tensors[name].stride(-1) == 1 and (fault := layout_fault(tensors[name])):
-            raise ContractError(f"{name} {fault} fa2.repair() gives a readable copy.")
+        if name in tensors and tensors[name].stride(-1) == 1 and (problem := layout_problem(tensors[name])):
+            raise ContractError(f"{name} {problem} fa2.repair() gives a readable copy.")
     q, keys = tensors.get("q"), tensors.get("k_cache", tensors.get("k"))
     if q is None or keys is None:
         return

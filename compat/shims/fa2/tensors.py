@@ -7,6 +7,7 @@ from torch import Tensor
 
 _LOAD_BYTES = 16  # The kernel reads 128 bits at a time.
 _HEAD_MULTIPLE = 8  # flash-attn pads any other head size into a new tensor.
+DTYPES = {torch.float16, torch.bfloat16}  # Whoever replaces half precision by float32 adds that.
 
 
 class ContractError(ValueError):
@@ -17,7 +18,7 @@ class ContractWarning(RuntimeWarning):
     """The call is safe, but may not do what was meant."""
 
 
-def layout_fault(tensor: Tensor) -> str | None:
+def layout_problem(tensor: Tensor) -> str | None:
     """Say why the kernel could not read this memory. Being contiguous is neither needed nor enough."""
     if not tensor.ndim or not tensor.numel():
         return None
@@ -41,7 +42,7 @@ def layout_fault(tensor: Tensor) -> str | None:
 
 
 def check_operand(name: str, tensor: Any, axes: tuple[str, ...], q: Tensor | None, *, is_copied: bool) -> Tensor:
-    """With `is_copied`, flash-attn's wrapper will mend a last stride that is not 1."""
+    """With `is_copied`, flash-attn's wrapper will fix a last stride that is not 1."""
     if not isinstance(tensor, Tensor):
         raise ContractError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.ndim != len(axes):
@@ -49,7 +50,7 @@ def check_operand(name: str, tensor: Any, axes: tuple[str, ...], q: Tensor | Non
             f"{name} has shape {list(tensor.shape)}, and must be [{', '.join(axes)}]. "
             "Only with cu_seqlens are the rows of a batch joined into one dimension."
         )
-    if tensor.dtype not in (torch.float16, torch.bfloat16):
+    if tensor.dtype not in DTYPES:
         raise ContractError(
             f"{name} has dtype {tensor.dtype}, and must be float16 or bfloat16. Was the model or the cache upcast?"
         )
@@ -59,8 +60,8 @@ def check_operand(name: str, tensor: Any, axes: tuple[str, ...], q: Tensor | Non
         )
     if q is not None and tensor.device != q.device:
         raise ContractError(f"{name} is on {tensor.device}, and must be on q's device {q.device}. Was it offloaded?")
-    if not (is_copied and tensor.stride(-1) != 1) and (fault := layout_fault(tensor)):
-        raise ContractError(f"{name} {fault} fa2.repair() gives a readable copy.")
+    if not (is_copied and tensor.stride(-1) != 1) and (problem := layout_problem(tensor)):
+        raise ContractError(f"{name} {problem} fa2.repair() gives a readable copy.")
     return tensor
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import enable, uses
-from ._mode import REPAIR
+from ._state.mode import REPAIR
 
 
 def main() -> None:

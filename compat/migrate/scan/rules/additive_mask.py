@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ...history import union
+from ...history.api import union
 from .. import facts, stock
 from ..scope import Node, Scope
 from ..stock import CHANGES, HISTORY

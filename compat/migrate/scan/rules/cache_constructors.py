@@ -3,8 +3,8 @@
 import ast
 import re
 
-from ...changes import Change
-from ...signatures import Call
+from ...changes.entries import Change
+from ...history.signatures import Call
 from ..sites import Site
 from ..stock import CACHE, CHANGES, DYNAMIC, STATIC
 from ..values import Const, Stock

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ...timeline import after_last
+from ...history.timeline import after_last
 from ..scope import Scope
 from ..stock import ALL, CHANGES
 

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ...changes import Change
+from ...changes.entries import Change
 from ..scope import Scope
 from ..sites import Site
 from ..stock import CHANGES
@@ -18,7 +18,7 @@ def change_in(scope: Scope, site: Site) -> Change | None:
         return CHANGES["crop-zero"]
     if isinstance(site.first, Const) or _looks_like_a_length(site.node):
         return CHANGES["crop-length"]
-    scope.doubt(site.node, "`crop` keeps every token for 0 from 5.14, and refuses a length from 5.20")
+    scope.unresolved_use(site.node, "`crop` keeps every token for 0 from 5.14, and refuses a length from 5.20")
     return None
 
 

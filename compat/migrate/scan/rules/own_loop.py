@@ -1,9 +1,10 @@
 """Finds a hand-written loop that counts on `prepare_inputs_for_generation` to leave out the cached tokens."""
 
+from ...history.keywords import CACHE_KEYWORDS
 from .. import facts
 from ..scope import Scope
 from ..sites import Site
-from ..stock import CACHE_KEYWORDS, CHANGES, PREPARE
+from ..stock import CHANGES, PREPARE
 from ..values import NONE, Const
 
 _CONDITION = f"unless the model has its own {PREPARE}"

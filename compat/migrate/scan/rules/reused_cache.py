@@ -20,7 +20,9 @@ def check(scope: Scope, site: Site) -> None:
         case ast.Name(name) if scope.node and _is_passed_in_each_turn(scope.node, site.node, name):
             if not scope.file.has(_KNOWS_OBJECTS):
                 releases = HISTORY.timeline.describe(change.silent)
-                scope.doubt(site.node, f"on {releases} each call adds to `{name}`; copy it if the calls are apart")
+                scope.unresolved_use(
+                    site.node, f"on {releases} each call adds to `{name}`; copy it if the calls are apart"
+                )
 
 
 def _is_only_read_here(scope: Scope, name: str) -> bool:

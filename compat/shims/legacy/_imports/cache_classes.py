@@ -7,11 +7,11 @@ from typing import Any
 
 from transformers import cache_utils
 
-from .. import _quantized
-from .._constructors import static_init
-from .._lists import HAS_LAYERS
-from .._mode import MISSING, MODE
-from .._static import ROOM
+from .._caches import quantized
+from .._caches.constructors import static_init
+from .._caches.lists import HAS_LAYERS
+from .._caches.static import ROOM
+from .._state.mode import MISSING, MODE
 
 HOME = cache_utils.__name__
 ALIASES: dict[str, type] = {}  # What transformers' own code goes on finding under a name that was taken away.
@@ -38,14 +38,14 @@ def _offloaded(name: str) -> type:
 
 def _quantized_class(name: str) -> type:
     backend = name.removesuffix("QuantizedCache")
-    return _subclass(name, cache_utils.QuantizedCache, _quantized.quantized_init(None, backend))
+    return _subclass(name, cache_utils.QuantizedCache, quantized.quantized_init(None, backend))
 
 
 _MAKERS: dict[str, Callable[[str], type]] = {
     **dict.fromkeys(["HybridCache", "HybridChunkedCache", "SlidingWindowCache"], _static),
     **dict.fromkeys(["OffloadedStaticCache", "OffloadedHybridCache"], _static),
     **dict.fromkeys(["HQQQuantizedCache", "QuantoQuantizedCache"], _quantized_class),
-    **dict.fromkeys(["CacheConfig", "QuantizedCacheConfig"], functools.partial(getattr, _quantized)),
+    **dict.fromkeys(["CacheConfig", "QuantizedCacheConfig"], functools.partial(getattr, quantized)),
     "OffloadedCache": _offloaded,
 }
 

@@ -8,8 +8,8 @@ from typing import Any
 from transformers import cache_utils
 from transformers.cache_utils import DynamicCache
 
-from .._callers import caller
-from .._mode import MODE, refusal
+from .._inspection.callers import caller
+from .._state.mode import MODE, refusal
 
 _STATE_LISTS = ("conv_states", "ssm_states", "recurrent_states", "conv_cache")
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 import torch
 
-from .._mode import MISSING
+from .._state.mode import MISSING
 from . import hybrid_classes
 
 # Where the names are today that other modules used to define or to pass on.

@@ -4,7 +4,7 @@ import re
 from abc import ABCMeta
 from typing import Any
 
-from .._mode import GoneAttributeError, refusal
+from .._state.mode import GoneAttributeError, refusal
 
 USE_HOOKS = "To see or evict queries, keys and values, use kvcompat.on_attention or kvcompat.compress."
 

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 
 from ...port._rotary import rotary_class, rotary_module
-from .. import _passes
+from .._calls.models import takes_cache
 from .._imports.placeholders import USE_HOOKS
-from .._mode import on_each_subclass, refusal
-from .._models import takes_cache
-from .._restoring import restore_if_needed
+from .._inspection.restoring import restore_if_needed
+from .._state import passes
+from .._state.mode import on_each_subclass, refusal
 
 _IN_THE_CONFIG = {
     "num_heads": "num_attention_heads",
@@ -27,7 +27,7 @@ def _rotary(attention: Any) -> Any:
     """Give the running model's module, or else a new one like it."""
     if (kind := rotary_class(attention)) is None:
         raise refusal(f"{type(attention).__name__} has no rotary_emb, and its model has no single one", USE_HOOKS)
-    return rotary_module(attention, kind, getattr(_passes.current.get(), "model", None))
+    return rotary_module(attention, kind, getattr(passes.current.get(), "model", None))
 
 
 def _visit(cls: Any) -> None:

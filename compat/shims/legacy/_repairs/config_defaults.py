@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, PretrainedConfig
 
-from .._callers import is_old, reader
-from .._instructions import has_fallback, spells_out, would_crash_without
-from .._mode import MODE
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import is_old, reader
+from .._inspection.instructions import has_fallback, spells_out, would_crash_without
+from .._inspection.written_for import note_repair, written_for
+from .._state.mode import MODE
+from .._state.wrapping import wrap
 from .rope_settings import old_rope_setting
 
 _DEFAULTS: dict[str, Any] = {

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, modeling_utils
 
-from .._age import callers_are_old
-from .._mode import MODE
-from .._wrapping import wrap
+from .._inspection.age import callers_are_old
+from .._state.mode import MODE
+from .._state.wrapping import wrap
 
 _is_left_open: ContextVar[bool] = ContextVar("legacy_dtype_is_left_open", default=False)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._callers import is_old_module
-from .._mode import MODE, on_each_subclass
-from .._written_for import note_repair
+from .._inspection.callers import is_old_module
+from .._inspection.written_for import note_repair
+from .._state.mode import MODE, on_each_subclass
 
 
 def _visit(cls: Any) -> None:

@@ -6,9 +6,9 @@ import torch
 
 from ...port._attention import SUFFIXES
 from ...port._flash import flash_attention, upad_input
-from .._mode import on_each_subclass
-from .._models import takes_cache
-from .._restoring import restore_if_needed
+from .._calls.models import takes_cache
+from .._inspection.restoring import restore_if_needed
+from .._state.mode import on_each_subclass
 
 
 def _visit(cls: Any) -> None:

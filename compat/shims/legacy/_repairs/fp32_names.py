@@ -4,9 +4,9 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._callers import words
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import words
+from .._inspection.written_for import note_repair, written_for
+from .._state.wrapping import wrap
 
 
 def _post_init(stock: Any, model: Any) -> None:

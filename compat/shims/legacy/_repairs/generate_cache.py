@@ -6,15 +6,15 @@ from transformers import GenerationMixin, cache_utils
 from transformers.cache_utils import DynamicCache
 
 from ...port._keywords import KEYWORD
-from .. import _passes
-from .._age import Age, age
-from .._backends import running_forward
-from .._lists import HAS_LAYERS
-from .._mode import refusal
-from .._models import takes_cache
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
-from .sliding_layers import buffers_for
+from .._caches.lists import HAS_LAYERS
+from .._call_repairs.sliding_layers import buffers_for
+from .._calls.models import takes_cache
+from .._imports.backends import running_forward
+from .._inspection.age import Age, age
+from .._inspection.written_for import note_repair, written_for
+from .._state import passes
+from .._state.mode import refusal
+from .._state.wrapping import wrap
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -74,12 +74,12 @@ def _make_plain(model: Any, model_kwargs: dict[str, Any]) -> None:
 
 def _make_none(cls: type) -> None:
     note_repair("tuple-only-model", cls)
-    if (running := _passes.generation.get()) is not None:
+    if (running := passes.generation.get()) is not None:
         running.has_no_cache = True
 
 
 def _check_needs_no_object(cls: type, settings: Any, *, is_usual: bool) -> None:
-    running = _passes.generation.get()
+    running = passes.generation.get()
     if not is_usual or (running is not None and running.rolls_back) or settings.prompt_lookup_num_tokens:
         raise refusal(
             f"{cls.__name__} keeps its cache in tuples, and these options of generate need a cache object",

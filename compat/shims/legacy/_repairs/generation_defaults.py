@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from .._age import Age, age
-from .._call_sites import is_tested_for_none
-from .._callers import is_old
-from .._instructions import spells_out
-from .._mode import MODE
+from .._inspection.age import Age, age
+from .._inspection.call_sites import is_tested_for_none
+from .._inspection.callers import is_old
+from .._inspection.instructions import spells_out
+from .._state.mode import MODE
 
 
 def _with_default(name: str, default: Any) -> property:

@@ -5,9 +5,9 @@ from typing import Any
 
 from transformers import GenerationMixin, PreTrainedModel
 
-from .._mode import MODE
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.written_for import note_repair, written_for
+from .._state.mode import MODE
+from .._state.wrapping import wrap
 
 
 def _construct(stock: Any, model: Any, *args: Any, **kwargs: Any) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers import GenerationMixin, PreTrainedModel
 
-from .._callers import adapter_of, is_adapter, old_function
-from .._mode import MODE, on_each_subclass
+from .._inspection.callers import adapter_of, is_adapter, old_function
+from .._state.mode import MODE, on_each_subclass
 
 _NAME = "_get_initial_cache_position"
 

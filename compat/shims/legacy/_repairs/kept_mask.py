@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from .. import _passes
-from .._callers import words
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import words
+from .._inspection.written_for import note_repair, written_for
+from .._state import passes
+from .._state.wrapping import wrap
 
 
 def _prepare(stock: Any, model: Any, settings: Any, model_kwargs: Any, mode: Any, rows: int, *args: Any) -> Any:
-    running, length = _passes.generation.get(), getattr(settings, "_mask_length", 0)
+    running, length = passes.generation.get(), getattr(settings, "_mask_length", 0)
     is_old = running is not None and (running.has_old_helper or written_for(type(model)).is_foreign)
     if is_old and length and model_kwargs.get("attention_mask") is None:
         note_repair("generate-mask", type(model))

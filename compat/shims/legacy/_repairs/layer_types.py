@@ -4,9 +4,9 @@ from typing import Any
 
 from transformers import configuration_utils
 
-from .._callers import is_old_module, words
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import is_old_module, words
+from .._inspection.written_for import note_repair, written_for
+from .._state.wrapping import wrap
 
 
 def _remap(stock: Any, layer_types: Any = None, config: Any = None) -> Any:

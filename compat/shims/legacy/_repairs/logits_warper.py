@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
-from .._callers import caller, is_old
-from .._restoring import restore_if_needed
-from .._wrapping import wrap
+from .._inspection.callers import caller, is_old
+from .._inspection.restoring import restore_if_needed
+from .._state.wrapping import wrap
 
 _NAME = "_get_logits_warper"
 _SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "num_beams")

@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._callers import adapter_of, is_adapter, old_function
-from .._mode import MODE, on_each_subclass
+from .._inspection.callers import adapter_of, is_adapter, old_function
+from .._state.mode import MODE, on_each_subclass
 
 _NAME = "_prepare_4d_causal_attention_mask_with_cache_position"
 

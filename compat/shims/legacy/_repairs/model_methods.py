@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers.modeling_utils import ModuleUtilsMixin
 
-from .._restoring import restore_if_needed
+from .._inspection.restoring import restore_if_needed
 
 
 def get_head_mask(model: Any, head_mask: Any, num_hidden_layers: int, is_attention_chunked: bool = False) -> Any:

@@ -3,9 +3,9 @@
 from importlib.util import find_spec
 from typing import Any
 
-from .._callers import wrapped_chain
+from .._imports.names import serve_changed
 from .._imports.old_values import VALUES
-from .._names import serve_changed
+from .._inspection.callers import wrapped_chain
 
 
 def check_model_inputs(func: Any = None, **options: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 from transformers.utils import import_utils
 
-from .._callers import adapter_of, is_old, note_caller
-from .._mode import MODE
+from .._inspection.callers import adapter_of, is_old, note_caller
+from .._state.mode import MODE
 
 
-class _Answer(tuple[Any, ...]):
+class _Availability(tuple[Any, ...]):
     """A pair for code that expects one, and otherwise its first item."""
 
     def __bool__(self) -> bool:
@@ -30,7 +30,7 @@ def install() -> None:
         if MODE.is_on and isinstance(found, tuple) and not return_version and is_old(frame):
             note_caller("_is_package_available")
             MODE.note_repair("package-available", frame)
-            return _Answer(found)
+            return _Availability(found)
         return found
 
     if isinstance(is_available("torch"), tuple):

@@ -4,8 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._mode import MODE
-from .._written_for import note_repair, written_for
+from .._inspection.written_for import note_repair, written_for
+from .._state.mode import MODE
 
 _SET_BY_IT = "all_tied_weights_keys"
 

@@ -9,9 +9,9 @@ from transformers.modeling_utils import ModuleUtilsMixin
 from ..._release import MINOR
 from .._imports.lost_members import LOST
 from .._imports.placeholders import advice_for
-from .._instructions import has_fallback, spells_out
-from .._mode import MODE, GoneAttributeError, LegacyError, on_each_subclass, refusal
-from .._restoring import IfNeeded
+from .._inspection.instructions import has_fallback, spells_out
+from .._inspection.restoring import IfNeeded
+from .._state.mode import MODE, GoneAttributeError, LegacyError, on_each_subclass, refusal
 
 
 class _Refusing(IfNeeded):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from transformers import PretrainedConfig, PreTrainedModel
 
-from .._callers import reader
-from .._instructions import looks_into_it
-from .._mode import MODE
-from .._wrapping import wrap
-from .._written_for import knows_rope_parameters, written_for
+from .._inspection.callers import reader
+from .._inspection.instructions import looks_into_it
+from .._inspection.written_for import knows_rope_parameters, written_for
+from .._state.mode import MODE
+from .._state.wrapping import wrap
 
 _SWALLOWED = ("rope_theta", "partial_rotary_factor")
 

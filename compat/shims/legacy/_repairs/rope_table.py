@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import PretrainedConfig
 
-from .._names import serve_changed
+from .._imports.names import serve_changed
 from .rope_settings import bring_up_to_date
 
 _HAS_PARAMETERS = hasattr(PretrainedConfig, "standardize_rope_params")
@@ -37,7 +37,7 @@ def _compute(stock: Any, config: Any = None, *args: Any, **kwargs: Any) -> Any:
     return stock(config, *args, **kwargs)
 
 
-class _Table(ChainMap[str, Any]):
+class _RopeTable(ChainMap[str, Any]):
     """What is written to it reaches the real table. Code that has a default of its own keeps that."""
 
     def __contains__(self, rope_type: object) -> bool:
@@ -54,7 +54,7 @@ class _Table(ChainMap[str, Any]):
 
 def _old_table(stock: Any) -> Any:
     takes_sizes = "rope_kwargs" in inspect.signature(stock["linear"]).parameters
-    return stock if takes_sizes else _Table(stock, {"default": _plain})
+    return stock if takes_sizes else _RopeTable(stock, {"default": _plain})
 
 
 def install() -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ...port._rotary import table, takes_positions, without_length
-from .._callers import adapter_of, caller, is_adapter
-from .._mode import MODE, on_each_subclass
+from .._inspection.callers import adapter_of, caller, is_adapter
+from .._state.mode import MODE, on_each_subclass
 
 
 def _with_tables(forward: Any) -> Any:

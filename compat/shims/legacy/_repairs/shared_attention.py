@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 from transformers import modeling_utils
 
-from .._mode import MODE
-from .._written_for import note_repair, written_for
+from .._inspection.written_for import note_repair, written_for
+from .._state.mode import MODE
 
 
 def _for_sdpa(cls: type, key: Tensor, mask: Any, options: dict[str, Any]) -> Any:

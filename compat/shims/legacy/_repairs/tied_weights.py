@@ -7,11 +7,11 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._callers import adapter_of, is_adapter, old_function, old_words
-from .._mode import MODE, on_each_subclass
-from .._restoring import restore_if_needed
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import adapter_of, is_adapter, old_function, old_words
+from .._inspection.restoring import restore_if_needed
+from .._inspection.written_for import note_repair, written_for
+from .._state.mode import MODE, on_each_subclass
+from .._state.wrapping import wrap
 
 
 class _Derived(dict[str, str]):

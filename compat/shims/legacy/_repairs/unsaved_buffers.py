@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from .._callers import is_old_module, old_function
-from .._wrapping import wrap
-from .._written_for import note_repair, written_for
+from .._inspection.callers import is_old_module, old_function
+from .._inspection.written_for import note_repair, written_for
+from .._state.wrapping import wrap
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The API history: which names each release has. It is extracted from source, never written by hand."""

@@ -1,0 +1,1 @@
+"""The old attributes, methods and constructors of caches."""

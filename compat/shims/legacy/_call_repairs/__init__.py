@@ -1,0 +1,1 @@
+"""Repairs that change one call's arguments or result. The wrappers in `_calls` apply them."""

@@ -1,0 +1,1 @@
+"""Reads the calling code to tell whether it is old and what it expects."""

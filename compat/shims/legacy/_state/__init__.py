@@ -1,0 +1,1 @@
+"""What is patched and in use, and what the running forward pass knows."""
