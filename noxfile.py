@@ -141,6 +141,13 @@ def models_cost(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/models_cost.py")
 
 
+@nox.session(name="diff-cost", default=False)
+def diff_cost(session: nox.Session) -> None:
+    """Measure the CPU time and memory that `kvcompat diff` adds, on SmolLM2-135M-Instruct, which is downloaded."""
+    install(session)
+    session.run("python", "tests/benchmarks/diff_cost.py")
+
+
 def pytest_in_releases(
     session: nox.Session,
     *arguments: str,

@@ -1,4 +1,4 @@
-"""Turns the options that `range` and `exec` share into a job, and a job back into a command line."""
+"""Turns the options that `range`, `diff` and `exec` share into a job, and a job back into a command line."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,13 @@ Groups = Annotated[
 ]
 NoLock = Annotated[bool, typer.Option("--no-lock", help="Ignore the versions in the project's lock file.")]
 NoProject = Annotated[bool, typer.Option("--no-project", help="Do not install the project around here.")]
+Tiny = Annotated[bool, typer.Option("--tiny", help="Use small random models and a CPU, and download no weights.")]
+Short = Annotated[bool, typer.Option("--short", help="With --tiny, shrink windows and RoPE's length limits too.")]
+MaxRecord = Annotated[float, typer.Option(metavar="GB", min=0, help="The most that the record may take on disk.")]
+SameAs = Annotated[
+    str | None,
+    typer.Option(metavar="RELEASE", help="Pass a release only if the models compute the same as on this one."),
+]
 
 
 def without_suite_packages(matrix: Matrix) -> Matrix:
@@ -37,6 +44,8 @@ class JobOptions:
     no_project: bool = False
     no_lock: bool = False
     others: Mapping[str, object] = field(default_factory=dict)  # Further options that decide the environment.
+    same_as: Release | None = None
+    record_flags: Sequence[str] = ()  # Such as --tiny.
 
     def job(self, matrix: Matrix) -> Job:
         own = project_job(matrix, matrix.project) if matrix.project else Job((), find_root(Path.cwd()))
@@ -59,4 +68,9 @@ class JobOptions:
         return shlex.join(["kvcompat", "exec", str(release), *project, *self._words(), *self._ending()])
 
     def range_line(self, *arguments: str) -> str:
-        return shlex.join(["kvcompat", "range", *arguments, *self._words(), *self._ending()])
+        same_as = [f"--same-as={self.same_as}", *self.record_flags] if self.same_as else []
+        return shlex.join(["kvcompat", "range", *arguments, *same_as, *self._words(), *self._ending()])
+
+    def diff_line(self, release: Release) -> str:
+        releases = str(self.same_as), str(release)
+        return shlex.join(["kvcompat", "diff", *releases, *self.record_flags, *self._words(), *self._ending()])

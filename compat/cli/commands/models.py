@@ -11,7 +11,7 @@ from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, Packages, bundled_matrix, load_matrix
 from ...matrix.record.models import Cause, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
-from ...matrix.record.published import select
+from ...matrix.record.published import one_release, select
 from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Release, Span, compact, in_order
 from ...matrix.runs.model_fetching import why_outdated
@@ -102,9 +102,7 @@ def _reference(matrix: Matrix, against: str | None, *, legacy: bool, has_models:
         raise InputError("--against needs --model")
     if is_kept:
         raise InputError("results of --against are not recorded, so leave out --write, --shard and --out")
-    if len(found := select(matrix, [against])) != 1:
-        raise InputError(f"--against takes one release, and {against!r} names {len(found)}")
-    return found[0]
+    return one_release(matrix, against, "--against")
 
 
 def _with_packages(matrix: Matrix, more: list[str]) -> Matrix:

@@ -23,6 +23,12 @@ def conclude(report: RangeReport, options: JobOptions) -> None:
     _note_installation(report)
     _note_what_did_not_run(report, options)
     _note_failures(report)
+    unchecked = [
+        run.release for run in report.runs if run.release in report.passes and run.uses_models and not run.tests
+    ]
+    if unchecked and options.same_as is None:
+        notice("The command ran no test, so the numbers that its models compute were not compared.")
+        notice(f"To compare them, add --same-as with a release that you trust, such as: --same-as {unchecked[0]}")
     if report.options.mode is RangeMode.WRITE:
         _write(report)
 

@@ -42,6 +42,8 @@ def _print_segment(segment: Segment, report: RangeReport, options: JobOptions) -
     lines = [diagnosis.message[:_LONGEST_MESSAGE], f"at {diagnosis.path}:{diagnosis.line}" if diagnosis.path else ""]
     if diagnosis.explanation:
         lines += describe(diagnosis.explanation)
+    elif diagnosis.result.differs:
+        lines.append(f"To see the cause: {options.diff_line(first)}")
     elif segment.state is State.FAIL:
         lines.append("No known change has this error." + (" These came with that release:" if segment.suspects else ""))
         lines += [f"  {change.title} [{change.name}]" for change in segment.suspects[:_MOST_SUSPECTS]]
@@ -51,7 +53,7 @@ def _print_segment(segment: Segment, report: RangeReport, options: JobOptions) -
         lines.append(describe_lost(lost))
     if others and (between := report.plan.published.everything.between(segment.releases)):
         lines.append(f"Releases run: {len(segment.releases)}. Patches between them that did not run: {len(between)}.")
-    if segment.state is not State.PASS and diagnosis.result.log:
+    if segment.state is not State.PASS and diagnosis.result.log and not diagnosis.result.differs:
         lines += [f"Log: {diagnosis.result.log}", f"To run it yourself: {options.exec_line(diagnosis.result.release)}"]
     for line in filter(None, lines):
         say(f"  {line}")
@@ -85,6 +87,7 @@ def _as_json(report: RangeReport, options: JobOptions) -> dict[str, object]:
             "state": shown_state(segment.state),
             "run": segment.releases,
             "inferred": [],
+            "differs": segment.diagnosis.result.differs,
             "message": segment.diagnosis.message,
             "path": segment.diagnosis.path or None,
             "line": segment.diagnosis.line or None,

@@ -24,7 +24,7 @@ from ...matrix.system.store import Store
 from ..render.terminal import complain, notice, say
 from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
 from .machines import merge, releases
-from .migration import explain, init, range_, scan
+from .migration import diff, explain, init, range_, scan
 from .models import models
 from .options import OUT, AllowSkips, AllPatches, CacheDir, Flags, Fresh, Json, MatrixPath, Versions, with_settings
 from .pinning import pin_and_print
@@ -167,6 +167,7 @@ app.command()(models)
 app.command()(report)
 app.command()(merge)
 app.command()(releases)
+app.command()(diff)
 app.command("range")(range_)
 app.command()(init)
 app.command()(scan)
@@ -177,7 +178,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     own = list(sys.argv[1:] if arguments is None else arguments)
     passed_on: list[str] = []
     # The parser would mix what follows `--` into the versions.
-    if "--" in own and own[0] in ("run", "exec", "range", "init"):
+    if "--" in own and own[0] in ("run", "exec", "range", "diff", "init"):
         own, passed_on = own[: own.index("--")], own[own.index("--") + 1 :]
     try:
         app(args=own, prog_name="kvcompat", obj=passed_on)

@@ -6,7 +6,7 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -54,6 +54,8 @@ class RunResult:
     deprecations: tuple[tuple[str, int, str], ...] = ()  # Each with the user's file and line.
     caps: tuple[tuple[str, str], ...] = ()  # As `Installation` gives these two.
     moved: tuple[tuple[str, str, str], ...] = ()
+    uses_models: bool = False
+    differs: bool = False  # It succeeded, but computed something else than on the release of `--same-as`.
 
     def with_outcome(self, outcome: str) -> set[str]:
         return {name for name, found, _ in self.tests if found == outcome}
@@ -68,6 +70,8 @@ class RunResult:
 
 
 class CommandRunner:
+    purpose: object = None  # What else decides a result, so that only the same run is resumed.
+
     def __init__(self, job: Job, context: RunContext) -> None:
         self._job, self._settings, self._store, self._children = job, context.settings, context.store, context.children
         self._environments, self._launcher, self._notify = context.environments, context.launcher, context.notify
@@ -84,7 +88,7 @@ class CommandRunner:
         command = digest(self._job.command, self._folder)
         variables = {name: value for name, value in os.environ.items() if not _INCIDENTAL.fullmatch(name)}
         tool = self._environments.bundle.name, runner_code(), self._settings.device
-        run = digest(releases, self._job, list(self._code.items()), variables, tool)
+        run = digest(releases, self._job, list(self._code.items()), variables, tool, self.purpose)
         with results_folder(self._store, self._children, command, run, fresh=fresh) as self._results:
             if any(self._results.iterdir()):
                 self._notify("Resuming an interrupted run; --fresh starts it again")
@@ -98,44 +102,54 @@ class CommandRunner:
         """Run a failure again, before it narrows a range."""
         return self._run(result.release, on_stage, earlier=result) if result.needs_confirming else result
 
-    def _run(self, release: Release, on_stage: Callable[[str], None], earlier: RunResult | None = None) -> RunResult:
-        assert self._results is not None
+    def once(
+        self, release: Release, on_install: Callable[[], None], attempt: Callable[[Installation], RunResult]
+    ) -> RunResult:
+        """Install what the command needs, and make the attempt there."""
         try:
-            installation = self._installations.prepare(release, lambda: on_stage("installing"))
+            return attempt(self._installations.prepare(release, on_install))
+        except RuledOutError as error:
+            return RunResult(release, State.ABSENT, str(error))
+        except (SetupError, OSError) as error:
+            return RunResult(release, State.ENVIRONMENT_ERROR, str(error))
+
+    def _run(self, release: Release, on_stage: Callable[[str], None], earlier: RunResult | None = None) -> RunResult:
+        def resume_or_attempt(installation: Installation) -> RunResult:
+            assert self._results is not None
             inputs = installation.environment.folder, installation.packages.content, installation.packages.caps
             path = self._results / f"{release}-{digest(inputs)}.json"
             if stored := None if earlier else load_run(path, release):
                 return stored
             on_stage("testing")
-            result = self._try(installation)
+            result = self.attempt(installation)
             if result.state is State.ENVIRONMENT_ERROR:  # An infrastructure error may be over by now.
-                result = self._try(installation)
-        except RuledOutError as error:
-            return RunResult(release, State.ABSENT, str(error))
-        except (SetupError, OSError) as error:
-            return RunResult(release, State.ENVIRONMENT_ERROR, str(error))
-        if earlier:
-            result = _both(earlier, result)
-        # A crash or a hang may come from the machine's load or memory, so it is always tried again.
-        if result.state in (State.PASS, State.FAIL):
-            write_atomically(path, json.dumps({**asdict(result), "format": FORMAT, "release": str(release)}).encode())
-        else:
-            path.unlink(missing_ok=True)
-        return result
+                result = self.attempt(installation)
+            if earlier:
+                result = _both(earlier, result)
+            # A crash or a hang may come from the machine's load or memory, so it is always tried again.
+            if result.state in (State.PASS, State.FAIL):
+                write_atomically(
+                    path, json.dumps({**asdict(result), "format": FORMAT, "release": str(release)}).encode()
+                )
+            else:
+                path.unlink(missing_ok=True)
+            return result
 
-    def _try(self, installation: Installation) -> RunResult:
+        return self.once(release, lambda: on_stage("installing"), resume_or_attempt)
+
+    def attempt(self, installation: Installation, more_variables: Mapping[str, str] | None = None) -> RunResult:
         environment, packages = installation.environment, installation.packages
         log = self._store.new_folder("runs", prefix=f"{environment.release}-") / "output.log"
         # Not in the cache folder, since what the command's own processes write may hold logins.
         with tempfile.TemporaryDirectory(prefix="kvcompat-", ignore_cleanup_errors=True) as scratch:
             observation = Observation(Path(scratch, "monitor.jsonl"))
             observation.path.touch()
-            variables = self._variables(installation, observation)
+            variables = {**self._variables(installation, observation), **(more_variables or {})}
             program = find_program(self._job.command[0], environment, variables["PATH"], self._folder)
             status = self._wait(environment, [program, *self._job.command[1:]], variables, log, observation)
             if observation.needs_fresh_start:
                 self._launcher.stop_forking()
-                return self._try(installation)
+                return self.attempt(installation, more_variables)
             if changed := [path for path, before in self._code.items() if content(path) != before]:
                 raise InputError(f"{changed[0]} changed during the run, so the results would be of different code")
             if not environment.is_intact():
@@ -156,6 +170,7 @@ class CommandRunner:
             ),
             caps=tuple(installation.caps()),
             moved=tuple(installation.moved()),
+            uses_models=observation.uses_models,
         )
 
     def _judge(

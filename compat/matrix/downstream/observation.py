@@ -24,6 +24,7 @@ class Observation:
     raised: list[str] = field(default_factory=list)  # Errors that ended pytest before its session.
     session_status: int = 0
     deprecations: set[tuple[str, int, str]] = field(default_factory=set)
+    uses_models: bool = False
     needs_fresh_start: bool = False  # It set a variable that torch, imported before the fork, never saw.
 
     def __post_init__(self) -> None:
@@ -40,6 +41,8 @@ class Observation:
                     self.transformers.add(Path(event["path"]))
                 case "needs-fresh-start":
                     self.needs_fresh_start = True
+                case "uses-models":
+                    self.uses_models = True
                 case "session":
                     self.sessions += 1
                 case "test":

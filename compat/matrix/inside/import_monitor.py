@@ -9,6 +9,7 @@ from typing import Any
 from .notes import note
 
 _PACKAGE = re.compile(r"(|.*/)transformers/(__init__\.py|__pycache__/__init__\.[^/]*\.pyc)")
+_MODELS = re.compile(r".*/transformers/(__pycache__/)?modeling_utils\.[^/]*")
 # torch, numpy and their maths libraries read these as they are imported.
 _READ_AT_THE_START = re.compile(r"(ATEN|CUDA|DNNL|G?OMP|KMP|MKL|NPY|NUMPY|ONEDNN|OPENBLAS|PYTORCH|TORCH)\w*")
 
@@ -21,6 +22,8 @@ def watch_imports(libraries: tuple[str, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
             if found := _PACKAGE.fullmatch(os.fsdecode(arguments[0])):
                 _note_package(Path(found[1], "transformers").absolute())
+            elif _MODELS.fullmatch(os.fsdecode(arguments[0])):
+                note("uses-models")
         elif event == "os.putenv" and is_forked and "transformers" not in sys.modules:
             name, value = map(os.fsdecode, arguments)
             if _READ_AT_THE_START.fullmatch(name) and variables.get(name) != value and _is_users_call(libraries):

@@ -6,6 +6,7 @@ import sys
 from .deprecation_monitor import watch_deprecations
 from .exit_monitor import watch_exit
 from .import_monitor import watch_imports
+from .recorder import start_recorder
 from .unittest_monitor import watch_unittest
 
 _started: list[bool] = []
@@ -21,6 +22,7 @@ def watch(project_folders: list[str], library_folders: list[str]) -> None:
     watch_unittest()
     watch_deprecations(tuple(f"{folder}/" for folder in project_folders), libraries)
     watch_imports(libraries)
+    start_recorder()
 
 
 def put_first(folders: list[str]) -> None:

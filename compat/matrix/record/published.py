@@ -66,6 +66,12 @@ def select(matrix: Matrix, requests: Sequence[str], *, all_patches: bool = False
         return find_published(matrix, lambda _: None).current.select(requests, all_patches=all_patches)
 
 
+def one_release(matrix: Matrix, text: str, role: str) -> Release:
+    if len(found := select(matrix, [text])) != 1:
+        raise InputError(f"{role} takes one release, and {text!r} names {len(found)}")
+    return found[0]
+
+
 def known_releases(matrix: Matrix) -> Catalog:
     """Give those that are known without an index: the file's own, and those that kvcompat ships."""
     shipped = matrix.catalog if matrix.is_bundled else bundled_matrix().catalog

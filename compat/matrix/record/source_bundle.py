@@ -106,7 +106,7 @@ class SourceBundle:
         of_require = {
             name: (PACKAGE_FOLDER / name).read_text(encoding="utf-8") for name in ("_require.py", "supported.json")
         }
-        return {**_read("matrix/inside", "architectures"), **of_require}
+        return {**_read("matrix/inside", "architectures", "differential"), **of_require}
 
 
 def other_checkout(matrix: Matrix) -> Path | None:

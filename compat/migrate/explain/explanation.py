@@ -15,8 +15,8 @@ from .upstream_bugs import known_bug
 from .wording import completed, requoted
 
 _NOT_THE_USERS = re.compile(
-    r"-packages[/\\](transformers|torch|_pytest|pluggy|pytest|accelerate|IPython)[/\\]|[/\\]kvcompat[/\\](shims|matrix)"
-    r"|^<frozen|[/\\]bin[/\\]pytest$"
+    r"-packages[/\\](transformers|torch|_pytest|pluggy|pytest|accelerate|kernels|IPython)[/\\]"
+    r"|[/\\]kvcompat[/\\](shims|matrix|differential)|^<frozen|[/\\]bin[/\\]pytest$"
 )
 _STANDARD_LIBRARY = re.compile(r"[/\\](lib|Lib)[/\\](python[\d.]+[/\\]|\w+\.py)")
 # `None.key_cache` means that the cache did not arrive, and not that the attribute is gone.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 MAX_LINE = 2000
 
+_RECORDER = re.compile(r"/kvcompat/differential/")  # `diff` puts its frames between those that matter.
 _COLOUR = re.compile(
     r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|\u241b|\ufffd)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
@@ -82,7 +83,8 @@ def parse_failures(text: str) -> list[Failure]:
         elif frames and (arrow := _ARROW.search(line)):
             frames[-1] = Frame(frames[-1].path, int(arrow["line"]), arrow["code"].strip())
         elif error and not (is_ended and pending_code):
-            failures.append(Failure(error[1], error[2], tuple(frames), following))
+            shown = tuple(frame for frame in frames if not _RECORDER.search(frame.path))
+            failures.append(Failure(error[1], error[2], shown, following))
             frames, is_ended = [], True
         elif marked := _PYTEST_CODE.search(line):
             pending_code, is_ended = marked["code"], False

@@ -56,6 +56,7 @@ def scaffold(
     command: Sequence[str],
     needs: Sequence[str] | None = None,
     source: str | None = None,
+    check_options: Sequence[str] = (),
 ) -> dict[Path, bool]:
     """Write the files that are missing, and say of each whether it was written."""
     chosen = [release for release in select(known, versions, all_patches=True) if isinstance(release, Version)]
@@ -81,7 +82,7 @@ def scaffold(
             boundary=_array(_boundary(root, catalog, known)),
         ),
         root / "noxfile.py": NOXFILE,
-        top / WORKFLOW: workflow_text(root, top, source),
+        top / WORKFLOW: workflow_text(root, top, source, check_options),
     }
     return {path: _create(path, text) for path, text in texts.items()}
 

@@ -2,6 +2,7 @@
 
 import configparser
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -59,18 +60,19 @@ jobs:
           fi
           pip install -- "$SOURCE"
       - name: Check that the tests pass on the declared range of transformers, new releases too
-        run: kvcompat range --check --shard ${{{{ matrix.shard }}}}
+        run: kvcompat range {options} --shard ${{{{ matrix.shard }}}}
         working-directory: {folder}
 """
 
 
-def workflow_text(root: Path, top: Path, source: str | None) -> str:
+def workflow_text(root: Path, top: Path, source: str | None, check_options: Sequence[str] = ()) -> str:
     folder = root.relative_to(top).as_posix()
     if "${{" in f"{source} {folder}":
         raise InputError("GitHub would run the `${{` in the source or in the project's folder as an expression")
     return _WORKFLOW.format(
         python=_choose_python(root),
         source=json.dumps(source) if source else "${{ vars.KVCOMPAT_SOURCE }}",
+        options=" ".join(["--check", *check_options]),
         ask=ASK_FOR_SOURCE,
         folder=json.dumps(folder),
     )

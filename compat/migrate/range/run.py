@@ -1,13 +1,13 @@
 """Runs a user's command on every release of a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
 from ...matrix.downstream.command_runner import CommandRunner, RunResult
-from ...matrix.downstream.job import Job
-from ...matrix.environments.context import run_context
+from ...matrix.environments.context import RunContext, run_context
 from ...matrix.record.config import Matrix
 from ...matrix.releases import Release, in_order
 from ...matrix.states import State
@@ -31,11 +31,17 @@ class RangeResults:
 
 
 def run_range(
-    job: Job, plan: RangePlan, matrix: Matrix, settings: Settings, listener: RangeListener, *, fresh: bool
+    runner_for: Callable[[RunContext], AbstractContextManager[CommandRunner]],
+    plan: RangePlan,
+    matrix: Matrix,
+    settings: Settings,
+    listener: RangeListener,
+    *,
+    fresh: bool,
 ) -> RangeResults:
     results = RangeResults()
-    with run_context(matrix, settings, listener.notice, len(plan.releases)) as context:
-        runner, children, found = CommandRunner(job, context), context.children, results.runs
+    with run_context(matrix, settings, listener.notice, len(plan.releases)) as context, runner_for(context) as runner:
+        children, found = context.children, results.runs
 
         def attempt(release: Release) -> None:
             listener.stage(release, "preparing")

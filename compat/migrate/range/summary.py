@@ -73,7 +73,7 @@ class RangeReport:
     def fails_everywhere(self) -> bool:
         """The same failure on every minor says more about the command than about transformers."""
         tried = [segment for segment in self.segments if segment.state is not State.ABSENT]
-        is_explained = any(segment.diagnosis.explanation for segment in tried)
+        is_explained = any(segment.diagnosis.explanation or segment.diagnosis.result.differs for segment in tried)
         is_uniform = len({segment.diagnosis.outcome for segment in tried}) == 1 and not self.results.signal
         is_many = len({minor_of(r) if isinstance(r, Version) else r for r in self.failures}) > 1
         return is_uniform and is_many and not is_explained

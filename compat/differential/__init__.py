@@ -1,0 +1,1 @@
+"""Runs inside a user's program: records what its models compute, or compares that with a record."""
