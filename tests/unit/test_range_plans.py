@@ -16,7 +16,7 @@ from kvcompat.matrix.errors import SetupError
 from kvcompat.matrix.record import published
 from kvcompat.matrix.record.config import bundled_matrix, load_matrix
 from kvcompat.matrix.states import State
-from kvcompat.migrate.range import run
+from kvcompat.migrate.diff import same_as
 
 # matrix.toml lists 4.56.2, 4.57.1, 4.57.6, 5.0.0 and 5.1.0. The index has older, newer and left-out ones too.
 NAMES = "4.55.4 4.56.0 4.56.2 4.56.3 4.57.1 4.57.2 4.57.6 4.57.6.post1 5.0.0 5.1.0 5.1.1 5.2.0"
@@ -45,8 +45,7 @@ def measure(project, monkeypatch):
             ran.append(release)
             return RunResult(release, planted.get(release, State.PASS), f"planted on {release}", is_confirmed=True)
 
-    monkeypatch.setattr(run, "CommandRunner", CommandRunner)
-    monkeypatch.setattr(run, "Environments", lambda *shared: None)
+    monkeypatch.setattr(same_as, "CommandRunner", CommandRunner)
     monkeypatch.setattr(published, "yanked_by_version", lambda: dict.fromkeys(PUBLISHED, False))
 
     def measure(declared, *arguments, failing=()):

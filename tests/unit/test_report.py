@@ -60,7 +60,7 @@ def test_stock_stands_beside_shimmed(project):
         "| reset | 4.56.2..4.57.6 | upstream bug | fixed | ",
         "| reset | 5.0.0 | upstream bug | upstream bug | ",
     ]
-    assert ["4.56.2..4.57.6", "fault", "mended"] in [row[:3] for row in rows(project("report").out, "reset")]
+    assert ["4.56.2..4.57.6", "upstream bug", "fixed"] in [row[:3] for row in rows(project("report").out, "reset")]
     project.measure("4.56.2 4.57.6 5.0.0", reset="pass")
     assert name not in project.matrix.read_text()
 
