@@ -25,7 +25,7 @@ def test_locked_versions_stay_unless_the_release_needs_another(sandbox, name):
     assert [(move["package"], move["locked"], move["used"][:4]) for move in result["moved"]] == [
         ("tokenizers", "0.19.1", "0.21")
     ]
-    assert f"{name} holds the old range, and needs renewing" in result["stderr"]
+    assert f"{name} holds the old range, and needs updating" in result["stderr"]
     assert measure(sandbox, "4.54", "--no-lock", *command)["passes"] == []
 
 
