@@ -138,7 +138,7 @@ def test_a_downstream_project_from_init_to_a_checked_range(tmp_path, shared_cach
     checked = run("kvcompat range --check -- pytest")
     assert (checked.returncode, "at src/press/__init__.py:2" in checked.stdout) == (1, True)
     assert run("kvcompat range --write -- pytest").returncode == 0
-    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.1,<4.55")
+    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.0,<4.55")
     assert run("kvcompat range --check").returncode == 0
 
     assert run("kvcompat run --write").returncode == 1
