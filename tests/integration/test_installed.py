@@ -145,7 +145,7 @@ def test_a_downstream_project_from_init_to_a_checked_range(tmp_path, shared_cach
     cells = json.loads(run("kvcompat report --json").stdout)["measured"][0]["releases"]
     assert cells == {"4.54.1": {"tests": "pass"}, "4.56.2": {"tests": "fail"}}
     assert [run(f"kvcompat pin {flag}").returncode for flag in ("--check", "--write", "--check")] == [1, 0, 0]
-    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.0,<4.55")
+    assert (project / "pyproject.toml").read_text() == PYPROJECT.replace(">=4.37", ">=4.54.1,<4.55")
     (project / "src/press/__init__.py").write_text(PRESS.replace("[0]", "[0] + 1"))
     assert "stale" in run("kvcompat pin --check").stderr
     assert run("kvcompat range 4.54 --check").returncode == 1
