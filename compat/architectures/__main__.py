@@ -17,7 +17,7 @@ from typing import Any
 
 from ..suite.canary import examine
 from ..suite.watching import cuda_error, die_with, write_event
-from .outcomes import UNREADABLE_CONFIG, InconclusiveError, UnreadableConfigError
+from .outcomes import UNREADABLE_CONFIG, UPSTREAM_BUG, BrokenModelError, InconclusiveError, UnreadableConfigError
 
 # Beyond this an allocation fails, and costs one model. CUDA reserves far more address space than it uses.
 MAX_DATA_BYTES = 4 << 30
@@ -44,7 +44,9 @@ def main(check: Check) -> None:
 
 def _settle(device: str) -> None:
     import torch
+    import transformers
 
+    transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.compiler.set_stance("force_eager")  # generate may compile the model, which takes minutes.
@@ -81,6 +83,8 @@ def _outcome(check: Check, name: str, orders: dict[str, Any], device: str) -> di
         return {"outcome": "passed", **check(name, orders, device)}
     except NotInReleaseError as absence:
         return {"outcome": "absent", "detail": str(absence)}
+    except BrokenModelError as bug:
+        return {"outcome": UPSTREAM_BUG, "detail": str(bug)}
     except Exception as error:
         traceback.print_exc()
         reason = str(error) if isinstance(error, InconclusiveError) else f"it cannot be loaded: {describe_error(error)}"
@@ -90,10 +94,10 @@ def _outcome(check: Check, name: str, orders: dict[str, Any], device: str) -> di
 
 def check_type(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     from .catalog import of_type
+    from .measuring import measure
     from .subject import tiny_subject
-    from .verdicts import check_model
 
-    return {"results": check_model(tiny_subject(of_type(name), device))}
+    return measure(tiny_subject(of_type(name), device), with_variants=True)
 
 
 if __name__ == "__main__":

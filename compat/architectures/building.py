@@ -1,4 +1,4 @@
-"""Builds a tiny model of an architecture, with weights under which attention matters."""
+"""Builds a tiny model of an architecture."""
 
 import copy
 from collections.abc import Iterator
@@ -25,21 +25,22 @@ def build(architecture: Architecture, settings: dict[str, Any], device: str, att
     return ready_for_checks(model, device)
 
 
+def raises_unshrunk(architecture: Architecture, error: Exception) -> bool:
+    """Tell whether the model, at its real size, fails to be built in the same way."""
+    try:
+        with torch.device("meta"):
+            architecture.model_class._from_config(architecture.config_class(**copy.deepcopy(architecture.settings)))
+    except Exception as other:
+        return repr(other) == repr(error) and not isinstance(error, ImportError)
+    return False
+
+
 def ready_for_checks(model: Any, device: str) -> Any:
     # The defaults may force or forbid tokens. The kind of cache that they ask for is the model's own, and stays.
     own_cache = getattr(getattr(model, "generation_config", None), "cache_implementation", None)
     model.generation_config = GenerationConfig(pad_token_id=PAD, bos_token_id=START, decoder_start_token_id=START)
     model.generation_config.cache_implementation = own_cache
-    return model.float().eval().requires_grad_(False).to(device)
-
-
-def draw_weights(model: Any, seed: int) -> None:
-    """At the usual scale of 0.02 attention is nearly uniform, and a wrong cache barely shows."""
-    generator = torch.Generator().manual_seed(seed)
-    for name, weight in model.named_parameters():
-        if weight.ndim >= 2 and "A_log" not in name:
-            inputs = weight.shape[-1] if weight.ndim == 2 else max(weight.shape[1:])
-            weight.copy_(torch.randn(weight.shape, generator=generator) * max(inputs, 1) ** -0.5)
+    return torch.nn.Module.to(model, device, torch.float32).eval().requires_grad_(False)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +26,14 @@ _TASKS: dict[str, tuple[ModelKind, str]] = {
     "IMAGE_TEXT_TO_TEXT": ("vision-language", "AutoModelForImageTextToText"),
     "VISION_2_SEQ": ("vision-language", "AutoModelForVision2Seq"),
 }
+_MAKING_SOUND = ("musicgen", "musicgen_melody")  # They are listed as causal language models.
+# A type that joins any two models has no defaults.
+_PARTS = {
+    "encoder-decoder": {
+        "encoder": {"model_type": "bert"},
+        "decoder": {"model_type": "bert", "is_decoder": True, "add_cross_attention": True},
+    }
+}
 # These would load weights in another form, or fetch a kernel.
 _NOT_ARCHITECTURE = ("quantization_config", "attn_implementation", "_attn_implementation", "torch_dtype", "dtype")
 
@@ -41,17 +50,18 @@ class Architecture:
     settings: dict[str, Any] = field(default_factory=dict)  # A user's config.json; empty for the defaults.
 
 
+@cache
 def _classes(task: str) -> dict[str, Any]:
     return dict(getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}))
 
 
 def _tasks_of(model_type: str) -> list[str]:
-    return [task for task in _TASKS if model_type in _classes(task)]
+    return [task for task in _TASKS if model_type in _classes(task) and model_type not in _MAKING_SOUND]
 
 
 def all_names() -> list[str]:
     causal, translating = set(_classes("CAUSAL_LM")), set(_classes("SEQ_TO_SEQ_CAUSAL_LM"))
-    names = causal | translating | set(filter(_tasks_of, _COMMON))
+    names = set(filter(_tasks_of, (*causal, *translating, *_COMMON)))
     halves = {name for name in causal if any(_TASKS[task][0] == "encoder-decoder" for task in _tasks_of(name))}
     return sorted(names | {name + DECODER_ALONE for name in halves})
 
@@ -69,7 +79,7 @@ def of_type(name: str, settings: dict[str, Any] | None = None) -> Architecture:
     task = next((task for task in tasks if _classes(task)[model_type] in declared), usual)
     config_class = transformers.CONFIG_MAPPING[model_type]
     model_class = getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING")[config_class]
-    settings = settings or {}
+    settings = settings or _PARTS.get(model_type, {})
     if model_class.config_class is getattr(config_class, "sub_configs", {}).get("text_config", ...):
         config_class, settings = model_class.config_class, settings.get("text_config", settings)
     return Architecture(_TASKS[task][0], config_class, model_class, settings)

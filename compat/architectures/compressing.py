@@ -18,8 +18,8 @@ from ..shims._caches.held import HeldCache
 from . import generating, loops
 from .loops import LONG, SHORT
 from .outcomes import AbsentError, InconclusiveError
+from .sides import ShimmedSide, StockSide
 from .subject import TOLERANCE, Subject
-from .variants import ShimmedVariant, StockVariant
 
 _WITHIN_WINDOW = 4
 _TABLE = getattr(modeling_utils, "ALL_ATTENTION_FUNCTIONS", None)
@@ -46,10 +46,10 @@ class _Policy:
         return ~self.dropped(step.layer, step.keys).gather(2, places.clamp(min=0))
 
 
-def compress(variant: StockVariant) -> float:
-    if not isinstance(variant, ShimmedVariant):
+def compress(side: StockSide) -> float:
+    if not isinstance(side, ShimmedSide):
         raise AbsentError("transformers has no way to evict tokens")
-    subject = variant.subject
+    subject = side.subject
     policy = _Policy(by_head=any(hasattr(file, "eager_attention_forward") for file in _files(subject.model)))
     shims.compress(subject.model, policy)  # A refusal must come here, before any pass.
     try:
@@ -65,7 +65,7 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
     """The first scenario must work. The others count where they are right without an eviction."""
     lead = subject.prompt.lead
     with shims.compress(subject.model, policy):
-        cache = loops.filled(ShimmedVariant(subject), tokens)
+        cache = loops.filled(ShimmedSide(subject), tokens)
     if not policy.steps:
         raise InconclusiveError("the policy was never called")
     kv = shims.view(cache)
@@ -73,11 +73,11 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
         return math.inf  # Masking alone would be right too, and free nothing.
     masked = _masked(subject, policy, [lead + tokens] * 2, lead + ends[-1])
 
-    def by_hand(kind: type[StockVariant], subject: Subject) -> float:
-        return loops.feed(variant := kind(subject), variant.new_cache(), 0, [tokens, *ends])[0]
+    def by_hand(kind: type[StockSide], subject: Subject) -> float:
+        return loops.feed(side := kind(subject), side.new_cache(), 0, [tokens, *ends])[0]
 
-    scenarios: list[tuple[Callable[[Subject], float], Subject]] = [(partial(by_hand, StockVariant), masked)]
-    generates = StockVariant if isinstance(cache, HeldCache) else ShimmedVariant
+    scenarios: list[tuple[Callable[[Subject], float], Subject]] = [(partial(by_hand, StockSide), masked)]
+    generates = StockSide if isinstance(cache, HeldCache) else ShimmedSide
     if tokens == SHORT:
         scenarios.append((lambda subject: generating.second_generate(generates(subject)), masked))
         if policy.by_head and not subject.prompt.source:
@@ -85,8 +85,8 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
             scenarios.append((lambda subject: generating.padding(generates(subject)), padded))
     else:
         scenarios.append((lambda subject: generating.follow(subject, tokens, 3)[0], masked))
-    errors = [_under(policy, partial(by_hand, ShimmedVariant), masked)]
-    if errors[0] >= TOLERANCE and not _is_right_without_hooks(partial(by_hand, ShimmedVariant), subject):
+    errors = [_under(policy, partial(by_hand, ShimmedSide), masked)]
+    if errors[0] >= TOLERANCE and not _is_right_without_hooks(partial(by_hand, ShimmedSide), subject):
         raise InconclusiveError("the loop is off without an eviction too")
     for scenario, oracle in scenarios:
         try:
@@ -130,9 +130,9 @@ def _masked(subject: Subject, policy: _Policy, since: list[int], stop: int | Non
 
 def _with_masked_past(subject: Subject, policy: _Policy, since: int) -> Tensor:
     """Without the attention interface every head drops the same tokens, so the model's own mask can hide them."""
-    ids, variant = subject.prompt.ids, ShimmedVariant(subject)
+    ids, side = subject.prompt.ids, ShimmedSide(subject)
     mask = (~policy.dropped(0, ids[:, None])[:, 0]).long()
-    cache, logits = loops.filled(variant, since - subject.prompt.lead), [subject.right[:, :since]]
+    cache, logits = loops.filled(side, since - subject.prompt.lead), [subject.right[:, :since]]
     for place in range(since, ids.shape[1]):  # Under sdpa, 4.37 and 4.38 get several tokens after padding wrong.
         token = ids[:, place : place + 1]
         inputs = {"attention_mask": mask[:, : place + 1], "position_ids": torch.full_like(token, place)}

@@ -13,10 +13,9 @@ from ..suite.canary import TORCHS_KERNEL, cuda_kernel
 from ..testing import stand_in, torch_kernel
 from ..testing.flash import counted_calls, standing_in
 from . import generating
-from .building import build
 from .outcomes import AbsentError, InconclusiveError
+from .sides import StockSide
 from .subject import Subject, describe_error
-from .variants import StockVariant
 
 FLASH = "flash_attention_2"
 
@@ -41,23 +40,21 @@ _calls: list[list[str]] = []
 
 @functools.lru_cache(maxsize=1)
 def _in_half(subject: Subject, attention: str) -> Subject:
-    model = build(subject.architecture, subject.settings, str(subject.model.device), attention)
-    model.load_state_dict(subject.model.state_dict())
-
     def halved(inputs: dict[str, Any]) -> dict[str, Any]:
         return {name: value.half() if value.is_floating_point() else value for name, value in inputs.items()}
 
     prompt = replace(subject.prompt, source=halved(subject.prompt.source), image=halved(subject.prompt.image))
-    return subject.like(model=model.half(), prompt=prompt)
+    # The default attention may leave out what this kernel applies, such as a soft cap.
+    return subject.eager.like(model=subject.rebuilt(subject.settings, attention).model.half(), prompt=prompt)
 
 
-def flash(variant: StockVariant, **options: Any) -> float:
+def flash(side: StockSide, **options: Any) -> float:
     """With `options` this is the control, which is float16 with eager attention and no cache."""
-    kind = type(variant.model)
+    kind = type(side.model)
     if not (getattr(kind, "_supports_flash_attn", False) or getattr(kind, "_supports_flash_attn_2", False)):
         raise AbsentError("the model does not offer FlashAttention-2")
     try:
-        halved = type(variant)(_in_half(variant.subject, "eager" if options else FLASH))
+        halved = type(side)(_in_half(side.subject, "eager" if options else FLASH))
     except (ImportError, ValueError) as problem:
         raise InconclusiveError(f"it cannot be built with this kernel: {describe_error(problem)}") from problem
     _calls[0].clear()

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from transformers import cache_utils
 
+from ..differential.sizes import WINDOW
 from .loops import LONG, SHORT
 from .outcomes import AbsentError, InconclusiveError, NoCacheError, UnluckySeedError
 from .prompts import Prompt
 from .shrinking import PAD, TEXT_TOKENS
-from .sizes import WINDOW
+from .sides import StockSide
 from .subject import Subject
-from .variants import StockVariant
 
 PADDING = 3
 
@@ -69,28 +69,32 @@ def _check_cache_was_used(subject: Subject, last: dict[str, Any], tokens: int, i
         raise AbsentError(f"generate ignores the request for a {implementation} cache")
 
 
+def scores_along(subject: Subject, ids: Tensor, end: int, new: int, **options: Any) -> tuple[Tensor, Any]:
+    """Have `generate` go on from `end` along these tokens, and give the logits of each step."""
+    steering = _Steering(ids[:, end:])
+    output = _generate(subject, replace(subject.prompt, ids=ids[:, :end]), new, steering, **options)
+    return torch.stack(steering.scores, 1), output
+
+
 def follow(subject: Subject, tokens: int, new: int, **options: Any) -> tuple[float, Any]:
-    """Have `generate` go on along the prompt's own text, for which the right logits are known."""
-    prompt, end = subject.prompt, subject.prompt.lead + tokens
-    steering = _Steering(prompt.ids[:, end:])
-    output = _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), new, steering, **options)
-    return subject.error(torch.stack(steering.scores, 1), subject.right[:, end - 1 : end + new - 1]), output
+    """Go on along the prompt's own text, for which the right logits are known."""
+    end = subject.prompt.lead + tokens
+    scores, output = scores_along(subject, subject.prompt.ids, end, new, **options)
+    return subject.error(scores, subject.right[:, end - 1 : end + new - 1]), output
 
 
-def greedy(variant: StockVariant, **options: Any) -> float:
-    return follow(variant.subject, SHORT, WINDOW + 2 - SHORT, **(options or variant.given(variant.new_cache())))[0]
+def greedy(side: StockSide, **options: Any) -> float:
+    return follow(side.subject, SHORT, WINDOW + 2 - SHORT, **(options or side.given(side.new_cache())))[0]
 
 
-def padding(variant: StockVariant, **options: Any) -> float:
-    subject, options = variant.subject, options or variant.given(variant.new_cache())
+def padding(side: StockSide, **options: Any) -> float:
+    subject, options = side.subject, options or side.given(side.new_cache())
     if subject.prompt.source:
         return _padded_source(subject, options)
     ids, end, new = subject.prompt.ids, subject.prompt.lead + LONG, 3
     padded = torch.stack([torch.nn.functional.pad(ids[0], (PADDING, -PADDING), value=PAD), ids[1]])
     right = torch.stack([subject.right[0].roll(PADDING, 0), subject.right[1]])[:, end - 1 : end + new - 1]
-    steering = _Steering(padded[:, end:])
-    _generate(subject, replace(subject.prompt, ids=padded[:, :end]), new, steering, **options)
-    return subject.error(torch.stack(steering.scores, 1), right)
+    return subject.error(scores_along(subject, padded, end, new, **options)[0], right)
 
 
 def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
@@ -102,10 +106,10 @@ def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
     return follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
 
 
-def beam(variant: StockVariant, **options: Any) -> float:
-    subject, steering, beams = variant.subject, _Steering(), 3
+def beam(side: StockSide, **options: Any) -> float:
+    subject, steering, beams = side.subject, _Steering(), 3
     prompt, end = subject.prompt, subject.prompt.lead + SHORT
-    options = options or variant.given(variant.new_cache())
+    options = options or side.given(side.new_cache())
     _generate(subject, replace(prompt, ids=prompt.ids[:, :end]), 4, steering, num_beams=beams, **options)
     last = steering.sequences[-1]
     if all(
@@ -116,28 +120,28 @@ def beam(variant: StockVariant, **options: Any) -> float:
     return subject.error(steering.scores[-1], right.log_softmax(-1))
 
 
-def second_generate(variant: StockVariant, **options: Any) -> float:
+def second_generate(side: StockSide, **options: Any) -> float:
     """As in a chat: the cache of one call, and the whole sequence with a few more tokens."""
-    subject = variant.subject
+    subject = side.subject
     if options:
         return max(follow(subject, SHORT, 3, **options)[0], follow(subject, LONG + 1, 2, **options)[0])
-    error, output = follow(subject, SHORT, 3, **variant.given(variant.new_cache()))
+    error, output = follow(subject, SHORT, 3, **side.given(side.new_cache()))
     cache = next((dict.get(output, name) for name in ("cache", "past_key_values") if name in dict(output)), None)
     if cache is None:
         raise AbsentError("generate returns no cache")
     # The image is in the cache.
     going_on = subject.like(prompt=replace(subject.prompt, image={}))
-    options = variant.given(cache)
+    options = side.given(cache)
     if "decoder_attention_mask" in subject.parameters:  # It says that these tokens are the whole sequence.
         options["decoder_attention_mask"] = torch.ones_like(subject.prompt.ids[:, : LONG + 1])
     return max(error, follow(going_on, LONG + 1, 2, **options)[0])
 
 
-def assisted(variant: StockVariant, **options: Any) -> float:
+def assisted(side: StockSide, **options: Any) -> float:
     """A draft that is often wrong makes the cache roll back, within the window and beyond it."""
-    subject, prompt = variant.subject, variant.subject.prompt.rows([0])
+    subject, prompt = side.subject, side.subject.prompt.rows([0])
     end, new = prompt.lead + SHORT - 1, 5
-    options = options or {**variant.given(variant.new_cache()), "assistant_model": _draft(subject.model)}
+    options = options or {**side.given(side.new_cache()), "assistant_model": _draft(subject.model)}
     output = _generate(
         subject,
         replace(prompt, ids=prompt.ids[:, :end]),
@@ -168,13 +172,13 @@ def _draft(model: Any) -> Any:
     return draft
 
 
-def static(variant: StockVariant, **options: Any) -> float:
-    return greedy(variant, **(options or variant.static()))
+def static(side: StockSide, **options: Any) -> float:
+    return greedy(side, **(options or side.static()))
 
 
-def quantized(variant: StockVariant, **options: Any) -> float:
+def quantized(side: StockSide, **options: Any) -> float:
     if not hasattr(cache_utils, "QuantizedCache"):
         raise AbsentError("this release has no quantized cache")
     if not find_spec("hqq"):
         raise InconclusiveError("hqq is not installed")
-    return follow(variant.subject, SHORT, 6, **(options or variant.quantized()))[0]
+    return follow(side.subject, SHORT, 6, **(options or side.quantized()))[0]

@@ -24,6 +24,10 @@ class UnreadableConfigError(InconclusiveError):
     """This release rejects the model's configuration."""
 
 
+class BrokenModelError(Exception):
+    """Stock transformers is wrong for this model in a way that no check can get past."""
+
+
 class Kind(Enum):
     CORRECT = auto()
     WRONG = auto()

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..differential.sizes import TRAINED_LENGTH, WINDOW
 from .catalog import ModelKind
 from .shrinking import START, TEXT_TOKENS
-from .sizes import WINDOW
 
 ROWS = 2
 LENGTH = 18  # Of the text, after any image.
+LONG_LENGTH = TRAINED_LENGTH + 6  # Of the long sequence, with any image.
 
 _IMAGE_TOKENS = (4, 16, 1, 5, 17)  # One for each patch, or for four, with or without a class token.
 _TOKEN_KINDS = ("mm_token_type_ids", "token_type_ids")
@@ -33,6 +34,11 @@ class Prompt:
     def lead(self) -> int:
         """Count the tokens before the text."""
         return int(self.ids.shape[1]) - LENGTH
+
+    @property
+    def long_ids(self) -> Tensor:
+        text = self.ids[:, self.lead + 1 :]
+        return torch.cat([self.ids, text.flip(0, 1), text.flip(0)], 1)[:, :LONG_LENGTH]
 
     def rows(self, rows: list[int]) -> "Prompt":
         def chosen(inputs: dict[str, Tensor]) -> dict[str, Tensor]:

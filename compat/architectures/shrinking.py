@@ -2,13 +2,14 @@
 
 import copy
 import inspect
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from transformers import PretrainedConfig
 
-from .sizes import HEAD_SIZE, HEADS, VOCABULARY, rule_for
+from ..differential.sizes import HEAD_SIZE, HEADS, LENGTH_LIMIT, TRAINED_LENGTH, VOCABULARY, Measure, rule_for
 
 PAD, START = 0, 1
 TEXT_TOKENS = range(3, 100)  # Special tokens are moved above these.
@@ -16,6 +17,8 @@ TEXT_TOKENS = range(3, 100)  # Special tokens are moved above these.
 _DEPTH = re.compile(
     r"((de|en)coder_)?(n|num)_((hidden|decoder|encoder|transformer)_)?(layers?|blocks)|(de|en)coder_(num_)?layers|depth"
 )
+
+ORIGINAL_LIMIT = "original_max_position_embeddings"
 
 _BY_LAYER = "per_layer_config"
 _LEFT_OUT = object()
@@ -27,7 +30,7 @@ _QWEN_TOKENS = {"image_token_id": 127, "video_token_id": 126, "vision_start_toke
 _EXCEPTIONS: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
     "cohere_compass_text": {"rope_parameters": {"full_attention": None}},
-    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 10000.0, "clip_qkv": 8.0}},
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 10000.0, "clip_qkv": 2.0}},
     "dory": {
         **{"num_hidden_layers": 4, "n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 1},
         "layer_types": ["sliding_attention", "full_attention"] * 2,
@@ -75,11 +78,40 @@ _STRATEGIES = (
 def tiny_settings(full: Any, settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Give arguments for the class of `full`, most likely to work first. `settings` are the user's, if any."""
     for strategy in _STRATEGIES:
-        yield _merged(settings, _changes(full, strategy))
+        yield _respelled(_merged(settings, _changes(full, strategy)))
+
+
+def _respelled(settings: dict[str, Any]) -> dict[str, Any]:
+    """On 5.x the user's `rope_scaling` would win over the `rope_parameters` that were made from it, and shrunk."""
+    parts = {name: _respelled(value) if isinstance(value, dict) else value for name, value in settings.items()}
+    old, new = parts.get("rope_scaling"), parts.get("rope_parameters")
+    if isinstance(old, dict) and isinstance(new, dict):
+        parts["rope_scaling"] = {name: new.get("full_attention", new).get(name, value) for name, value in old.items()}
+    return parts
+
+
+def is_never_reached(state: dict[str, Any]) -> bool:
+    """Tell whether the sliding window is as long as the longest sequence."""
+    return bool((state.get("sliding_window") or 0) >= (state.get("max_position_embeddings") or math.inf))
+
+
+def with_text_settings(
+    settings: dict[str, Any], changes: dict[str, Any], without: Sequence[str] = ()
+) -> dict[str, Any]:
+    settings = copy.deepcopy(settings)
+    part = settings.get("text_config") or settings
+    for name in without:
+        part.pop(name, None)
+    part |= changes
+    return settings
+
+
+def text_config(config: Any) -> Any:
+    return getattr(config, "text_config", None) or config
 
 
 def layer_kinds(config: Any) -> set[str]:
-    config = getattr(config, "text_config", None) or config
+    config = text_config(config)
     return set(getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ())
 
 
@@ -118,12 +150,14 @@ def _changes(config: Any, strategy: Strategy, path: str = "") -> dict[str, Any]:
             changes[name] = _IMAGE_SIZES[name]
         elif name not in changes and (small := _shrunk(name, value, strategy)) != value:
             changes[name] = small
-    if state.get("use_sliding_window") is False:  # Some releases apply it even so, which no real sequence would show.
-        changes.pop("sliding_window", None)
+    # Some releases apply a window that is switched off. Only the check `window` is to see that.
+    if "sliding_window" in changes and (state.get("use_sliding_window") is False or is_never_reached(state)):
+        changes["sliding_window"] = LENGTH_LIMIT
     changes |= _tied_sizes(state, changes, strategy)
     changes |= _layer_indices(state, changes, kept)
     if "vision" not in path:
         changes |= _rope_sections(state, strategy)
+        changes |= _rope_limits(state, changes)
     if not path and not getattr(config, "is_encoder_decoder", False) and "is_decoder" in state:
         changes["is_decoder"] = True
     if strategy.leaves_derived:
@@ -184,6 +218,8 @@ def _shrunk(name: str, value: Any, strategy: Strategy) -> Any:
         return value
     if value is None and strategy.fills_gaps and re.search("expert|group|key_value_heads|^head_dim", name):
         return rule.size
+    if rule.measure is Measure.CAP and type(value) is float:
+        return min(value, float(rule.size))
     return min(value, rule.size) if type(value) is int else value
 
 
@@ -217,8 +253,32 @@ def _layer_indices(state: dict[str, Any], changes: dict[str, Any], kept: list[in
     return renumbered
 
 
+def rope_setting(state: dict[str, Any]) -> str:
+    return "rope_parameters" if "rope_parameters" in state else "rope_scaling"
+
+
+def rope_kind(rope: dict[str, Any]) -> str:
+    return str(rope.get("rope_type") or rope.get("type") or "default")
+
+
+def _rope_limits(state: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Lower the length past which RoPE is scaled. Its ratio to the longest length stays, since that sets the scale."""
+    name, longest = rope_setting(state), state.get("max_position_embeddings")
+    rope = copy.deepcopy(changes.get(name) or state.get(name) or {})
+    tables = [table for table in (rope, *rope.values()) if isinstance(table, dict)]
+    scaled = [table for table in tables if rope_kind(table) not in ("default", "mrope")]
+    originals = [table[ORIGINAL_LIMIT] for table in (state, *scaled) if table.get(ORIGINAL_LIMIT)]
+    if not (longest and scaled and (originals or any(rope_kind(table) == "dynamic" for table in scaled))):
+        return {ORIGINAL_LIMIT: LENGTH_LIMIT} if state.get(ORIGINAL_LIMIT) else {}
+    limits: dict[str, Any] = {"max_position_embeddings": TRAINED_LENGTH * longest // [*originals, longest][0]}
+    for table in scaled:
+        if table.get(ORIGINAL_LIMIT):
+            table[ORIGINAL_LIMIT], limits[name] = TRAINED_LENGTH, rope
+    return limits | ({ORIGINAL_LIMIT: TRAINED_LENGTH} if state.get(ORIGINAL_LIMIT) else {})
+
+
 def _rope_sections(state: dict[str, Any], strategy: Strategy) -> dict[str, Any]:
-    name = "rope_parameters" if "rope_parameters" in state else "rope_scaling"
+    name = rope_setting(state)
     rope = state.get(name) or {}
     if name not in state or strategy.keeps_head_size or not (strategy.has_sections or "mrope_section" in rope):
         return {}

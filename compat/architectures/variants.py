@@ -1,129 +1,140 @@
-"""The two variants of each step of a check: with transformers alone, and through the shims."""
+"""The settings, other than its defaults, that a configuration class offers and checkpoints use."""
 
 import copy
-from typing import Any
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-from transformers import cache_utils
+import transformers
 
-from .. import shims
-from ..testing.stock import quantized_options
-from .outcomes import AbsentError, NoCacheError
-from .prompts import Prompt
-from .subject import Subject
+from ..differential.sizes import HEAD_SIZE, TRAINED_LENGTH, WINDOW
+from .catalog import of_folder, of_type
+from .shrinking import ORIGINAL_LIMIT, layer_kinds, rope_kind, rope_setting, text_config, with_text_settings
+from .subject import Subject, tiny_subject
 
-_KEYWORDS = ("cache", "past_key_values", "cache_params", "state")
-_ROOM = 48
-
-
-class StockVariant:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.model = subject, subject.model
-
-    @property
-    def keyword(self) -> str:
-        if name := next((name for name in _KEYWORDS if name in self.subject.parameters), None):
-            return name
-        raise AbsentError("the model takes no cache")
-
-    def new_cache(self) -> Any:
-        return None
-
-    def run(self, cache: Any, prompt: Prompt, start: int, stop: int) -> tuple[Tensor, Any]:
-        """Return the logits of these tokens, and the cache to go on with."""
-        ids = prompt.ids[:, start:stop]
-        inputs = {self.subject.tokens_keyword: ids, **prompt.beside(ids), self.keyword: cache}
-        # Where a model takes these, its documentation asks a hand-written loop to pass them.
-        if start and "cache_position" in self.subject.parameters:
-            inputs["cache_position"] = torch.arange(start, stop, device=ids.device)
-        output = self.model(**inputs, use_cache=True)
-        if getattr(output, self.keyword, None) is None and cache is None:
-            # Up to 5.4 a hybrid model makes its cache only as it prepares for generate.
-            places = torch.arange(stop, device=ids.device)
-            prepared = self.model.prepare_inputs_for_generation(ids, cache_position=places, use_cache=True)
-            if prepared.get(self.keyword) is not None:
-                output = self.model(**prepared | {name: 0 for name in prepared if name.endswith("logits_to_keep")})
-        if (returned := getattr(output, self.keyword, None)) is None:
-            raise NoCacheError("the model returns no cache")
-        return output.logits, returned
-
-    def given(self, cache: Any) -> dict[str, Any]:
-        """Return the options of `generate` that hand it this cache."""
-        keyword = self.keyword
-        if cache is None:
-            return {}
-        own_kind = {"cache_implementation": None} if self.model.generation_config.cache_implementation else {}
-        return {keyword: cache, **own_kind}
-
-    def static(self) -> dict[str, Any]:
-        if not hasattr(cache_utils, "StaticCache"):
-            raise AbsentError("this release has no static cache")
-        return {"cache_implementation": "static"}
-
-    def quantized(self) -> dict[str, Any]:
-        return {"cache_implementation": "quantized", "cache_config": quantized_options("hqq", 8, self.model.device)}
-
-    def reorder(self, cache: Any, rows: list[int]) -> Any:
-        _method(cache, "reorder_cache")(torch.tensor(rows, device=self.model.device))
-        return cache
-
-    def reset(self, cache: Any) -> None:
-        _method(cache, "reset")()
-
-    def copy(self, cache: Any) -> Any:
-        return copy.deepcopy(cache)
-
-    def remove_last(self, cache: Any, tokens: int) -> None:
-        _method(cache, "crop")(-tokens)
+_FLAG = re.compile(r"(?=.*att(n|ention)).*(scal|upcast|temperature).*|alibi")
+_NOT_OF_SCALING = re.compile(r"rope_theta|partial_rotary_factor|mrope_.*|interleaved|llama_4_.*")
+_DERIVED = {"sliding_window": "layer_types", "rope_scaling": "rope_parameters"}  # The class makes one from the other.
+_FACTOR = 4.0
+_OF_ATTENTION = ("decode", "continuation", "greedy", "padding", "default-attention", "padded-batch")
+_OF_LENGTH = ("after-longer-call", "long-context")
 
 
-def _method(cache: Any, name: str) -> Any:
-    if not hasattr(cache, name):
-        raise AbsentError(f"the model's cache has no {name}()")
-    return getattr(cache, name)
+class Variant(NamedTuple):
+    name: str  # Such as rope_type=yarn.
+    spellings: list[dict[str, Any]]  # Releases write the same thing in several ways.
+    checks: tuple[str, ...]
+    # Releases are compared under eager attention, so with "eager" one model serves for that and for the checks.
+    attention: str | None = None
 
 
-class ShimmedVariant(StockVariant):
-    @property
-    def keyword(self) -> str:
-        return str(shims.cache_keyword(self.model))
+def variants_of(subject: Subject) -> Iterator[Variant]:
+    config = text_config(subject.model.config)
+    state = config.to_dict()
+    yield from _rope_scalings(state, subject.model)
+    yield from _other_window(state, config)
+    for name, value in state.items():
+        if type(value) is bool and _FLAG.fullmatch(name):
+            yield Variant(f"{name}={json.dumps(not value)}", [{name: not value}], _OF_ATTENTION)
 
-    def new_cache(self) -> Any:
-        return shims.cache_for(self.model)
 
-    def run(self, cache: Any, prompt: Prompt, start: int, stop: int) -> tuple[Tensor, Any]:
-        ids = prompt.ids[:, start:stop]
-        inputs = {self.subject.tokens_keyword: ids, **prompt.beside(ids)}
-        return shims.forward(self.model, cache, **inputs).logits, cache
+def varied(subject: Subject, variant: Variant) -> Subject | None:
+    """Build the variant in the first spelling that runs. Give None if the configuration class rejects them all."""
+    errors = []
+    for spelling in variant.spellings:
+        settings = with_text_settings(
+            subject.settings, spelling, [_DERIVED[name] for name in spelling.keys() & _DERIVED]
+        )
+        try:
+            subject.architecture.config_class(**copy.deepcopy(settings))
+        except Exception:
+            continue
+        try:
+            built = subject.rebuilt(settings, variant.attention)
+            built.right  # noqa: B018
+        except Exception as error:
+            errors.append(error)
+        else:
+            return built
+    if errors:
+        raise errors[0]
+    return None
 
-    def static(self) -> dict[str, Any]:
-        rows = len(self.subject.prompt.ids)
-        return self.given(shims.static_cache(self.model.config, batch_size=rows, max_tokens=_ROOM))
 
-    def quantized(self) -> dict[str, Any]:
-        return self.given(shims.quantized_cache(self.model.config, bits=8, residual_length=4, group_size=16))
+def subject_of(task: dict[str, Any], device: str) -> Subject:
+    """Build the model and the variant that a task of the runner names."""
+    folder = task["folder"]
+    architecture = of_folder(Path(folder), trust_remote_code=task["trust"]) if folder else of_type(task["model"])
+    subject = tiny_subject(architecture, device)
+    if not task["variant"]:
+        return subject
+    built = varied(subject, next(found for found in variants_of(subject) if found.name == task["variant"]))
+    assert built is not None
+    return built
 
-    def reorder(self, cache: Any, rows: list[int]) -> Any:
-        shims.view(cache).reorder(rows)
-        return cache
 
-    def reset(self, cache: Any) -> None:
-        shims.view(cache).reset()
+def _rope_scalings(state: dict[str, Any], model: Any) -> Iterator[Variant]:
+    if (name := rope_setting(state)) not in state:
+        return
+    tables = state[name] or {}
+    # Where each kind of layer has a table, checkpoints scale the layers that see the whole sequence.
+    inner = next((kind for kind in ("full_attention", *tables) if isinstance(tables.get(kind), dict)), None)
+    rope = tables[inner] if inner else tables
+    kept = {key: value for key, value in rope.items() if _NOT_OF_SCALING.fullmatch(key)}
+    if rope_kind(rope) == "proportional":  # It alone reads this factor as a share of the frequencies.
+        kept.pop("partial_rotary_factor", None)
+    if "llama_4_scaling_beta" in kept:
+        kept[ORIGINAL_LIMIT] = TRAINED_LENGTH
+    known = getattr(getattr(transformers, "modeling_rope_utils", None), "ROPE_INIT_FUNCTIONS", ("linear", "dynamic"))
+    for kind in sorted({*known, "longrope"} - {"default", rope_kind(rope)}):
+        spellings = []
+        for table, beside in _scalings(kind, state, _frequencies(model)):
+            table = {**kept, **table}
+            spellings.append({**beside, name: {**tables, inner: table}} if inner else {**beside, "rope_scaling": table})
+        checks = _OF_LENGTH if kind in ("dynamic", "longrope") else ()
+        # A model that knows its trained length fills its cache again there, and masks that pass in its own way.
+        yield Variant(f"rope_type={kind}", spellings, checks, None if ORIGINAL_LIMIT in state else "eager")
 
-    def copy(self, cache: Any) -> Any:
-        return shims.dynamic_cache(cache)
 
-    def remove_last(self, cache: Any, tokens: int) -> None:
-        kv = shims.view(cache)
-        kv.truncate(kv.seen_tokens - tokens)
+def _frequencies(model: Any) -> int:
+    sizes = [table.numel() for name, table in model.named_buffers() if "inv_freq" in name and "vis" not in name]
+    return sizes[-1] if sizes else HEAD_SIZE // 2
 
-    def keep(self, cache: Any, tokens: list[int]) -> None:
-        kv = shims.view(cache)
-        if not kv.attention_layers:
-            raise AbsentError("no layer holds ordinary keys")
-        if any(kv.stored_tokens(layer) <= tokens[-1] for layer in kv.attention_layers):
-            raise AbsentError("the prompt is longer than the window")
-        for layer in kv.attention_layers:
-            keys, values = kv[layer]
-            kv[layer] = keys[:, :, tokens], values[:, :, tokens]
+
+def _scalings(kind: str, state: dict[str, Any], size: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Give RoPE's table, and the settings beside it, as real checkpoints have them."""
+    longest, trained = int(_FACTOR * TRAINED_LENGTH), {ORIGINAL_LIMIT: TRAINED_LENGTH}
+    table: dict[str, Any] = {"factor": _FACTOR}
+    beside: dict[str, Any] = {"max_position_embeddings": TRAINED_LENGTH if kind == "dynamic" else longest}
+    if kind == "yarn" and "qk_rope_head_dim" in state:  # Latent attention takes its own scale from this table.
+        table |= {**trained, "mscale": 1.0, "mscale_all_dim": 1.0}
+    elif kind == "yarn":
+        table[ORIGINAL_LIMIT] = longest
+    elif kind == "llama3":
+        table |= {**trained, "low_freq_factor": 1.0, "high_freq_factor": _FACTOR}
+    elif kind == "longrope":
+        steps = range(size)
+        factors = {"short_factor": [1 + step / 16 for step in steps], "long_factor": [1 + step / 2 for step in steps]}
+        if ORIGINAL_LIMIT in state:
+            yield from (({"type": name, **factors}, beside | trained) for name in (kind, "su"))
+            return
+        table |= {**factors, **trained, "short_mscale": 1.1, "long_mscale": 1.2}
+    yield {"type": kind, "rope_type": kind, **table}, beside
+    if table.keys() == {"factor"}:  # Up to 4.42 the table has exactly two entries.
+        yield {"type": kind, **table}, beside
+
+
+def _other_window(state: dict[str, Any], config: Any) -> Iterator[Variant]:
+    if "sliding_window" not in state:
+        return
+    has_switch = "use_sliding_window" in state
+    checks = (*_OF_ATTENTION, "static", "window")
+    if not (state["use_sliding_window"] if has_switch else state["sliding_window"] == WINDOW):
+        on = {"sliding_window": WINDOW, **({"use_sliding_window": True} if has_switch else {})}
+        yield Variant("sliding_window=on", [on], checks)
+    # A model that alternates two kinds of layers is not meant to run with one.
+    elif len(layer_kinds(config)) < 2 and state.get("cache_implementation") != "hybrid":
+        off = {"sliding_window": WINDOW, "use_sliding_window": False} if has_switch else {"sliding_window": None}
+        yield Variant("sliding_window=off", [off], checks)

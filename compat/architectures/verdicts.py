@@ -6,21 +6,23 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..shims._errors import RollbackError, UnsupportedCacheError
-from . import generating, loops
+from . import batches, generating, lengths, loops, repeating
 from .compressing import compress
 from .flash import flash
 from .outcomes import FAIL, AbsentError, InconclusiveError, Kind, Outcome, StoredResult, UnluckySeedError, stored_result
+from .sides import GivenCacheSide, ShimmedSide, StockSide
 from .subject import LOOSE_TOLERANCE, TOLERANCE, Subject, describe_error
-from .variants import ShimmedVariant, StockVariant
+from .windows import window
 
 
 class Check(NamedTuple):
     measure: Callable[..., float]
     is_generating: bool = False
     tolerance: float = TOLERANCE
+    has_shims: bool = True  # Otherwise no shim takes part, so one result stands for both sides.
 
 
-CHECKS = {
+CACHE_CHECKS = {
     "decode": Check(loops.decode),
     "continuation": Check(loops.continuation),
     "greedy": Check(generating.greedy, is_generating=True),
@@ -38,6 +40,18 @@ CHECKS = {
     "eviction": Check(loops.eviction),
     "compress": Check(compress),
 }
+# In this order, since the last three may leave the model changed.
+CHECKS = {
+    **CACHE_CHECKS,
+    "default-attention": Check(batches.default_attention, has_shims=False),
+    "batch": Check(batches.unpadded, has_shims=False),
+    "padded-batch": Check(batches.padded_batch, has_shims=False),
+    "padded-row": Check(batches.padded_row, has_shims=False),
+    "window": Check(window, has_shims=False),
+    "after-longer-call": Check(repeating.after_longer_call, has_shims=False),
+    "long-context": Check(lengths.long_context, is_generating=True),
+    "after-generate-batch": Check(repeating.after_generate_batch, has_shims=False),
+}
 
 # How transformers says that it does not offer something, as opposed to failing at it.
 _DECLINES = re.compile(
@@ -52,11 +66,11 @@ REFUSALS = (UnsupportedCacheError, RollbackError)
 
 
 def attempt(
-    check: Check, variant: StockVariant, refusals: tuple[type[Exception], ...] = REFUSALS, **options: object
+    check: Check, side: StockSide, refusals: tuple[type[Exception], ...] = REFUSALS, **options: object
 ) -> Outcome:
-    variant.subject.forget()
+    side.subject.forget()
     try:
-        error = check.measure(variant, **options)
+        error = check.measure(side, **options)
     except Exception as problem:
         return Outcome(*_classify(problem, refusals), raised=type(problem))
     return Outcome(Kind.CORRECT, "", error) if error < check.tolerance else Outcome(Kind.WRONG, "wrong logits", error)
@@ -90,39 +104,56 @@ def _module_that_raised(problem: Exception) -> str:
     return str(step.tb_frame.f_globals.get("__name__"))
 
 
-def _both_variants(check: Check, subject: Subject) -> list[Outcome]:
-    outcomes = [attempt(check, variant(subject)) for variant in (StockVariant, ShimmedVariant)]
-    if check.is_generating and any(outcome.is_bad for outcome in outcomes):
-        control = attempt(check, StockVariant(subject), use_cache=False, cache_implementation=None)
-        # What goes wrong in the same way with no cache is not the cache's doing.
-        for index, outcome in enumerate(outcomes):
-            is_alike = control.kind == outcome.kind and control.reason == outcome.reason
-            if (
-                outcome.is_bad
-                and is_alike
-                and abs(control.error - outcome.error) <= check.tolerance + control.error / 20
-            ):
-                outcomes[index] = Outcome(Kind.UNKNOWN, f"it is the same without a cache: {outcome.reason}")
-    return outcomes
+def _judged(check: Check, side: StockSide) -> Outcome:
+    outcome = attempt(check, side)
+    if outcome.kind is Kind.WRONG and check.tolerance == LOOSE_TOLERANCE and side.subject.rounding_error > 0.1:
+        return Outcome(Kind.UNKNOWN, "rounding alone moves this model's logits too far")
+    if check.is_generating and outcome.is_bad:
+        control = attempt(check, StockSide(side.subject), use_cache=False, cache_implementation=None)
+        is_alike = (control.kind, control.reason) == (outcome.kind, outcome.reason)
+        if is_alike and outcome.kind is Kind.WRONG:
+            return outcome._replace(reason="wrong logits, with or without a cache")
+        if is_alike:  # The check itself may be calling the model in a way that it does not take.
+            return Outcome(Kind.UNKNOWN, f"it raises without a cache too: {outcome.reason}")
+    return outcome
+
+
+def _both_sides(check: Check, subject: Subject) -> list[Outcome]:
+    stock = _judged(check, StockSide(subject))
+    shimmed = _judged(check, ShimmedSide(subject)) if check.has_shims else stock
+    if stock.kind is Kind.CORRECT and shimmed.kind is Kind.ERROR and check.is_generating:
+        given = attempt(check, GivenCacheSide(subject))
+        if given.reason == shimmed.reason:
+            stock = given._replace(reason=f"given a cache, {given.reason}")
+    return [stock, shimmed]
 
 
 def check_model(subject: Subject) -> dict[str, StoredResult]:
-    """Give each check's result. A wrong value counts only if other weights and tokens give one too."""
-    found = {name: _both_variants(check, subject) for name, check in CHECKS.items()}
-    unconfirmed = [name for name, outcomes in found.items() if any(_needs_second_seed(outcome) for outcome in outcomes)]
+    """Give each check's result. An exception counts only if other weights and tokens give one too."""
+    found = {name: _both_sides(check, subject) for name, check in CHECKS.items()}
+    unconfirmed = [name for name in CACHE_CHECKS if any(map(_needs_second_seed, found[name]))]
     if unconfirmed:
         subject = subject.with_seed(1)
     for name in unconfirmed:
-        found[name] = list(map(_confirmed, found[name], _both_variants(CHECKS[name], subject)))
+        found[name] = list(map(_confirmed, found[name], _both_sides(CHECKS[name], subject)))
     has_correct_basis = not any(found[name][0].is_bad for name in ("decode", "greedy"))
     return {name: _compare(check, *found[name], has_correct_basis=has_correct_basis) for name, check in CHECKS.items()}
 
 
+def check_stock(name: str, subject: Subject) -> StoredResult:
+    stock = _judged(CHECKS[name], StockSide(subject))
+    return stored_result(
+        stock, Outcome(Kind.UNKNOWN, "variants run without the shims") if CHECKS[name].has_shims else stock
+    )
+
+
 def _needs_second_seed(outcome: Outcome) -> bool:
-    return outcome.is_bad or outcome.raised is UnluckySeedError
+    return outcome.kind is Kind.ERROR or outcome.raised is UnluckySeedError
 
 
 def _confirmed(first: Outcome, second: Outcome) -> Outcome:
+    if wrong := next((outcome for outcome in (first, second) if outcome.kind is Kind.WRONG), None):
+        return wrong
     if first.is_bad != second.is_bad:
         return Outcome(Kind.UNKNOWN, f"seen with one seed of two: {(first if first.is_bad else second).reason}")
     if first.kind is Kind.UNKNOWN and second.kind is Kind.CORRECT:

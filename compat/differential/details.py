@@ -6,7 +6,6 @@ import pickle
 import re
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
@@ -14,15 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .results import Padding, cached_tokens, first_tensor
+from .modules import ModuleSketches, module_errors, portable
+from .results import Padding, cached_tokens
 from .running import RUNNING
 from .session import Partner, Session
-from .sketches import Array, distance, sketch
 from .trace import CallKind, Entry, Event, Fact
 from .users_code import package_of, stack, users_name
 
-# Releases nest and name the same modules differently.
-_NESTING = re.compile(r"(?<![^.])(model|vision_model|text_model)\.")
 _INCIDENTAL = re.compile(
     r"transformers_version|name_or_path|dtype|_token_id|^_|architectures|^use_cache$|^num_assistant"
 )
@@ -30,10 +27,6 @@ _SHOWN_VALUES = 6
 
 _lines: dict[tuple[str, str, int, str], None] = {}  # In the order in which they first ran.
 _is_done = threading.Event()
-
-
-def portable(name: str) -> str:
-    return _NESTING.sub("", name).replace("block_sparse_moe", "mlp")
 
 
 def install(session: Session) -> None:
@@ -75,25 +68,18 @@ class Examination:
     """Several calls may have the fingerprint, and only its partner shows whether this is the one."""
 
     def __init__(self, session: Session, entry: Entry, module: Any, given: Mapping[str, Any], padding: Padding) -> None:
-        self._session, self._module, self._padding = session, module, padding
+        self._session, self._module = session, module
         self._facts = [*_facts_of_call(given), *(_facts_of_generation() if entry.step else ())]
-        self._sketches: dict[tuple[str, str, int], Array] = {}
-        self._counts: Counter[tuple[str, str]] = Counter()
-        self._names: dict[int, str] = {}
-        if entry.kind is CallKind.FORWARD:
-            self._names = {id(part): name for name, part in module.named_modules() if name}
+        self._modules = ModuleSketches(module, padding.for_part) if entry.kind is CallKind.FORWARD else None
+        if self._modules:
             RUNNING.observer = self
 
     def watch(self, stock: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._keep(module, "input", args[0] if args else kwargs.get("hidden_states"))
+        assert self._modules is not None
+        self._modules.keep_input(module, args, kwargs)
         result = stock(module, *args, **kwargs)
-        self._keep(module, "output", result)
+        self._modules.keep_output(module, result)
         return result
-
-    def _keep(self, module: Any, end: str, value: Any) -> None:
-        if (name := self._names.get(id(module))) and (tensor := first_tensor(value)) is not None:
-            self._counts[name, end] += 1
-            self._sketches[name, end, self._counts[name, end]] = sketch(tensor, self._padding.for_part(name))
 
     def stop(self) -> None:
         if RUNNING.observer is self:
@@ -104,20 +90,14 @@ class Examination:
         if (partner and partner.recorded_id not in orders.focus_ids) or _is_done.is_set():
             return
         _is_done.set()
-        errors = []
+        errors, sketches = [], self._modules.sketches if self._modules else {}
         if orders.is_old:
-            path.write_bytes(pickle.dumps(self._sketches))
+            path.write_bytes(pickle.dumps(sketches))
         elif path.exists():
-            errors = list(self._errors(pickle.loads(path.read_bytes())))
+            errors = list(module_errors(pickle.loads(path.read_bytes()), sketches))
         facts = [*(_facts_of_model(self._module) if self._module is not None else ()), *self._facts]
         content = {"lines": list(_lines), "facts": facts, "modules": errors, "overrides": _overrides(self._module)}
         self._session.tell(Event.DETAILS, content)
-
-    def _errors(self, old: dict[tuple[str, str, int], Array]) -> Iterator[tuple[str, str, float]]:
-        new = {(portable(name), end, count): (name, array) for (name, end, count), array in self._sketches.items()}
-        for (name, end, count), array in old.items():
-            if found := new.get((portable(name), end, count)):
-                yield found[0], end, distance(array, found[1])
 
 
 def _overrides(model: Any) -> list[tuple[str, str, int]]:

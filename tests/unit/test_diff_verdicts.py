@@ -14,7 +14,7 @@ from kvcompat.matrix.states import State
 from kvcompat.migrate.diff.causes import Details, one_sided_code
 from kvcompat.migrate.diff.differences import compare_run
 from kvcompat.migrate.diff.hub import variables_for_own_cache
-from kvcompat.migrate.diff.locating import ModuleError, first_module
+from kvcompat.differential.locating import ModuleError, first_module
 from kvcompat.migrate.diff.verdicts import Sameness, sameness
 
 calls = st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 1)), max_size=5)  # Each its tokens and its result.

@@ -1,1 +1,1 @@
-"""`kvcompat models --against`: a model on each release, beside itself on the release that it was written for."""
+"""Compares a model on two releases, through a checkpoint that the earlier one saves."""

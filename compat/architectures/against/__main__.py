@@ -13,7 +13,7 @@ def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     folder, kept = orders["models"][name], Path(orders["records"][name])
     if orders["is_recording"]:
         return {"results": record(name, folder and Path(folder), kept, device, trust=orders["trust"])}
-    return {"results": compared(kept, device, trust=orders["trust"], legacy=orders["legacy"])}
+    return {"results": compared(kept, trust=orders["trust"], legacy=orders["legacy"])}
 
 
 if __name__ == "__main__":

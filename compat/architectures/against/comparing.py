@@ -1,40 +1,36 @@
 """Loads a recorded checkpoint on this release, and judges it by the recorded logits."""
 
+import json
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from ... import legacy as legacy_mode
 from ..catalog import NotInReleaseError
-from ..outcomes import FAIL, InconclusiveError, Kind, NoCacheError, Outcome, StoredResult, stored_result
-from ..prompts import Prompt
-from ..subject import TOLERANCE, describe_error
-from ..variants import ShimmedVariant, StockVariant
-from ..verdicts import CHECKS, REFUSALS, attempt, refusal_reason
-from .recording import CHECKPOINT, RESULTS, loaded
+from ..measuring import OTHER_RELEASES
+from ..outcomes import FAIL, Kind, NoCacheError, Outcome, StoredResult, stored_result
+from ..sides import ShimmedSide, StockSide
+from ..subject import describe_error
+from ..verdicts import CACHE_CHECKS, CHECKS, REFUSALS, attempt, refusal_reason
+from .recording import PASSED
+from .transfer import difference, load, read_record
 
 _REFUSALS = (*REFUSALS, legacy_mode.LegacyError)
+_MADE = (*CACHE_CHECKS, OTHER_RELEASES)
+_AS_BEFORE = "and it does not pass on"
+_LEFT_OUT = Outcome(Kind.UNKNOWN, "--against does not run this check")
 
 
-def compared(kept: Path, device: str, *, trust: bool, legacy: bool) -> dict[str, StoredResult]:
-    if not (kept / RESULTS).exists():
-        raise InconclusiveError("the release to compare with gave no result")
-    results = torch.load(kept / RESULTS)
-
-    def outcomes(variant: type[StockVariant]) -> dict[str, Outcome]:
-        return _outcomes(kept / CHECKPOINT, results, variant, device, trust=trust)
-
-    stock = outcomes(StockVariant)
+def compared(kept: Path, *, trust: bool, legacy: bool) -> dict[str, StoredResult]:
+    stock = _outcomes(kept, StockSide, trust=trust)
     if legacy:
         with _in_legacy_mode():
-            shimmed = outcomes(StockVariant)
+            shimmed = _outcomes(kept, StockSide, trust=trust)
     else:
-        shimmed = outcomes(ShimmedVariant)
-    return {check: _compare(stock[check], shimmed[check], legacy=legacy) for check in CHECKS}
+        shimmed = _outcomes(kept, ShimmedSide, trust=trust)
+    made = {check: _compare(stock[check], shimmed[check], legacy=legacy) for check in _MADE}
+    return dict.fromkeys(CHECKS, stored_result(_LEFT_OUT, _LEFT_OUT)) | made
 
 
 @contextmanager
@@ -46,30 +42,32 @@ def _in_legacy_mode() -> Iterator[None]:
         legacy_mode.disable()
 
 
-def _outcomes(
-    checkpoint: Path, results: Any, variant: type[StockVariant], device: str, *, trust: bool
-) -> dict[str, Outcome]:
+def _outcomes(kept: Path, side: type[StockSide], *, trust: bool) -> dict[str, Outcome]:
+    record, passed = read_record(kept), json.loads((kept / PASSED).read_text())
     try:
-        subject = loaded(checkpoint, Prompt(**results["prompt"]), device, trust=trust)
-        uncached = subject.uncached(subject.prompt)
+        # Some checks compare with an uncached pass over tokens of their own choice. This makes that a valid oracle.
+        found = difference(load(kept, trust=trust), record)
+        subject = load(kept, trust=trust)  # One that has not read the long sequence.
     except NotInReleaseError:
         raise
     except legacy_mode.LegacyError as error:
-        return dict.fromkeys(CHECKS, Outcome(Kind.REFUSED, refusal_reason(error)))
+        return dict.fromkeys(_MADE, Outcome(Kind.REFUSED, refusal_reason(error)))
     except Exception as error:
         traceback.print_exc()
-        return dict.fromkeys(CHECKS, Outcome(Kind.ERROR, describe_error(error)))
-    vars(subject)["right"] = results["logits"]
-    # Some checks compare with an uncached pass over tokens of their own choice. This makes that a valid oracle.
-    if subject.error(uncached, subject.right) > TOLERANCE:
-        return dict.fromkeys(
-            CHECKS, Outcome(Kind.WRONG, f"with no cache its logits differ from {results['release']}'s")
-        )
-    found = {check: attempt(CHECKS[check], variant(subject), _REFUSALS) for check in CHECKS}
-    return {check: _beside(found[check], results["release"], passed=check in results["passed"]) for check in CHECKS}
+        return dict.fromkeys(_MADE, Outcome(Kind.ERROR, describe_error(error)))
+    if found:
+        reason = f"with no cache its logits differ from {record.release}'s, first in {found.module}"
+        return dict.fromkeys(_MADE, Outcome(Kind.WRONG, reason))
+    vars(subject)["right"] = record.passes[0][0]
+    return {OTHER_RELEASES: Outcome(Kind.CORRECT)} | {
+        name: _beside(attempt(check, side(subject), _REFUSALS), record.release, passed=name in passed)
+        for name, check in CACHE_CHECKS.items()
+    }
 
 
 def _beside(outcome: Outcome, release: str, *, passed: bool) -> Outcome:
+    if outcome.kind is Kind.WRONG and not passed:
+        return outcome._replace(reason=f"{outcome.reason}, {_AS_BEFORE} {release} either")
     if outcome.is_bad and not passed:
         return Outcome(Kind.UNKNOWN, f"it does not pass on {release} either: {outcome.reason}")
     if passed and outcome.raised is NoCacheError:
@@ -80,5 +78,5 @@ def _beside(outcome: Outcome, release: str, *, passed: bool) -> Outcome:
 def _compare(stock: Outcome, shimmed: Outcome, *, legacy: bool) -> StoredResult:
     """Legacy mode is there to fix what stock gets wrong, and must not refuse what stock gets right."""
     is_needless_refusal = legacy and stock.kind is Kind.CORRECT and shimmed.kind is Kind.REFUSED
-    is_worse = shimmed.is_bad and (legacy or stock.kind is Kind.CORRECT)
+    is_worse = shimmed.is_bad and _AS_BEFORE not in shimmed.reason and (legacy or stock.kind is Kind.CORRECT)
     return stored_result(stock, shimmed, FAIL if is_worse or is_needless_refusal else None)

@@ -8,15 +8,15 @@ from ..__main__ import check_type, main
 
 def _check(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     from ..catalog import of_folder
+    from ..measuring import measure
     from ..subject import tiny_subject
-    from ..verdicts import check_model
     from .settings import measure_settings
 
     if not (folder := orders["models"][name]):
         return check_type(name, orders, device)
     architecture = of_folder(Path(folder), trust_remote_code=orders["trust"])
-    results = {} if orders["settings_only"] else check_model(tiny_subject(architecture, device))
-    return {"results": results, "settings": measure_settings(tiny_subject(architecture, "cpu"))}
+    found = {} if orders["settings_only"] else measure(tiny_subject(architecture, device), with_variants=False)
+    return {**found, "settings": measure_settings(tiny_subject(architecture, "cpu"))}
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ A configuration class accepts keys that it does not use, so loading one shows no
 
 import copy
 import functools
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from ..building import build
 from ..subject import Subject
+from ..weights import draw_weights
 
 _Path = tuple[str, ...]
 # RoPE's scaling shows only at positions like those of a long context.
@@ -85,10 +85,7 @@ def _without(settings: Any, path: _Path) -> Any:
 
 def _logits(subject: Subject, settings: dict[str, Any]) -> list[Tensor]:
     model = build(subject.architecture, settings, "cpu")
-    for name, weight in model.named_parameters():  # By name, so that every release draws the same.
-        noise = torch.randn(weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
-        scale = max(weight.shape[1:]) ** -0.5 if weight.ndim > 1 else 0.1
-        weight.copy_(noise * scale + (weight.ndim == 1 and not name.endswith("bias")))
+    draw_weights(model, 0)
     built, prompt = replace(subject, settings=settings, model=model), subject.prompt
     found = [built.uncached(prompt)]
     # Learned positions end early.

@@ -10,14 +10,15 @@ from ...matrix.errors import worst_status
 from ...matrix.record.config import load_matrix
 from ...matrix.record.models_file import path_beside
 from ...matrix.runs.merging import Merged, merge_folders
-from ...matrix.runs.model_shards import PATTERN, load_shards, record_models
+from ...matrix.runs.model_shards import PATTERN, compare_shards, load_shards, record_models
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
-from ..render.models import failure_lines
+from ..render.models import change_as_json, failure_lines, new_changes
 from ..render.summaries import difference_lines, run_summary, titled_lists
 from ..render.terminal import notice, print_json, say
-from .options import CacheDir, Json, MatrixPath
-from .running import print_surprises
+from .models import write_scripts
+from .options import CacheDir, Json, MatrixPath, Scripts
+from .running import make_folder, print_surprises
 
 
 def merge(
@@ -28,11 +29,19 @@ def merge(
     cache_dir: CacheDir = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
+    scripts: Scripts = None,
 ) -> None:
     """Record results from other machines in matrix.toml, and say what newly fails."""
     matrix = load_matrix(matrix_path)
     matrix.require_own_file("merge")
-    store, models = Store(read_settings(cache_dir=cache_dir).cache_dir), load_shards(folders)
+    settings = read_settings(cache_dir=cache_dir)
+    store, models = Store(settings.cache_dir), load_shards(folders)
+    if scripts:
+        make_folder(scripts)
+    if models.table.fingerprints:
+        compare_shards(matrix, settings, models, notice)
+    if models.signal:
+        raise typer.Exit(models.status)
     # A folder with nothing in it goes to the suite's side, which says that a shard is missing.
     of_suite = [folder for folder in folders if any(folder.rglob("shard-*.json")) or not any(folder.rglob(PATTERN))]
     merged = merge_folders(matrix, of_suite, store) if of_suite else Merged([], [])
@@ -44,6 +53,7 @@ def merge(
         errors = {str(result.release): result.error for result in merged.results if result.error}
         found = {"status": status, "releases": releases, "differences": differences, "no_result": errors}
         of_models = {"no_longer_right": list(map(asdict, failures)), "no_result": list(models.errors)}
+        of_models["changes"] = list(map(change_as_json, models.changes))
         print_json(found | ({"models": of_models} if models.table.rows or models.errors else {}))
     else:
         lost = [f"{result.release}: {result.error}" for result in merged.results if result.error]
@@ -54,6 +64,10 @@ def merge(
         say(titled_lists({title: lines or ["none"] for title, lines in lists.items()}, as_markdown=markdown))
     if markdown and of_suite and not as_json:
         say(f"\n{run_summary(merged.results)}")
+    if models.changes and not as_json:
+        say(f"\n{new_changes(models.changes, models.scripts, as_markdown=markdown)}")
+    if scripts:
+        write_scripts(models, scripts)
     for result in [] if markdown or as_json else merged.results:
         print_surprises(result)
     if of_suite:

@@ -1,6 +1,5 @@
 """The `models` command, and `report --model`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,25 +7,28 @@ import typer
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ...matrix.errors import InputError
-from ...matrix.record.config import Matrix, Packages, bundled_matrix, load_matrix
+from ...matrix.record.config import Matrix, load_matrix
+from ...matrix.record.model_history import changes_of
 from ...matrix.record.models import Cause, ModelTable, similar_model
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import one_release, select
 from ...matrix.record.source_bundle import models_code
-from ...matrix.releases import Release, Span, compact, in_order
+from ...matrix.releases import Release, compact, in_order
+from ...matrix.runs.model_comparisons import script_name
 from ...matrix.runs.model_fetching import why_outdated
-from ...matrix.runs.model_runs import ModelRequest, ModelRun, run_models
+from ...matrix.runs.model_runs import ModelRequest, ModelRun, matrix_for_models, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
 from ...matrix.runs.model_sources import find_source
 from ...matrix.runs.shards import Shard
 from ...matrix.states import State
+from ...matrix.system.files import write_atomically
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
 from ..render import models as shown
 from ..render.progress import Display
 from ..render.summaries import titled_lists
 from ..render.terminal import complain, notice, print_json, say
-from .options import OUT, AllPatches, Flags, Fresh, Json, MatrixPath, Versions, with_settings
+from .options import OUT, AllPatches, Flags, Fresh, Json, MatrixPath, Scripts, Versions, with_settings
 from .running import make_folder
 
 _MODEL_HELP = "A model type, a folder or a Hub name; only its config is read. May be repeated."
@@ -52,28 +54,37 @@ def models(
     as_json: Json = False,
     legacy: Annotated[bool, typer.Option("--legacy", help="Check legacy mode in place of the shims.")] = False,
     against: Annotated[str | None, typer.Option(metavar="VERSION", help=_AGAINST_HELP)] = None,
+    scripts: Scripts = None,
 ) -> None:
-    """Check the cache of every architecture, or of your own model, by default on every minor."""
+    """Check every architecture, or your own model, on many releases, and compare its logits between them."""
     matrix, part = load_matrix(matrix_path), Shard() if shard is None else Shard.parse(shard)
     settings = read_settings(**flags)
     if write:
         matrix.require_own_file("--write")
         if settings.emulator:
             raise InputError("--write records nothing from emulated CUDA")
+    sources = list(map(find_source, names or ()))
+    # A pin allows no release without a result, and results ship only for the defaults of each type.
+    all_patches |= against is None and any(not (versions and source.is_a_type) for source in sources)
     chosen, known = select(matrix, versions or [], all_patches=all_patches), known_table(matrix)
-    reference = _reference(matrix, against, legacy=legacy, has_models=bool(names), is_kept=bool(write or shard or out))
+    reference = _reference(
+        matrix, against, legacy=legacy, has_models=bool(names), is_kept=bool(write or shard or out or scripts)
+    )
     if reference is not None and not versions:
         chosen = [release for release in chosen if in_order([release, reference])[0] == reference]
-    for source in map(find_source, names or ()):
+    for source in sources:
         if source.has_own_code and not trust_remote_code and source.model_type not in known.rows:
             raise InputError(_needs_trust(source.name))
     with_packages = _with_packages(matrix, packages or [])
     if out := out or (OUT if shard else None):
         make_folder(out)
-    request = ModelRequest(part.choose(chosen), names or (), trust_remote_code, fresh, reference, legacy)
+    if scripts:
+        make_folder(scripts)
+    request = ModelRequest(
+        part.choose(chosen), names or (), trust_remote_code, fresh, reference, legacy, part.count > 1, bool(scripts)
+    )
     with Display(len(request.releases)).shown() as display:
         run = run_models(with_packages, settings, request, display) if request.releases else ModelRun()
-    run.is_a_shard = part.count > 1
     if run.signal:
         for name in list(run.table.configs):  # Nothing has shown yet which releases ignore part of it.
             run.table.forget(name)
@@ -83,6 +94,8 @@ def models(
         if out:
             save_shard(run, part, chosen, settings.device, out)
             notice(f"Wrote the results to {out}")
+        if scripts:
+            write_scripts(run, scripts)
     _print_run(run, matrix, as_json=as_json, legacy=legacy)
     if run.unchecked and not run.signal:
         complain(f"no check ran on {', '.join(run.unchecked) if names else 'any model'}")
@@ -93,6 +106,12 @@ def models(
     raise typer.Exit(run.status)
 
 
+def write_scripts(run: ModelRun, folder: Path) -> None:
+    for found, text in run.scripts.items():
+        write_atomically(folder / script_name(found), text.encode())
+    notice(f"Wrote {len(run.scripts)} script{'' if len(run.scripts) == 1 else 's'} to {folder}")
+
+
 def _reference(matrix: Matrix, against: str | None, *, legacy: bool, has_models: bool, is_kept: bool) -> Release | None:
     if against is None:
         if legacy:
@@ -101,20 +120,17 @@ def _reference(matrix: Matrix, against: str | None, *, legacy: bool, has_models:
     if not has_models:
         raise InputError("--against needs --model")
     if is_kept:
-        raise InputError("results of --against are not recorded, so leave out --write, --shard and --out")
+        raise InputError("results of --against are not recorded, so leave out --write, --shard, --out and --scripts")
     return one_release(matrix, against, "--against")
 
 
 def _with_packages(matrix: Matrix, more: list[str]) -> Matrix:
-    """A project's packages are for its own tests, so it gets the quantization backends of kvcompat's matrix."""
     for text in more:
         try:
             Requirement(text)
         except InvalidRequirement:
             raise InputError(f"--with takes a requirement, such as einops, and {text!r} is none") from None
-    usual = (bundled_matrix() if matrix.project else matrix).packages
-    added = [Packages((Span.parse("4.0.."),), tuple(more))] if more else []
-    return replace(matrix, packages=(*usual, *added))
+    return matrix_for_models(matrix, more)
 
 
 def _needs_trust(name: str) -> str:
@@ -140,12 +156,16 @@ def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> N
 def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool, legacy: bool) -> None:
     if as_json:
         errors = {str(release): error for release, error in run.errors.items()}
-        found = shown.as_json(run.table, run.table.models, matrix, legacy=legacy)
+        found = shown.as_json(run.table, run.table.models, run.changes, matrix, legacy=legacy)
         print_json({"status": run.status, **found, "no_result": errors})
     elif run.sources:
-        say("\n\n".join(shown.one_model(name, run.table, matrix, legacy=legacy) for name in run.table.models))
+        say(
+            "\n\n".join(
+                shown.one_model(name, run.table, run.changes, matrix, legacy=legacy) for name in run.table.models
+            )
+        )
     elif run.table.rows:
-        say(shown.overview(run.table))
+        say(shown.overview(run.table, run.changes))
 
 
 def current_models(matrix: Matrix) -> ModelTable:
@@ -170,12 +190,17 @@ def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool)
     if reason := why_outdated(name, table, matrix, read_settings(), notice):
         raise InputError(f"the results for {name} are stale: {reason}. To measure it: kvcompat models --model {name}")
     stale = in_order(origin.release for origin in table.of_model(name) if origin.code != models_code())
+    changes = changes_of(table, name)
     if as_json:
         print_json(
-            {**shown.as_json(table, [name], matrix), **({} if is_own else {"pins": {name: None}}), "stale": stale}
+            {
+                **shown.as_json(table, [name], changes, matrix),
+                **({} if is_own else {"pins": {name: None}}),
+                "stale": stale,
+            }
         )
         return
-    say(shown.one_model(name, table, matrix, as_markdown=as_markdown, has_pin=is_own))
+    say(shown.one_model(name, table, changes, matrix, as_markdown=as_markdown, has_pin=is_own))
     if stale:
         releases = ", ".join(compact(stale, table.releases))
         say(f"\nSTALE on {releases}: kvcompat has changed since. To measure again: kvcompat models --model {name}")

@@ -22,6 +22,9 @@ MatrixPath = Annotated[Path | None, typer.Option("--matrix", metavar="FILE", hel
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 CacheDir = Annotated[str | None, _setting("cache-dir", *_CACHE_DIR)]
 Versions = Annotated[list[str] | None, typer.Argument(help="4.54, 4.54.0, 4.53..4.56 or main.")]
+Scripts = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Write a script that reproduces each finding without kvcompat.")
+]
 AllPatches = Annotated[bool, typer.Option("--all-patches", help="Run every patch, not only the last.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Run releases that already have a result too.")]
 AllowSkips = Annotated[

@@ -1,20 +1,37 @@
 """Shows the results of `kvcompat models`."""
 
+import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...matrix.record.config import Matrix
-from ...matrix.record.models import BASIC_CHECKS, CHECKS, CheckResult, ModelTable, Row, is_wrong, model_pin
+from ...matrix.record.model_history import Change
+from ...matrix.record.models import (
+    CHECKS,
+    PINNED_CHECKS,
+    CheckResult,
+    ModelTable,
+    Row,
+    is_uniform,
+    is_wrong,
+    model_pin,
+    split_check_name,
+)
 from ...matrix.releases import Release, compact, in_order
+from ...matrix.runs.model_comparisons import Fault
 from ...matrix.runs.model_shards import NewFailure
 from ...matrix.states import State
+from .grids import escape
 from .summaries import titled_lists
 
 _LONGEST_REASON = 110
+_MOST_SCRIPTS_SHOWN = 12  # The text of a pull request has a limit.
 _JSON_KEYS = ("stock", "shimmed", "stock_reason", "shimmed_reason")
 
 
-def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix, *, legacy: bool = False) -> dict[str, object]:
+def as_json(
+    table: ModelTable, models: Sequence[str], changes: Sequence[Change], matrix: Matrix, *, legacy: bool = False
+) -> dict[str, object]:
     rows = {model: table.by_release(model) for model in models}
     results = [
         {"model": model, "release": release, "check": check} | {key: getattr(result, key) for key in _JSON_KEYS}
@@ -25,7 +42,12 @@ def as_json(table: ModelTable, models: Sequence[str], matrix: Matrix, *, legacy:
     return {
         "cells": results,
         "pins": {model: model_pin(rows[model], matrix.catalog, _side(legacy)) for model in models},
+        "changes": list(map(change_as_json, changes)),
     }
+
+
+def change_as_json(change: Change) -> dict[str, object]:
+    return {key: getattr(change, key) for key in ("model", "before", "after", "settings", "module", "detail")}
 
 
 def _side(legacy: bool) -> str:
@@ -51,14 +73,50 @@ def _by_words(results: Mapping[Release, CheckResult], releases: Sequence[Release
     return [f"{', '.join(compact(members, releases))}: {words}" for words, members in groups.items()]
 
 
-def _is_uniform(row: Row) -> bool:
-    """Such a row has one reason for all its results, as when the model cannot be built."""
-    return len(set(row.values())) == 1 and row["greedy"].stock is not State.PASS
+def _variant_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> list[str]:
+    """List the bugs that a variant has, and the defaults do not."""
+    groups: dict[tuple[str, str, str], list[Release]] = defaultdict(list)
+    for release, row in rows.items():
+        for name, result in row.items():
+            check, variant = split_check_name(name)
+            if is_wrong(result.stock) and not is_wrong(row[check].stock):
+                groups[variant, check, _shortened(result.stock_reason)].append(release)
+    return [
+        f"{variant}, {check} on {', '.join(compact(members, releases))}: {reason}"
+        for (variant, check, reason), members in sorted(groups.items())
+    ]
+
+
+def _change_lines(changes: Iterable[Change], *, with_model: bool) -> list[str]:
+    """A change of the defaults stands for that of the variants between the same releases."""
+    groups: dict[tuple[str, Release, Release], list[Change]] = defaultdict(list)
+    for change in changes:
+        groups[change.model, change.before, change.after].append(change)
+    lines = []
+    for (model, before, after), members in groups.items():
+        first = min(members, key=lambda change: change.variant)
+        only = f", with {' or '.join(change.variant for change in members)}" if first.variant else ""
+        what = f"{first.detail}, first in {first.module}" if first.module else _shortened(first.detail)
+        lines.append(f"{f'{model}, ' if with_model else ''}{before} to {after}{only}: {what}")
+    return lines
+
+
+def new_changes(changes: Sequence[Change], scripts: Mapping[Change | Fault, str], *, as_markdown: bool) -> str:
+    blocks = [titled_lists({"New changes of logits": _change_lines(changes, with_model=True)}, as_markdown=as_markdown)]
+    first = {change[:1] + change[2:4]: change for change in sorted(changes, key=lambda one: one.variant, reverse=True)}
+    shown = [change for change in changes if as_markdown and change in scripts and change in first.values()]
+    for change in shown[:_MOST_SCRIPTS_SHOWN]:
+        title = escape(f"{change.model}, {change.before} to {change.after}")
+        blocks.append(f"Script for {title}:\n\n{textwrap.indent(scripts[change], '    ')}")
+    if len(shown) > _MOST_SCRIPTS_SHOWN:
+        blocks.append(f"{len(shown) - _MOST_SCRIPTS_SHOWN} more scripts are in the folder that --scripts names.")
+    return "\n\n".join(blocks)
 
 
 def one_model(
     name: str,
     table: ModelTable,
+    changes: Sequence[Change],
     matrix: Matrix,
     *,
     as_markdown: bool = False,
@@ -66,8 +124,8 @@ def one_model(
     has_pin: bool = True,
 ) -> str:
     rows, helper = table.by_release(name), "legacy mode" if legacy else "shims"
-    checked = {release: row for release, row in rows.items() if not _is_uniform(row)}
-    releases = in_order([*rows, *matrix.catalog.last_patches])  # A range never spans a minor that has not run.
+    checked = {release: row for release, row in rows.items() if not is_uniform(row)}
+    releases = in_order([*rows, *matrix.catalog.versions])  # A range never spans a release that has not run.
     platforms = "; ".join(sorted({str(origin.platform) for origin in table.of_model(name)}))
     lines = _by_words(
         {release: row["greedy"] for release, row in rows.items() if release not in checked}, releases, helper
@@ -75,8 +133,12 @@ def one_model(
     for check in CHECKS if checked else ():
         found = _by_words({release: row[check] for release, row in checked.items()}, releases, helper)
         labels = [check] * len(found) if as_markdown else [check, *[""] * (len(found) - 1)]
-        lines += [f"{label:<16} {line}" for label, line in zip(labels, found, strict=True)]
-    basic = ", ".join(BASIC_CHECKS)
+        lines += [f"{label:<20} {line}" for label, line in zip(labels, found, strict=True)]
+    more = {
+        "Upstream bugs in variants, which do not narrow the pin": _variant_lines(checked, releases),
+        "Changes of logits": _change_lines((change for change in changes if change.model == name), with_model=False),
+    }
+    basic = ", ".join(PINNED_CHECKS)
     subject, generate = (
         ("Legacy mode", "generate in legacy mode") if legacy else ("Stock transformers", "stock generate")
     )
@@ -87,10 +149,12 @@ def one_model(
     else:
         verdict = {"No pin": [f"On none of these releases does {generate} pass, with no upstream bug in {basic}."]}
     title = f"{name} on {len(rows)} release{'' if len(rows) == 1 else 's'} ({platforms})"
-    return titled_lists({title: lines, **verdict}, as_markdown=as_markdown)
+    return titled_lists(
+        {title: lines, **{key: found for key, found in more.items() if found}, **verdict}, as_markdown=as_markdown
+    )
 
 
-def overview(table: ModelTable) -> str:
+def overview(table: ModelTable, changes: Sequence[Change]) -> str:
     """Count each release's models, and name the bugs of the newest."""
     counts, rows = [], {}
     for release in table.releases:
@@ -100,22 +164,22 @@ def overview(table: ModelTable) -> str:
             for origin, row in table.rows[model].items()
             if origin.release == release
         }
-        checked = [row for row in rows.values() if not _is_uniform(row)]
-        buggy = sum(any(is_wrong(row[check].stock) for check in BASIC_CHECKS) for row in checked)
+        checked = [row for row in rows.values() if not is_uniform(row)]
+        buggy = sum(any(is_wrong(row[check].stock) for check in PINNED_CHECKS) for row in checked)
         counts.append(
-            f"{release}: {len(checked)} of {len(rows)} models checked; {buggy} with an upstream bug in a basic check"
+            f"{release}: {len(checked)} of {len(rows)} models checked; {buggy} with a bug that narrows the pin"
         )
     bugs, failures = [], []
     for model, row in rows.items():
         if wrong := [
             f"{check}*" if result.shimmed.is_accepted else check
-            for check, result in row.items()
+            for check, result in ({"every check": row["greedy"]} if is_uniform(row) else row).items()
             if result.stock is State.UPSTREAM_BUG
         ]:
             bugs.append(f"{model}: {', '.join(wrong)}")
     for model in table.models:
         for origin, row in table.rows[model].items():
-            results = {"every check": row["greedy"]} if _is_uniform(row) else row
+            results = {"every check": row["greedy"]} if is_uniform(row) else row
             bad = {
                 check: result
                 for check, result in results.items()
@@ -126,7 +190,8 @@ def overview(table: ModelTable) -> str:
         "Releases": counts,
         f"Bugs of stock transformers {table.releases[-1]} (* fixed by the shims)": bugs or ["none"],
     }
-    return titled_lists(lists | ({"Failures": failures} if failures else {}), as_markdown=False)
+    more = {"Changes of logits": _change_lines(changes, with_model=True), "Failures": failures}
+    return titled_lists(lists | {title: lines for title, lines in more.items() if lines}, as_markdown=False)
 
 
 def failure_lines(failures: Sequence[NewFailure]) -> list[str]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from packaging.version import Version
 
-from ...matrix.record.models import BASIC_CHECKS, CHECKS, ModelTable
-from ...matrix.record.models_file import to_json
+from ...matrix.record.models import CHECKS, PINNED_CHECKS, ModelTable
+from ...matrix.record.models_file import results_json
 from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Release, minor_name, minor_of
 from ...matrix.reports.report import Grid, Report
@@ -59,14 +59,14 @@ def _models(table: ModelTable) -> dict[str, object]:
     origins, order = table.origins, table.releases
     columns = sorted(range(len(origins)), key=lambda run: -order.index(origins[run].release))
     return {
-        "table": to_json(table),
+        "table": results_json(table),
         "columns": columns,
         "headings": [
             f"{origins[run].release}{'' if origins[run].platform.device == 'cpu' else ' GPU'}" for run in columns
         ],
         "platforms": list(dict.fromkeys(str(origin.platform) for origin in origins)),
         "words": {model: shlex.quote(model) for model in table.models},
-        "basic": BASIC_CHECKS,
+        "basic": PINNED_CHECKS,
         "code": models_code(),
     }
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...architectures.sizes import Measure, rule_for
 from ..session import Session
+from ..sizes import Measure, rule_for
 from ..wrapping import around
 from . import files
 

@@ -18,9 +18,11 @@ MONITOR_FOLDER, MONITOR_PACKAGE = "for-commands", "kvcompat_monitor"
 _RUN_TIME = ("shims", "testing", "suite", "examples")
 # What the checks of `kvcompat models` can reach.
 _OF_MODELS = re.compile(
-    r"architectures/(?!against/|custom/)|shims/(?!legacy/|port/)|suite/(canary|watching)\.py"
+    r"architectures/(?!against/|custom/|reproducing/)|shims/(?!legacy/|port/)|suite/(canary|watching)\.py"
+    r"|differential/(modules|sizes)\.py"
     r"|testing/(flash|kernel|stand_in|stock|torch_kernel)\.py"
 )
+_OF_COMPARISONS = re.compile(r"architectures/against/|differential/(locating|results|sketches|trace)\.py")
 _SUFFIXES = (".py", ".toml", ".ini")
 
 
@@ -124,5 +126,12 @@ def runner_code() -> str:
 @cache
 def models_code() -> str:
     """Name the code that decides the results of `kvcompat models`."""
-    files = _read("architectures", *_RUN_TIME)
+    files = _read("architectures", "differential", *_RUN_TIME)
     return _name_code({name: text for name, text in files.items() if _OF_MODELS.match(name)})
+
+
+@cache
+def comparing_code() -> str:
+    """Name the code that compares a model on two releases, beyond what `models_code` names."""
+    files = _read("architectures", "differential")
+    return _name_code({name: text for name, text in files.items() if _OF_COMPARISONS.match(name)})

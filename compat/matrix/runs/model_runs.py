@@ -1,33 +1,32 @@
 """Runs the checks of `kvcompat models` on many releases side by side."""
 
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from ..environments.context import RunContext, run_context
 from ..environments.environments import Environment
 from ..errors import INCOMPATIBLE, NO_ENVIRONMENT, InputError, KvcompatError, SetupError, worst_status
-from ..record.config import Matrix, bundled_matrix
-from ..record.models import ANY_OTHER, CHECKS, NO_SUCH_MODEL, Cause, CheckResult, ModelTable, Origin, Row, uniform_row
-from ..record.models_file import load_table, save_table
+from ..record.config import Matrix, Packages, bundled_matrix
+from ..record.model_history import Change
+from ..record.models import ANY_OTHER, NO_SUCH_MODEL, Cause, CheckResult, ModelTable, Origin, Row, uniform_row
+from ..record.models_file import known_table, load_table, save_table
 from ..record.source_bundle import models_code, runner_code
-from ..releases import Release, in_order
+from ..releases import Release, Span, in_order
 from ..states import State
 from ..system.files import digest
 from ..system.settings import Settings
 from .identity import verified_platform
 from .ignored_settings import SettingsUse, saved_by, why_another_model
 from .journal import Journal
+from .model_comparisons import Comparer, Fault, faults_of
 from .model_fetching import Fetcher
 from .model_sources import ModelSource, find_source
+from .model_tasks import ModelSupervisor, portable
 from .runner import MAX_WORKERS
-from .supervisor import Supervisor
-
-_ADDRESS = re.compile(r"0x[0-9a-f]+|/\S+/(?:site-packages|kvcompat)/")
 
 
 class ModelListener(Protocol):
@@ -45,6 +44,8 @@ class ModelRequest:
     fresh: bool = False
     against: Release | None = None  # The release whose results count as right.
     legacy: bool = False
+    is_a_shard: bool = False  # `merge` compares its releases with those of the other shards.
+    with_scripts: bool = False
 
 
 @dataclass
@@ -52,6 +53,8 @@ class ModelRun:
     table: ModelTable = field(default_factory=ModelTable)
     sources: Sequence[ModelSource] = ()
     errors: dict[Release, str] = field(default_factory=dict)  # The releases that gave no result.
+    changes: Sequence[Change] = ()
+    scripts: dict[Change | Fault, str] = field(default_factory=dict)
     signal: int = 0
     is_a_shard: bool = False
 
@@ -81,27 +84,26 @@ def has_failure(row: Row) -> bool:
     return any(result.shimmed.status == INCOMPATIBLE for result in row.values())
 
 
+def matrix_for_models(matrix: Matrix, more: Sequence[str] = ()) -> Matrix:
+    """A project's packages are for its own tests, so it gets the quantization backends of kvcompat's matrix."""
+    usual = (bundled_matrix() if matrix.project else matrix).packages
+    added = [Packages((Span.parse("4.0.."),), tuple(more))] if more else []
+    return replace(matrix, packages=(*usual, *added))
+
+
 def run_models(matrix: Matrix, settings: Settings, request: ModelRequest, listener: ModelListener) -> ModelRun:
     for name in request.models:  # Now, so that a bad one costs no installation.
         find_source(name)
-    run = ModelRun()
+    run = ModelRun(is_a_shard=request.is_a_shard)
     with run_context(matrix, settings, listener.notice, len(request.releases)) as context:
         _ModelRunner(context, request, listener, run).run()
+        comparer = Comparer(context, listener.notice, run.sources, request.trust_remote_code)
+        if request.against is None and not request.is_a_shard:
+            run.changes = comparer.compare(run.table, known_table(matrix))
+        if request.with_scripts:
+            run.scripts = comparer.scripts([*run.changes, *faults_of(run.table)])
     run.signal = context.signal
     return run
-
-
-@dataclass
-class _ModelSupervisor(Supervisor):
-    program = "the check of models"
-    module: str = "kvcompat.architectures"
-
-    def _command(self) -> list[str | Path]:
-        assert isinstance(self.environment, Environment)
-        return [self.environment.folder / "bin" / "python", "-m", self.module]
-
-    def _variables(self) -> dict[str, str]:
-        return {**super()._variables(), "HF_MODULES_CACHE": str(self.folder / "modules")}
 
 
 class _ModelRunner:
@@ -173,9 +175,9 @@ class _ModelRunner:
             failed = {name: found["detail"] for name, found in journal.outcomes.items() if found["outcome"] != "passed"}
             problems += [f"{release} gives nothing to compare {name} with: {why}" for name, why in failed.items()]
         if len(problems) == len(self._records):
-            raise InputError(f"{_portable(problems[0])}; log: {logs}")
+            raise InputError(f"{portable(problems[0])}; log: {logs}")
         for problem in problems:
-            self._listener.notice(_portable(problem))
+            self._listener.notice(portable(problem))
 
     def _run_release(self, release: Release) -> None:
         try:
@@ -220,7 +222,8 @@ class _ModelRunner:
             if journal.planned is None or journal.remaining:
                 raise SetupError(f"the check of models stopped early; see {folder}")
             for name, outcome in journal.outcomes.items():
-                table.add(name, origin, _row(outcome))
+                fingerprints = {variant: tuple(found) for variant, found in outcome.get("fingerprints", {}).items()}
+                table.add(name, origin, _row(outcome), fingerprints)
             self._note_uses(release, {name: found.get("settings") for name, found in journal.outcomes.items()})
         if keys:
             table.named = set(table.rows)
@@ -278,7 +281,7 @@ class _ModelRunner:
                 orders["settings_only"] = settings_only
                 module += ".custom"
             (own := folder / str(worker)).mkdir()
-            return _ModelSupervisor(
+            return ModelSupervisor(
                 environment, self._context, own, 1, (), on_progress, more_orders=orders, module=module
             ).run()
 
@@ -288,12 +291,7 @@ class _ModelRunner:
 
 def _row(outcome: dict[str, Any]) -> Row:
     if outcome["outcome"] == "passed":
-        return {check: CheckResult.parse(list(map(_portable, outcome["results"][check]))) for check in CHECKS}
+        return {check: CheckResult.parse(list(map(portable, found))) for check, found in outcome["results"].items()}
     if (state := State(outcome["outcome"])) is State.ABSENT:
         return NO_SUCH_MODEL
-    return uniform_row(state, _portable(outcome["detail"]), Cause(outcome.get("cause", "")))
-
-
-def _portable(reason: str) -> str:
-    """Leave out what differs from run to run, or names this machine's folders."""
-    return _ADDRESS.sub("", reason)
+    return uniform_row(state, portable(outcome["detail"]), Cause(outcome.get("cause", "")))

@@ -1,20 +1,26 @@
 """Splits `kvcompat models` between machines, records what they measured, and says what that changes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..environments.context import run_context
 from ..errors import InputError, PinError
 from ..record.config import Matrix
+from ..record.model_history import changes_of, judge
 from ..record.models import ModelTable
 from ..record.models_file import from_json, known_table, load_table, path_beside, read_json, save_table
 from ..record.source_bundle import models_code
 from ..releases import Release, exact_release, in_order
 from ..states import State
 from ..system.files import digest
+from ..system.settings import Settings
 from ..system.store import Store
-from .model_runs import ModelRun
+from .model_comparisons import Comparer
+from .model_fetching import Fetcher
+from .model_runs import ModelRun, matrix_for_models
+from .model_sources import ModelSource
 from .shards import Shard
 
 PATTERN = "models-*-of-*.json"
@@ -61,11 +67,27 @@ def load_shards(folders: Sequence[Path]) -> ModelRun:
     return joined
 
 
+def compare_shards(matrix: Matrix, settings: Settings, run: ModelRun, notify: Callable[[str], None]) -> None:
+    """Give the run the changes that were not known, each with its script. A model's own code is never run."""
+    known = known_table(matrix)
+    old = {change[:4] for model in known.models for change in changes_of(known, model)}
+    with run_context(matrix_for_models(matrix), settings, notify, len(run.table.releases)) as context:
+        names = [name for name, content in run.table.configs.items() if not content.startswith(ModelSource.WITH_CODE)]
+        fetcher = Fetcher(context, run.table.releases[-1])
+        comparer = Comparer(context, notify, [fetcher.source(name, with_code=False) for name in names])
+        run.changes = [change for change in comparer.compare(run.table, known) if change[:4] not in old]
+        run.scripts = comparer.scripts(run.changes)
+    run.signal = context.signal
+
+
 def record_models(matrix: Matrix, new: ModelTable, store: Store) -> list[NewFailure]:
     path = path_beside(matrix)
     with store.in_use(), store.editing(path):
-        failures, table = new_failures(known_table(matrix), new), load_table(path)
+        known, table = known_table(matrix), load_table(path)
+        failures = new_failures(known, new)
         table.update(new)
+        known.update(new)
+        judge(table, known)  # A new release may show that earlier ones are a regression.
         save_table(table, path)
     return failures
 
@@ -77,8 +99,9 @@ def new_failures(known: ModelTable, new: ModelTable) -> list[NewFailure]:
         old = known.by_release(model) if known.configs.get(model) == new.configs.get(model) else {}
         for release, row in new.by_release(model).items():
             order = in_order([*old, release])
-            earlier = [other for other in order[: order.index(release) + 1] if other in old]
+            known_before = [other for other in order[: order.index(release) + 1] if other in old]
             for check, result in row.items():
+                earlier = [other for other in known_before if check in old[other]]
                 for side in ("stock", "shimmed"):
                     state, before = (
                         getattr(result, side),

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...differential.locating import ModuleError
 from ...differential.trace import Fact
 from ...matrix.errors import InputError
 from ...matrix.system.files import read_text_file
 from ..range.segments import shown_path
-from .locating import ModuleError
 
 _MOST_FACTS, _MOST_FUNCTIONS = 4, 2
 _MOST_SOURCE_BYTES = 10_000_000

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...differential.locating import ModuleError, first_module, layer_errors
 from ...differential.trace import CallKind, Event, Fact, printed_path
 from ...matrix.downstream.command_runner import CommandRunner, RunResult
 from ...matrix.downstream.installation import Installation
@@ -16,7 +17,6 @@ from ..range.segments import shown_path
 from . import causes, known
 from .causes import Details
 from .differences import Comparison, Difference, DifferenceKind, compare_run, unreached_limits
-from .locating import ModuleError, first_module, layer_errors
 from .options import RecordOptions
 from .recording import Recording, recording
 from .revision import job_at

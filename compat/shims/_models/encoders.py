@@ -15,19 +15,21 @@ def encoder_may_get_the_cache(model: Any) -> bool:
     prepare = getattr(GenerationMixin, _RUNS_THE_ENCODER, None)
     if prepare is None or has_constant(inspect.unwrap(prepare), "past_key_values") or not hasattr(model, "get_encoder"):
         return False
-    return reads_variable(inspect.unwrap(type(model.get_encoder()).forward), "kwargs")
+    forward = inspect.unwrap(type(model.get_encoder()).forward)
+    return any(reads_variable(forward, name) for name in ("kwargs", "past_key_values"))
 
 
 class DecoderOnlyHalves(getattr(cache_utils, "EncoderDecoderCache", object)):  # type: ignore[misc]
-    """Attention reads `is_updated` before it writes."""
+    """Attention takes its half of the cache before it writes."""
 
     @property
-    def is_updated(self) -> dict[int, bool]:
-        flags: dict[int, bool] = vars(self)["is_updated"]
-        if not any(flags.values()) and running_self(GenerationMixin.__module__, _RUNS_THE_ENCODER) is not None:
+    def self_attention_cache(self) -> Any:
+        half = vars(self)["self_attention_cache"]
+        is_unused = not any(vars(self).get("is_updated", {}).values())
+        if is_unused and running_self(GenerationMixin.__module__, _RUNS_THE_ENCODER) is not None:
             raise unsupported(self, "generate would let the encoder write into it; let generate make its own cache")
-        return flags
+        return half
 
-    @is_updated.setter
-    def is_updated(self, flags: dict[int, bool]) -> None:
-        vars(self)["is_updated"] = flags  # type: ignore[index]
+    @self_attention_cache.setter
+    def self_attention_cache(self, half: Any) -> None:
+        vars(self)["self_attention_cache"] = half  # type: ignore[index]

@@ -2,9 +2,11 @@
 
 import re
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 VOCABULARY, WINDOW, LENGTH_LIMIT = 128, 8, 256
+TRAINED_LENGTH = 40  # Past this, RoPE and attention are scaled. Only the long sequence goes so far.
 WIDTH, HEADS, HEAD_SIZE = 64, 4, 16
 
 
@@ -14,6 +16,7 @@ class Measure(Enum):
     HEADS = auto()
     WINDOW = auto()
     LENGTH_LIMIT = auto()
+    CAP = auto()  # A bound on scores or activations, which small ones would never reach.
     OTHER = auto()
 
 
@@ -49,6 +52,9 @@ _RULES = {
     r"max_(position_embeddings|seq_len|sequence_length|target_positions)|n_positions|n_ctx|seq_length": Rule(
         Measure.LENGTH_LIMIT, LENGTH_LIMIT
     ),
+    r"floor_scale|log_scaling_n_floor": Rule(Measure.LENGTH_LIMIT, TRAINED_LENGTH),
+    r".*soft_?cap(ping)?|clip_qkv|swiglu_limit": Rule(Measure.CAP, 2),
+    r"query_pre_attn_scalar": Rule(Measure.OTHER, 24),  # Near the size of a head, and not equal to it.
     r"mm_tokens_per_image|num_global_tokens": Rule(Measure.OTHER, 4),
     r"attention_window|block_size|max_source_positions": Rule(Measure.OTHER, 32),
     r"mamba_d_ssm": Rule(Measure.WIDTH, 2 * WIDTH),
@@ -58,5 +64,6 @@ _RULES = {
 }
 
 
+@cache
 def rule_for(name: str) -> Rule | None:
     return next((rule for pattern, rule in _RULES.items() if re.fullmatch(pattern, name)), None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...differential.trace import TOLERANCE
+from .trace import TOLERANCE
 
 _LAYER = re.compile(r"(^|\.)(layers?|h|blocks?)\.\d+$")
 
@@ -14,6 +14,11 @@ class ModuleError(NamedTuple):
     name: str
     end: str  # input or output
     error: float
+
+    @property
+    def module(self) -> str:
+        """Where a module's input differs, the difference arose in its parent."""
+        return self.name if self.end == "output" else self.name.rpartition(".")[0] or self.name
 
     @property
     def place(self) -> str:

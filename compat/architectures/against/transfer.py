@@ -1,0 +1,115 @@
+"""Saves a model on one release, loads it on another, and compares the two as `kvcompat diff` would."""
+
+import dataclasses
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ...differential.locating import first_module
+from ...differential.modules import ModuleSketches, Sketches, module_errors
+from ...differential.sketches import distance, sketch
+from ...differential.trace import TOLERANCE
+from ..building import ready_for_checks
+from ..catalog import of_folder
+from ..outcomes import InconclusiveError
+from ..prompts import Prompt
+from ..subject import Subject
+
+_CHECKPOINT, _RECORD = "checkpoint", "record.pt"
+
+
+class Record(NamedTuple):
+    release: str
+    prompt: dict[str, Any]
+    passes: list[tuple[Tensor, Sketches]]  # The logits and modules of the prompt, and of the long sequence if it runs.
+
+
+class Difference(NamedTuple):
+    module: str
+    error: float
+
+
+def save(built: Subject, kept: Path, own_code: Path | None, attention: str | None = None) -> None:
+    """Keep the checkpoint, and what it computes here once it is loaded."""
+    if own_code is None:
+        built.model.generation_config = transformers.GenerationConfig()
+        built.model.save_pretrained(kept / _CHECKPOINT)
+    else:
+        _save_with_code(built.model, own_code, kept / _CHECKPOINT)
+    subject = _loaded(kept, built.prompt, attention, trust=own_code is not None)
+    passes = [_watched(subject, subject.prompt.ids)]
+    if distance(sketch(built.right), sketch(subject.right)) > TOLERANCE:
+        raise InconclusiveError(f"on {transformers.__version__}, saving and loading changes its logits")
+    passes += _long_pass(subject)
+    prompt = {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)}
+    torch.save(tuple(Record(transformers.__version__, prompt, passes)), kept / _RECORD)
+
+
+def read_record(kept: Path) -> Record:
+    if not (kept / _RECORD).exists():
+        raise InconclusiveError("the release to compare with gave no result")
+    return Record(*torch.load(kept / _RECORD, weights_only=False))
+
+
+def load(kept: Path, attention: str | None = None, *, trust: bool) -> Subject:
+    return _loaded(kept, Prompt(**read_record(kept).prompt), attention, trust=trust)
+
+
+def difference(subject: Subject, record: Record) -> Difference | None:
+    for ids, (old, old_modules) in zip((subject.prompt.ids, subject.prompt.long_ids), record.passes, strict=False):
+        new, new_modules = _watched(subject, ids)
+        if not (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
+            first = first_module(list(module_errors(old_modules, new_modules)), error)
+            return Difference(first.module if first else type(subject.model).__name__, error)
+    return None
+
+
+def _watched(subject: Subject, ids: Tensor) -> tuple[Tensor, Sketches]:
+    modules = ModuleSketches(subject.model)
+    with ExitStack() as hooks:
+        for part in subject.model.modules():
+            hooks.enter_context(part.register_forward_pre_hook(modules.keep_input, with_kwargs=True))
+            hooks.enter_context(part.register_forward_hook(lambda own, _, result: modules.keep_output(own, result)))
+        return subject.uncached(subject.prompt, ids), modules.sketches
+
+
+def _long_pass(subject: Subject) -> Iterator[tuple[Tensor, Sketches]]:
+    try:
+        yield _watched(subject, subject.prompt.long_ids)
+    except Exception:  # `long-context` reports that.
+        return
+
+
+def _save_with_code(model: Any, code: Path, checkpoint: Path) -> None:
+    # Not by save_pretrained, which from 4.52 refuses tied weights that old code does not declare.
+    checkpoint.mkdir(parents=True)
+    tensors = {tensor.data_ptr(): (name, tensor) for name, tensor in reversed(model.state_dict().items())}
+    unique = {name: tensor.cpu().contiguous() for name, tensor in tensors.values()}
+    save_file(unique, checkpoint / "model.safetensors", {"format": "pt"})
+    settings = {**json.loads(model.config.to_json_string()), "architectures": [type(model).__name__]}
+    settings["auto_map"] = json.loads((code / "config.json").read_bytes()).get("auto_map")
+    for path in code.glob("*.py"):
+        shutil.copyfile(path, checkpoint / path.name)
+    (checkpoint / "config.json").write_text(json.dumps(settings))
+
+
+def _loaded(kept: Path, prompt: Prompt, attention: str | None, *, trust: bool) -> Subject:
+    """Load it as a user would, since much of what breaks old code happens there."""
+    checkpoint = kept / _CHECKPOINT
+    if trust:  # transformers imports a folder's code once, under the folder's name.
+        checkpoint = Path(shutil.copytree(checkpoint, tempfile.mkdtemp(prefix="m", dir=kept), dirs_exist_ok=True))
+    options = {"attn_implementation": attention} if attention else {}
+    with torch.inference_mode(False), torch.no_grad():
+        architecture = of_folder(checkpoint, trust_remote_code=trust)
+        config = architecture.config_class.from_pretrained(checkpoint)
+        model = architecture.model_class.from_pretrained(checkpoint, config=config, **options)
+        return Subject(architecture, architecture.settings, ready_for_checks(model, str(prompt.ids.device)), prompt)

@@ -1,0 +1,63 @@
+"""Checks with no cache: a row gives the same logits alone and in a batch, padded or not, under either attention."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .generating import PADDING
+from .outcomes import AbsentError
+from .shrinking import PAD
+from .sides import StockSide
+from .subject import TOLERANCE, Subject
+
+
+def default_attention(side: StockSide) -> float:
+    subject, eager = side.subject, side.subject.eager
+    error = subject.error(subject.right, eager.right)
+    if eager is not subject:
+        with suppress(AbsentError):
+            error = max(error, subject.error(_padded(subject, [0, 1]), _padded(eager, [0, 1])))
+    return error
+
+
+def unpadded(side: StockSide) -> float:
+    subject = side.subject
+    return subject.error(subject.uncached(subject.prompt.rows([1])), subject.right[1:])
+
+
+def padded_batch(side: StockSide) -> float:
+    return _padding_error(side.subject, [0, 1])
+
+
+def padded_row(side: StockSide) -> float:
+    return _padding_error(side.subject, [0])
+
+
+def _padding_error(subject: Subject, rows: list[int]) -> float:
+    """A model with absolute positions may count them along the mask, or leave that to its caller."""
+    right = subject.right[rows]
+    error = subject.error(_padded(subject, rows), right)
+    if error >= TOLERANCE and "position_ids" in subject.parameters and not subject.prompt.source:
+        with suppress(Exception):  # Some take positions in another shape.
+            error = min(error, subject.error(_padded(subject, rows, with_positions=True), right))
+    return error
+
+
+def _padded(subject: Subject, rows: list[int], *, with_positions: bool = False) -> Tensor:
+    """Give the logits of the real tokens. The first row is padded on the left, and the second on the right."""
+    prompt = subject.prompt.rows(rows)
+    if prompt.source:
+        if "input_ids" not in prompt.source:
+            raise AbsentError("its source is not text")
+        source = {name: pad(value, (0, PADDING), value=PAD) for name, value in prompt.source.items()}
+        return subject.uncached(replace(prompt, source=source))
+    widths = (PADDING, 0), (0, PADDING)
+    ids = torch.stack([pad(row, width, value=PAD) for row, width in zip(prompt.ids, widths, strict=False)])
+    mask = ids != PAD
+    positions = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)} if with_positions else {}
+    logits = subject.uncached(prompt, ids, attention_mask=mask.long(), **positions)
+    return logits[mask].unflatten(0, (len(rows), -1)) if logits.shape[:2] == mask.shape else logits.new_tensor(math.nan)

@@ -1,0 +1,85 @@
+"""Measures one model on this release: its checks, those of its variants, and a fingerprint of the logits of each."""
+
+import copy
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .building import ready_for_checks
+from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
+from .subject import Subject, describe_error, run_controls
+from .variants import variants_of, varied
+from .verdicts import CHECKS, check_model, check_stock
+from .weights import as_saved
+
+OTHER_RELEASES = "other-releases"
+
+_NUMBERS_FOR_A_SEQUENCE = 4
+_KINDS = {AbsentError: Kind.ABSENT, BrokenModelError: Kind.WRONG, InconclusiveError: Kind.UNKNOWN}
+_NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
+
+
+def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
+    """A variant's checks are named as in `window[sliding_window=on]`, and the defaults are the variant ""."""
+    results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
+    fingerprints = {"": _fingerprint(_as_loaded(subject))}
+    try:
+        run_controls(subject)
+    except (AbsentError, BrokenModelError, InconclusiveError) as problem:
+        outcome = Outcome(_KINDS[type(problem)], str(problem))
+        return {"results": dict.fromkeys(CHECKS, _on_both_sides(outcome)) | results, "fingerprints": fingerprints}
+    for variant in variants_of(subject) if with_variants else ():
+        found = {OTHER_RELEASES: results[OTHER_RELEASES]}
+        try:
+            if (built := varied(subject, variant)) is None:
+                continue
+            found |= {check: check_stock(check, built) for check in variant.checks}
+            fingerprints[variant.name] = _fingerprint(built.eager)
+        except Exception as error:
+            found[OTHER_RELEASES] = _on_both_sides(
+                Outcome(Kind.UNKNOWN, f"it cannot be built: {describe_error(error)}")
+            )
+        results |= {f"{check}[{variant.name}]": result for check, result in found.items()}
+    return {"results": check_model(subject) | results, "fingerprints": fingerprints}
+
+
+def _on_both_sides(outcome: Outcome) -> StoredResult:
+    return stored_result(outcome, outcome)
+
+
+def _as_loaded(subject: Subject) -> Subject:
+    """Give a model of its own with eager attention, if possible from `from_pretrained`, where much goes wrong."""
+    with suppress(Exception), torch.inference_mode(False), torch.no_grad():
+        state = {name: value.cpu().clone() for name, value in subject.model.state_dict().items()}
+        config = subject.architecture.config_class(**copy.deepcopy(subject.settings))
+        model = type(subject.model).from_pretrained(
+            None, config=config, state_dict=as_saved(subject.model, state), attn_implementation="eager"
+        )
+        loaded = replace(subject, model=ready_for_checks(model, str(subject.model.device)))
+        loaded.right  # noqa: B018
+        return loaded
+    return subject.rebuilt(subject.settings, "eager")
+
+
+def compared_logits(subject: Subject) -> list[Tensor]:
+    """Give the logits by which releases are compared: of the prompt, and of the long sequence if that runs."""
+    logits = [subject.right]
+    with suppress(Exception):  # `long-context` reports that.
+        logits.append(subject.long)
+    return logits
+
+
+def _fingerprint(subject: Subject) -> list[float]:
+    """Project the logits onto a few numbers, which are about as far apart as the logits are."""
+    flat = [logits.flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3) for logits in compared_logits(subject)]
+    return [float(f"{number:.7g}") for logits in flat for number in (logits @ _directions(len(logits))).tolist()]
+
+
+@lru_cache(maxsize=16)
+def _directions(size: int) -> Tensor:
+    signs = torch.randint(2, (size, _NUMBERS_FOR_A_SEQUENCE), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return signs.double() / size**0.5

@@ -1,0 +1,93 @@
+"""Checks that a call gives the same logits after other calls as before them."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+import transformers
+
+from .generating import scores_along
+from .loops import SHORT
+from .outcomes import AbsentError, InconclusiveError
+from .prompts import LONG_LENGTH
+from .shrinking import PAD
+from .sides import StockSide
+from .subject import TOLERANCE, Subject, describe_error
+
+_POLL_SECONDS = 0.001
+
+
+def after_longer_call(side: StockSide) -> float:
+    subject, prompt = side.subject, side.subject.prompt
+    before = subject.right
+    subject.long  # noqa: B018
+    error = subject.error(subject.next_pass(prompt), before)
+    # generate keeps a cache of a fixed size on the model, and uses it again.
+    if subject.model.generation_config.cache_implementation or prompt.image:
+        error = max(error, _after_longer_generate(subject))
+    return error
+
+
+def _after_longer_generate(subject: Subject) -> float:
+    prompt, end = subject.prompt, subject.prompt.lead + SHORT
+    subject.forget()
+    try:
+        before = scores_along(subject, prompt.ids, end, 2)[0]
+        scores_along(subject, prompt.long_ids, LONG_LENGTH - 2, 2)
+    except Exception:  # `greedy` and `long-context` report that.
+        return 0.0
+    return subject.error(scores_along(subject, prompt.ids, end, 2)[0], before)
+
+
+def after_generate_batch(side: StockSide) -> float:
+    subject, problem = side.subject, "it returns no tokens"
+    if not hasattr(subject.model, "generate_batch"):
+        raise AbsentError("the model has no generate_batch")
+    if subject.prompt.source:
+        raise AbsentError("generate_batch takes no source")
+    before = subject.uncached(subject.prompt)
+    try:
+        has_run = _generate_batch(subject)
+    except Exception as error:
+        has_run, problem = False, describe_error(error)
+    try:
+        error = subject.error(subject.uncached(subject.prompt), before)
+    except Exception:
+        if has_run:
+            raise
+        error = 0.0
+    if has_run or error >= TOLERANCE:
+        return error
+    raise InconclusiveError(f"generate_batch does not run here: {problem}")
+
+
+def _generate_batch(subject: Subject) -> bool:
+    config = transformers.GenerationConfig(max_new_tokens=1, do_sample=False, eos_token_id=-1, pad_token_id=PAD)
+    sizes, options = {"num_blocks": 16, "block_size": 16, "max_batch_tokens": 32}, {}
+    if hasattr(transformers, "ContinuousBatchingConfig"):
+        options["continuous_batching_config"] = transformers.ContinuousBatchingConfig(**sizes)
+    else:
+        vars(config).update(sizes)
+    with _without_idling():
+        text = subject.prompt.ids[:1, -SHORT:].tolist()
+        results = subject.model.generate_batch(text, generation_config=config, progress_bar=False, **options)
+    return any(result.generated_tokens for result in results.values())
+
+
+@contextmanager
+def _without_idling() -> Iterator[None]:
+    """Its two threads poll each other at intervals of up to a second, and it ends by collecting all garbage."""
+    get, wait = queue.Queue.get, threading.Event.wait
+
+    def shortened(timeout: float | None) -> float | None:
+        return timeout and min(timeout, _POLL_SECONDS)
+
+    with (
+        mock.patch("gc.collect"),
+        mock.patch("threading.excepthook"),
+        mock.patch("queue.Queue.get", lambda own, block=True, timeout=None: get(own, block, shortened(timeout))),
+        mock.patch("threading.Event.wait", lambda own, timeout=None: wait(own, shortened(timeout))),
+    ):
+        yield

@@ -1,0 +1,176 @@
+"""Follows a model's logits across releases: where they change, and which stretches of releases are regressions.
+
+Each release leaves a fingerprint of the logits. Equal fingerprints show that two releases agree. Unequal ones prove
+nothing, since the releases may have drawn other weights, so such a pair is compared on one checkpoint.
+"""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ..releases import Release, in_order
+from ..states import State
+from .models import (
+    OTHER_RELEASES,
+    Agreement,
+    CheckResult,
+    Comparison,
+    Fingerprint,
+    ModelTable,
+    Pair,
+    are_alike,
+    check_name,
+)
+from .source_bundle import models_code
+
+
+class Change(NamedTuple):
+    model: str
+    variant: str
+    before: Release
+    after: Release
+    module: str  # The first that differs. It is empty if the later release raises.
+    detail: str
+
+    @property
+    def settings(self) -> dict[str, object]:
+        name, _, value = self.variant.partition("=")
+        return {name: json.loads(value) if value in ("true", "false") else value} if name else {}
+
+
+@dataclass(frozen=True)
+class History:
+    """One variant of one model, on one kind of device."""
+
+    model: str
+    variant: str
+    is_cpu: bool
+    code: str
+    fingerprints: dict[Release, Fingerprint]  # Oldest first.
+    comparisons: dict[Pair, Comparison]
+
+    def _pair(self, before: Release, after: Release) -> Pair:
+        return Pair(self.variant, self.is_cpu, before, after)
+
+    def _agreement(self, before: Release, after: Release) -> Agreement:
+        found = self.comparisons.get(self._pair(before, after))
+        return found.agreement if found else Agreement.UNKNOWN
+
+    @cached_property
+    def _steps(self) -> list[tuple[Release, Release]]:
+        """The neighbours whose fingerprints differ."""
+        pairs = itertools.pairwise(self.fingerprints.items())
+        return [(before, after) for (before, old), (after, new) in pairs if not are_alike(old, new)]
+
+    @cached_property
+    def _stretches(self) -> list[list[Release]]:
+        starts = {after for before, after in self._steps if self._agreement(before, after) is not Agreement.SAME}
+        stretches: list[list[Release]] = []
+        for release in self.fingerprints:
+            if release in starts or not stretches:
+                stretches.append([])
+            stretches[-1].append(release)
+        return stretches
+
+    def _share_a_fingerprint(self, one: list[Release], other: list[Release]) -> bool:
+        ours, theirs = ({self.fingerprints[release] for release in stretch} for stretch in (one, other))
+        return any(itertools.starmap(are_alike, itertools.product(ours, theirs)))
+
+    @cached_property
+    def _kinds(self) -> list[int]:
+        """For each stretch, the number of the first one that gives the same logits."""
+        kinds: list[int] = []
+        for index, new in enumerate(self._stretches):
+            agreeing = (
+                kind
+                for kind, old in zip(kinds, self._stretches, strict=False)
+                if self._share_a_fingerprint(old, new) or self._agreement(old[-1], new[0]) is Agreement.SAME
+            )
+            kinds.append(next(agreeing, index))
+        return kinds
+
+    def _is_a_change(self, index: int) -> bool:
+        """Tell whether this stretch was seen to differ from the one before."""
+        return self._agreement(self._stretches[index - 1][-1], self._stretches[index][0]) is Agreement.DIFFERENT
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """List what must be compared: neighbours, and then the two sides of a stretch that differs from both."""
+        sides = [
+            (old[-1], new[0])
+            for index, (old, new) in enumerate(zip(self._stretches, self._stretches[2:], strict=False), 1)
+            if self._is_a_change(index) and self._is_a_change(index + 1) and not self._share_a_fingerprint(old, new)
+        ]
+        return list(itertools.starmap(self._pair, (*self._steps, *sides)))
+
+    def changes(self, releases: Collection[Release] | None = None) -> Iterator[Change]:
+        """With `releases`, only those that one of them brings, or that lie between two of them which disagree."""
+        kinds, chosen = self._kinds, self.fingerprints.keys() if releases is None else set(releases)
+        places = [index for index, stretch in enumerate(self._stretches) if not chosen.isdisjoint(stretch)]
+        spans = [range(old + 1, new + 1) for old, new in itertools.pairwise(places) if kinds[old] != kinds[new]]
+        for index, (old, new) in enumerate(itertools.pairwise(self._stretches), 1):
+            if self._is_a_change(index) and (new[0] in chosen or any(index in span for span in spans)):
+                found = self.comparisons[self._pair(old[-1], new[0])]
+                yield Change(self.model, self.variant, old[-1], new[0], found.module, found.detail)
+
+    def _enclosed(self) -> Iterator[tuple[int, int]]:
+        """Give the agreeing stretches on both sides of each regression. Where two readings fit, the newest is right."""
+        last = len(self._kinds) - 1
+        while last > 0:
+            first = max((index for index in range(last) if self._kinds[index] == self._kinds[last]), default=None)
+            if first is not None:
+                yield first, last
+            last = last - 1 if first is None else first
+
+    def verdicts(self) -> dict[Release, tuple[State, str]]:
+        stretches = self._stretches
+        if len(self.fingerprints) == 1:
+            return dict.fromkeys(self.fingerprints, (State.NOT_RUN, "no other release was compared with it"))
+        found = dict.fromkeys(self.fingerprints, (State.PASS, ""))
+        for index, (old, new) in enumerate(itertools.pairwise(stretches), 1):
+            if not self._is_a_change(index):
+                why = self.comparisons.get(self._pair(old[-1], new[0]))
+                reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
+                found |= dict.fromkeys(new, (State.NOT_RUN, reason))
+        for first, last in self._enclosed():
+            if any(map(self._is_a_change, range(first + 1, last + 1))):
+                reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree"
+                found |= dict.fromkeys(itertools.chain(*stretches[first + 1 : last]), (State.UPSTREAM_BUG, reason))
+        return found
+
+
+def histories(table: ModelTable, model: str) -> Iterator[History]:
+    by_origin = table.fingerprints.get(model, {})
+    place = {release: index for index, release in enumerate(in_order(origin.release for origin in by_origin))}
+    groups: dict[tuple[str, bool, str], dict[Release, Fingerprint]] = defaultdict(dict)
+    for origin in sorted(by_origin, key=lambda origin: place[origin.release]):
+        for variant, fingerprint in by_origin[origin].items():
+            groups[variant, origin.is_cpu, origin.code][origin.release] = fingerprint
+    for key, fingerprints in sorted(groups.items()):
+        yield History(model, *key, fingerprints, table.comparisons.get(model, {}))
+
+
+def changes_of(table: ModelTable, model: str, releases: Collection[Release] | None = None) -> list[Change]:
+    found = dict.fromkeys(change for history in histories(table, model) for change in history.changes(releases))
+    order = in_order(change.after for change in found)
+    return sorted(found, key=lambda change: order.index(change.after))
+
+
+def judge(table: ModelTable, whole: ModelTable) -> None:
+    """Set the check `other-releases` in `table`, by all that is known, and drop the comparisons that none needs."""
+    for model, by_origin in table.fingerprints.items():
+        found = list(histories(whole, model))
+        for history in (history for history in found if history.code == models_code()):
+            verdicts, check = history.verdicts(), check_name(OTHER_RELEASES, history.variant)
+            for origin, own in by_origin.items():
+                if history.variant in own and (origin.is_cpu, origin.code) == (history.is_cpu, history.code):
+                    state, reason = verdicts[origin.release]
+                    rows = table.rows[model]
+                    rows[origin] = {**rows[origin], check: CheckResult(state, state, reason, reason)}
+        needed = {pair for history in found for pair in history.pairs}
+        if kept := {pair: made for pair, made in table.comparisons.pop(model, {}).items() if pair in needed}:
+            table.comparisons[model] = kept
