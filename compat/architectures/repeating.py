@@ -1,11 +1,13 @@
 """Checks that a call gives the same logits after other calls as before them."""
 
+import math
 import queue
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
+import torch
 import transformers
 
 from .generating import scores_along
@@ -42,7 +44,7 @@ def _after_longer_generate(subject: Subject) -> float:
 
 
 def after_generate_batch(side: StockSide) -> float:
-    subject, problem = side.subject, "it returns no tokens"
+    subject = side.subject
     if not hasattr(subject.model, "generate_batch"):
         raise AbsentError("the model has no generate_batch")
     if subject.prompt.source:
@@ -50,17 +52,14 @@ def after_generate_batch(side: StockSide) -> float:
     before = subject.uncached(subject.prompt)
     try:
         has_run = _generate_batch(subject)
-    except Exception as error:
-        has_run, problem = False, describe_error(error)
-    try:
+    except Exception as problem:
+        raise AbsentError(f"generate_batch rejects this model: {describe_error(problem)}") from problem
+    error = math.nan
+    with suppress() if has_run else suppress(Exception):
         error = subject.error(subject.uncached(subject.prompt), before)
-    except Exception:
-        if has_run:
-            raise
-        error = 0.0
     if has_run or error >= TOLERANCE:
         return error
-    raise InconclusiveError(f"generate_batch does not run here: {problem}")
+    raise InconclusiveError("generate_batch returns no tokens here")
 
 
 def _generate_batch(subject: Subject) -> bool:
@@ -70,7 +69,7 @@ def _generate_batch(subject: Subject) -> bool:
         options["continuous_batching_config"] = transformers.ContinuousBatchingConfig(**sizes)
     else:
         vars(config).update(sizes)
-    with _without_idling():
+    with _without_idling(), torch.inference_mode(False), torch.no_grad():  # Its other thread is in neither mode.
         text = subject.prompt.ids[:1, -SHORT:].tolist()
         results = subject.model.generate_batch(text, generation_config=config, progress_bar=False, **options)
     return any(result.generated_tokens for result in results.values())

@@ -121,6 +121,7 @@ def _scalings(kind: str, state: dict[str, Any], size: int) -> Iterator[tuple[dic
             yield from (({"type": name, **factors}, beside | trained) for name in (kind, "su"))
             return
         table |= {**factors, **trained, "short_mscale": 1.1, "long_mscale": 1.2}
+        beside |= trained  # Up to 4.57 it is read only here.
     yield {"type": kind, "rope_type": kind, **table}, beside
     if table.keys() == {"factor"}:  # Up to 4.42 the table has exactly two entries.
         yield {"type": kind, **table}, beside
