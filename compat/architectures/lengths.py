@@ -34,14 +34,14 @@ def long_context(side: StockSide, **options: Any) -> float:
     if (error := subject.error(found[:, :1], right)) >= TOLERANCE:
         return error
     # Most models keep each key as it was first rotated. That is by design, so a plain loop over the cache is right.
-    looped = None if _renews_its_keys(subject) else _in_a_loop(subject, right)
+    looped = None if renews_its_keys(subject.model) else _in_a_loop(subject, right)
     if looped is not None and (error := subject.error(found, looped)) < TOLERANCE:
         return error
     _go_back_to_short(subject)
     error = subject.error(
         found, torch.stack([subject.uncached(subject.prompt, ids[:, :end])[:, -1] for end in _ENDS], 1)
     )
-    if error >= TOLERANCE and looped is None and not _renews_its_keys(subject):
+    if error >= TOLERANCE and looped is None and not renews_its_keys(subject.model):
         raise InconclusiveError(
             "its RoPE depends on the length, and no hand-written loop gives an answer to compare with"
         )
@@ -54,9 +54,11 @@ def _go_back_to_short(subject: Subject) -> None:
     subject.forget()
 
 
-def _renews_its_keys(subject: Subject) -> bool:
-    """A configuration class with a setting for this length belongs to a model that is meant to cross it."""
-    return ORIGINAL_LIMIT in inspect.signature(type(text_config(subject.model.config))).parameters
+def renews_its_keys(model: Any) -> bool:
+    """A model that has a setting for its trained length, or reads it in `generate`, is meant to cross that length."""
+    prepare = getattr(inspect.unwrap(getattr(model, "prepare_inputs_for_generation", print)), "__code__", None)
+    names = inspect.signature(type(text_config(model.config))).parameters
+    return ORIGINAL_LIMIT in (*names, *(prepare.co_names if prepare else ()))
 
 
 def _in_a_loop(subject: Subject, first: Tensor) -> Tensor | None:

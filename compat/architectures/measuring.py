@@ -12,7 +12,7 @@ from torch import Tensor
 from .building import ready_for_checks
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .subject import Subject, describe_error, run_controls
-from .variants import variants_of, varied
+from .variants import variants_of, varied, with_routing
 from .verdicts import CHECKS, check_model, check_stock
 from .weights import as_saved
 
@@ -26,7 +26,7 @@ _NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
 def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
     """A variant's checks are named as in `window[sliding_window=on]`, and the defaults are the variant ""."""
     results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
-    fingerprints = {"": _fingerprint(_as_loaded(subject))}
+    fingerprints = {"": _fingerprint(_as_loaded(with_routing(subject)))}
     try:
         run_controls(subject)
     except (AbsentError, BrokenModelError, InconclusiveError) as problem:

@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import mock
 
 import torch
@@ -55,7 +55,7 @@ def after_generate_batch(side: StockSide) -> float:
     except Exception as problem:
         raise AbsentError(f"generate_batch rejects this model: {describe_error(problem)}") from problem
     error = math.nan
-    with suppress() if has_run else suppress(Exception):
+    with nullcontext() if has_run else suppress(Exception):
         error = subject.error(subject.uncached(subject.prompt), before)
     if has_run or error >= TOLERANCE:
         return error

@@ -78,16 +78,7 @@ _STRATEGIES = (
 def tiny_settings(full: Any, settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Give arguments for the class of `full`, most likely to work first. `settings` are the user's, if any."""
     for strategy in _STRATEGIES:
-        yield _respelled(_merged(settings, _changes(full, strategy)))
-
-
-def _respelled(settings: dict[str, Any]) -> dict[str, Any]:
-    """On 5.x the user's `rope_scaling` would win over the `rope_parameters` that were made from it, and shrunk."""
-    parts = {name: _respelled(value) if isinstance(value, dict) else value for name, value in settings.items()}
-    old, new = parts.get("rope_scaling"), parts.get("rope_parameters")
-    if isinstance(old, dict) and isinstance(new, dict):
-        parts["rope_scaling"] = {name: new.get("full_attention", new).get(name, value) for name, value in old.items()}
-    return parts
+        yield _merged(settings, _changes(full, strategy))
 
 
 def is_never_reached(state: dict[str, Any]) -> bool:
@@ -117,6 +108,11 @@ def layer_kinds(config: Any) -> set[str]:
 
 def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = copy.deepcopy(settings)
+    if isinstance(old := merged.get("rope_scaling"), dict) and "rope_parameters" in changes.keys() - merged.keys():
+        # 5.x has made this table from the user's, which is the one to shrink.
+        new = (changes := dict(changes)).pop("rope_parameters")
+        new = new.get("full_attention") or new
+        old |= {name: new[name] for name in (ORIGINAL_LIMIT, "mrope_section") if name in new}
     for name, value in changes.items():
         is_part = isinstance(value, dict) and isinstance(merged.get(name), dict) and name != _BY_LAYER
         merged[name] = _merged(merged[name], value) if is_part else value

@@ -4,6 +4,8 @@ import copy
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +13,14 @@ import transformers
 
 from ..differential.sizes import HEAD_SIZE, TRAINED_LENGTH, WINDOW
 from .catalog import of_folder, of_type
+from .lengths import renews_its_keys
 from .shrinking import ORIGINAL_LIMIT, layer_kinds, rope_kind, rope_setting, text_config, with_text_settings
 from .subject import Subject, tiny_subject
 
 _FLAG = re.compile(r"(?=.*att(n|ention)).*(scal|upcast|temperature).*|alibi")
 _NOT_OF_SCALING = re.compile(r"rope_theta|partial_rotary_factor|mrope_.*|interleaved|llama_4_.*")
 _DERIVED = {"sliding_window": "layer_types", "rope_scaling": "rope_parameters"}  # The class makes one from the other.
+_ROUTING = {r"(moe_)?(num|n)_(local_|routed_)?experts": 8, r"(n|num|mamba_n|num_expert)_groups?": 2}
 _FACTOR = 4.0
 _OF_ATTENTION = ("decode", "continuation", "greedy", "padding", "default-attention", "padded-batch")
 _OF_LENGTH = ("after-longer-call", "long-context")
@@ -63,13 +67,36 @@ def varied(subject: Subject, variant: Variant) -> Subject | None:
     return None
 
 
-def subject_of(task: dict[str, Any], device: str) -> Subject:
-    """Build the model and the variant that a task of the runner names."""
+def with_routing(subject: Subject) -> Subject:
+    """Give the model experts to choose from, and several groups, where the real one has them.
+
+    The checks do without, since the rounding of a quantized cache would tip the choice.
+    """
+    real = subject.architecture.config_class(**copy.deepcopy(subject.architecture.settings)).to_dict()
+    if (settings := _routed(subject.settings, real)) != subject.settings:
+        with suppress(Exception):  # Other settings may be tied to these.
+            return replace(subject, settings=settings).with_seed(0)
+    return subject
+
+
+def _routed(settings: dict[str, Any], real: dict[str, Any]) -> dict[str, Any]:
+    routed = dict(settings)
+    for name, value in settings.items():
+        if isinstance(value, dict) and isinstance(real.get(name), dict):
+            routed[name] = _routed(value, real[name])
+        elif type(real.get(name)) is int:
+            sizes = (min(real[name], size) for pattern, size in _ROUTING.items() if re.fullmatch(pattern, name))
+            routed[name] = next(sizes, value)
+    return routed
+
+
+def subject_of(task: dict[str, Any], device: str, *, is_compared: bool = False) -> Subject:
+    """Build the model and the variant that a task of the runner names, as it is checked or as it is compared."""
     folder = task["folder"]
     architecture = of_folder(Path(folder), trust_remote_code=task["trust"]) if folder else of_type(task["model"])
     subject = tiny_subject(architecture, device)
     if not task["variant"]:
-        return subject
+        return with_routing(subject) if is_compared else subject
     built = varied(subject, next(found for found in variants_of(subject) if found.name == task["variant"]))
     assert built is not None
     return built
@@ -90,12 +117,13 @@ def _rope_scalings(state: dict[str, Any], model: Any) -> Iterator[Variant]:
     known = getattr(getattr(transformers, "modeling_rope_utils", None), "ROPE_INIT_FUNCTIONS", ("linear", "dynamic"))
     for kind in sorted({*known, "longrope"} - {"default", rope_kind(rope)}):
         spellings = []
-        for table, beside in _scalings(kind, state, _frequencies(model)):
+        for table, beside in _scalings(kind, state, model):
             table = {**kept, **table}
             spellings.append({**beside, name: {**tables, inner: table}} if inner else {**beside, "rope_scaling": table})
-        checks = _OF_LENGTH if kind in ("dynamic", "longrope") else ()
-        # A model that knows its trained length fills its cache again there, and masks that pass in its own way.
-        yield Variant(f"rope_type={kind}", spellings, checks, None if ORIGINAL_LIMIT in state else "eager")
+        if renews_its_keys(model):  # It masks that pass in its own way, so the attention matters.
+            yield Variant(f"rope_type={kind}", spellings, _OF_LENGTH)
+        else:
+            yield Variant(f"rope_type={kind}", spellings, _OF_LENGTH if kind == "dynamic" else (), "eager")
 
 
 def _frequencies(model: Any) -> int:
@@ -103,7 +131,7 @@ def _frequencies(model: Any) -> int:
     return sizes[-1] if sizes else HEAD_SIZE // 2
 
 
-def _scalings(kind: str, state: dict[str, Any], size: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def _scalings(kind: str, state: dict[str, Any], model: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Give RoPE's table, and the settings beside it, as real checkpoints have them."""
     longest, trained = int(_FACTOR * TRAINED_LENGTH), {ORIGINAL_LIMIT: TRAINED_LENGTH}
     table: dict[str, Any] = {"factor": _FACTOR}
@@ -115,8 +143,12 @@ def _scalings(kind: str, state: dict[str, Any], size: int) -> Iterator[tuple[dic
     elif kind == "llama3":
         table |= {**trained, "low_freq_factor": 1.0, "high_freq_factor": _FACTOR}
     elif kind == "longrope":
-        steps = range(size)
-        factors = {"short_factor": [1 + step / 16 for step in steps], "long_factor": [1 + step / 2 for step in steps]}
+        short = [1 + step / 16 for step in range(_frequencies(model))]
+        # Two different lists would make the cached keys wrong at the limit, unless the model renews them.
+        factors = {
+            "short_factor": short,
+            "long_factor": [8 * x - 7 for x in short] if renews_its_keys(model) else short,
+        }
         if ORIGINAL_LIMIT in state:
             yield from (({"type": name, **factors}, beside | trained) for name in (kind, "su"))
             return

@@ -14,7 +14,7 @@ def _step(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     task = orders["models"][name]
     kept, own_code = Path(task["kept"]), Path(task["folder"]) if task["folder"] and task["trust"] else None
     if task["step"] == "save":
-        transfer.save(subject_of(task, device).eager, kept, own_code, "eager")
+        transfer.save(subject_of(task, device, is_compared=True).eager, kept, own_code, "eager")
         return {}
     record = transfer.read_record(kept)
     try:

@@ -2,6 +2,7 @@
 
 MODEL = """\
 import copy
+import os
 from math import inf
 
 import torch
@@ -17,7 +18,7 @@ def build(**options):
     model = Model._from_config(Config(**copy.deepcopy(SETTINGS)), **options).eval()
     torch.manual_seed(0)
     for name, weight in model.named_parameters():  # Large enough for attention to matter.
-        mean = -1 if name.endswith(("A_log", "dt_bias")) else weight.ndim < 2 and not name.endswith("bias")
+        mean = -1 if name.endswith(("A_log", "dt_bias")) else weight.ndim < 2 and name.endswith(("weight", "gamma"))
         weight.normal_(mean, max(weight.shape[1:]) ** -0.5 if weight.ndim > 1 else 0.1)
     return model
 
@@ -39,8 +40,6 @@ def check(found, right, limit=1e-3):
 """
 
 CHANGE = """\
-import os
-
 is_first = not os.path.exists(folder := __file__ + ".checkpoint")
 if is_first:
     build().save_pretrained(folder)

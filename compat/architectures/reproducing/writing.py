@@ -17,7 +17,10 @@ def script_for(task: dict[str, Any]) -> str | None:
     """Give None for a check that has no script, and for a model with code of its own."""
     check, release = task["check"], transformers.__version__
     steps = CHANGE if check == "change" else NOT_CAUSAL if "not causal" in task["reason"] else STEPS.get(check)
-    if steps is None or not type((subject := subject_of(task, "cpu")).model).__module__.startswith("transformers."):
+    if steps is None:
+        return None
+    subject = subject_of(task, "cpu", is_compared=check == "change")
+    if not type(subject.model).__module__.startswith("transformers."):
         return None
     model = f"{type(subject.model).__name__}{' with ' if task['variant'] else ''}{task['variant']}"
     if check == "change":

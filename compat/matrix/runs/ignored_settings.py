@@ -13,6 +13,8 @@ from .model_sources import ModelSource
 SettingsUse = Mapping[str, Any]
 
 _TOLERANCE = 2e-3
+# Releases that let it override the factor of YaRN are the wrong ones. `other-releases` finds those.
+_LIMIT = "max_position_embeddings"
 
 
 def saved_by(source: ModelSource) -> Version | None:
@@ -30,6 +32,7 @@ def why_another_model(release: Release, uses: Mapping[Release, SettingsUse]) -> 
     own = uses[release]
     for other, theirs in reversed(list(uses.items())):
         ignored = [name for name in theirs["effective"] if name not in (*own["effective"], *own["needed"])]
+        ignored = [name for name in ignored if name.rpartition(".")[2] != _LIMIT]
         # With equal logits the setting is only this release's default, or is given twice in two spellings.
         if ignored and not _agree(own["logits"], theirs["logits"]):
             return f"it ignores `{ignored[0]}` in config.json, which changes the logits on {other}"

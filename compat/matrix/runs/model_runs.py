@@ -154,7 +154,7 @@ class _ModelRunner:
             for name, uses in self._uses.items():
                 for origin in list(self._run.table.rows.get(name, ())):
                     if origin.release in uses and (reason := why_another_model(origin.release, uses)):
-                        self._run.table.add(name, origin, uniform_row(State.UPSTREAM_BUG, reason))
+                        self._run.table.rows[name][origin] = uniform_row(State.UPSTREAM_BUG, reason)
 
     def _note_uses(self, release: Release, found: Mapping[str, SettingsUse | None]) -> None:
         with self._lock:
