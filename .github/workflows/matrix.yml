@@ -63,7 +63,7 @@ jobs:
           EVERYTHING: ${{ needs.plan.outputs.everything }}
           SHARD: ${{ matrix.shard }}
       - if: ${{ !cancelled() }}
-        run: kvcompat models "$EVERYTHING" --shard "$SHARD"
+        run: kvcompat models "$EVERYTHING" --all-patches --shard "$SHARD"
         env:
           EVERYTHING: ${{ needs.plan.outputs.everything }}
           SHARD: ${{ matrix.shard }}
@@ -79,7 +79,7 @@ jobs:
     needs: [plan, shard]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    timeout-minutes: 15
+    timeout-minutes: 60  # It compares the releases whose logits differ.
     outputs:
       proposal: ${{ steps.proposal.outcome }}
     steps:
@@ -99,7 +99,7 @@ jobs:
           pattern: shard-*
           path: kvcompat-results
       - id: merge
-        run: kvcompat merge kvcompat-results --markdown > changes.md
+        run: kvcompat merge kvcompat-results --markdown --scripts scripts > changes.md
       - if: ${{ !cancelled() }}
         run: cat changes.md >> "$GITHUB_STEP_SUMMARY"
       # A new failure still gets its pull request. A missing shard prints no changes, and gets none. Nor do stale results.
@@ -120,6 +120,7 @@ jobs:
             changes.md
             proposal.patch
             report.html
+            scripts
 
   # The only job that can write. It installs and runs nothing from the index.
   pull-request:

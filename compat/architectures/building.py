@@ -35,6 +35,13 @@ def raises_unshrunk(architecture: Architecture, error: Exception) -> bool:
     return False
 
 
+def from_pretrained(model_class: Any, checkpoint: Any, config: Any, attention: str | None, **options: Any) -> Any:
+    if attention:  # Up to 4.39 the keyword is ignored beside a configuration.
+        config._attn_implementation = options["attn_implementation"] = attention
+    with torch.inference_mode(False), torch.no_grad():
+        return model_class.from_pretrained(checkpoint, config=config, **options)
+
+
 def ready_for_checks(model: Any, device: str) -> Any:
     # The defaults may force or forbid tokens. The kind of cache that they ask for is the model's own, and stays.
     own_cache = getattr(getattr(model, "generation_config", None), "cache_implementation", None)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .building import ready_for_checks
+from .building import from_pretrained, ready_for_checks
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .subject import Subject, describe_error, run_controls
 from .variants import variants_of, varied, with_routing
@@ -56,9 +56,7 @@ def _as_loaded(subject: Subject) -> Subject:
     with suppress(Exception), torch.inference_mode(False), torch.no_grad():
         state = {name: value.cpu().clone() for name, value in subject.model.state_dict().items()}
         config = subject.architecture.config_class(**copy.deepcopy(subject.settings))
-        model = type(subject.model).from_pretrained(
-            None, config=config, state_dict=as_saved(subject.model, state), attn_implementation="eager"
-        )
+        model = from_pretrained(type(subject.model), None, config, "eager", state_dict=as_saved(subject.model, state))
         loaded = replace(subject, model=ready_for_checks(model, str(subject.model.device)))
         loaded.right  # noqa: B018
         return loaded

@@ -90,10 +90,14 @@ def _sources(model: Any, text: Tensor, noise: Any) -> Iterator[dict[str, Tensor]
         yield {name: noise(ROWS, 64, getattr(config, "input_feat_per_channel", 80))}
 
 
+def token_kinds_of(model: Any) -> str | None:
+    return next((name for name in _TOKEN_KINDS if name in inspect.signature(model.forward).parameters), None)
+
+
 def _with_images(model: Any, ids: Tensor, noise: Any) -> Iterator[Prompt]:
     config, names = model.config, inspect.signature(model.forward).parameters
     token = config.image_token_id if hasattr(config, "image_token_id") else config.image_token_index
-    kinds = next((name for name in _TOKEN_KINDS if name in names), None)
+    kinds = token_kinds_of(model)
     opening, closing = (
         next((getattr(config, name) for name in pair if getattr(config, name, None)), TEXT_TOKENS.start)
         for pair in (("vision_start_token_id", "image_start_token_id"), ("vision_end_token_id", "image_end_token_id"))

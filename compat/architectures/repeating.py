@@ -2,6 +2,7 @@
 
 import math
 import queue
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -69,7 +70,10 @@ def _generate_batch(subject: Subject) -> bool:
         options["continuous_batching_config"] = transformers.ContinuousBatchingConfig(**sizes)
     else:
         vars(config).update(sizes)
-    with _without_idling(), torch.inference_mode(False), torch.no_grad():  # Its other thread is in neither mode.
+    # It would switch to FlashAttention, which takes no float32, and its other thread is not in inference mode.
+    file = sys.modules[subject.model.generate_batch.__module__]
+    without_flash = mock.patch.object(file, "is_flash_attn_2_available", lambda **_: False, create=True)
+    with _without_idling(), without_flash, torch.inference_mode(False), torch.no_grad():
         text = subject.prompt.ids[:1, -SHORT:].tolist()
         results = subject.model.generate_batch(text, generation_config=config, progress_bar=False, **options)
     return any(result.generated_tokens for result in results.values())

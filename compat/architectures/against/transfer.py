@@ -18,10 +18,10 @@ from ...differential.locating import first_module
 from ...differential.modules import ModuleSketches, Sketches, module_errors
 from ...differential.sketches import distance, sketch
 from ...differential.trace import TOLERANCE
-from ..building import ready_for_checks
-from ..catalog import of_folder
+from ..building import from_pretrained, ready_for_checks
+from ..catalog import Architecture, NotInReleaseError, of_folder
 from ..outcomes import InconclusiveError
-from ..prompts import Prompt
+from ..prompts import Prompt, token_kinds_of
 from ..subject import Subject
 
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
@@ -107,9 +107,21 @@ def _loaded(kept: Path, prompt: Prompt, attention: str | None, *, trust: bool) -
     checkpoint = kept / _CHECKPOINT
     if trust:  # transformers imports a folder's code once, under the folder's name.
         checkpoint = Path(shutil.copytree(checkpoint, tempfile.mkdtemp(prefix="m", dir=kept), dirs_exist_ok=True))
-    options = {"attn_implementation": attention} if attention else {}
-    with torch.inference_mode(False), torch.no_grad():
-        architecture = of_folder(checkpoint, trust_remote_code=trust)
-        config = architecture.config_class.from_pretrained(checkpoint)
-        model = architecture.model_class.from_pretrained(checkpoint, config=config, **options)
-        return Subject(architecture, architecture.settings, ready_for_checks(model, str(prompt.ids.device)), prompt)
+    architecture = _architecture_of(checkpoint, trust_remote_code=trust)
+    config = architecture.config_class.from_pretrained(checkpoint)
+    model = from_pretrained(architecture.model_class, checkpoint, config, attention)
+    with torch.inference_mode(False):
+        model = ready_for_checks(model, str(prompt.ids.device))
+    if prompt.image:  # A release's processor gives the inputs that its model asks for.
+        prompt = dataclasses.replace(prompt, token_kinds=token_kinds_of(model))
+    return Subject(architecture, architecture.settings, model, prompt)
+
+
+def _architecture_of(checkpoint: Path, *, trust_remote_code: bool) -> Architecture:
+    try:
+        return of_folder(checkpoint, trust_remote_code=trust_remote_code)
+    except NotInReleaseError:  # The text model of a larger one has a type that no auto class lists.
+        name = json.loads((checkpoint / "config.json").read_bytes())["architectures"][0]
+        if (model_class := getattr(transformers, name, None)) is None:
+            raise
+        return Architecture("causal", model_class.config_class, model_class)

@@ -2,6 +2,7 @@
 
 MODEL = """\
 import copy
+import inspect
 import os
 from math import inf
 

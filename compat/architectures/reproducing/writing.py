@@ -61,5 +61,7 @@ def _other_inputs(subject: Subject) -> Iterator[str]:
         else:
             made = f"torch.tensor({value.tolist()})"
         yield f"given[{name!r}] = torch.cat([{made}] * len(ids))"
-    if prompt.token_kinds:
-        yield f"given[{prompt.token_kinds!r}] = (ids == {prompt.image_token}).long()"
+    if prompt.image:
+        yield "names = inspect.signature(Model.forward).parameters"
+        yield 'for name in names.keys() & {"mm_token_type_ids", "token_type_ids"}:'
+        yield f"    given[name] = (ids == {prompt.image_token}).long()"

@@ -66,9 +66,21 @@ class History:
         pairs = itertools.pairwise(self.fingerprints.items())
         return [(before, after) for (before, old), (after, new) in pairs if not are_alike(old, new)]
 
+    def _agree(self, before: Release, after: Release) -> bool:
+        is_alike = are_alike(self.fingerprints[before], self.fingerprints[after])
+        return is_alike or self._agreement(before, after) is Agreement.SAME
+
+    @cached_property
+    def _detours(self) -> list[tuple[Release, Release]]:
+        """The release before each change, with the one after the next step, which may have undone it."""
+        steps = itertools.pairwise(self._steps)
+        return [(step[0], after) for step, (_, after) in steps if self._agreement(*step) is Agreement.DIFFERENT]
+
     @cached_property
     def _stretches(self) -> list[list[Release]]:
         starts = {after for before, after in self._steps if self._agreement(before, after) is not Agreement.SAME}
+        # A release that loads a checkpoint wrongly may save one that the next release, which is right, reads alike.
+        starts |= {after for before, after in self._detours if self._agree(before, after)}
         stretches: list[list[Release]] = []
         for release in self.fingerprints:
             if release in starts or not stretches:
@@ -93,19 +105,19 @@ class History:
             kinds.append(next(agreeing, index))
         return kinds
 
+    def _entering(self, index: int) -> Agreement:
+        return self._agreement(self._stretches[index - 1][-1], self._stretches[index][0])
+
     def _is_a_change(self, index: int) -> bool:
-        """Tell whether this stretch was seen to differ from the one before."""
-        return self._agreement(self._stretches[index - 1][-1], self._stretches[index][0]) is Agreement.DIFFERENT
+        return self._entering(index) is Agreement.DIFFERENT
 
     @property
     def pairs(self) -> list[Pair]:
-        """List what must be compared: neighbours, and then the two sides of a stretch that differs from both."""
-        sides = [
-            (old[-1], new[0])
-            for index, (old, new) in enumerate(zip(self._stretches, self._stretches[2:], strict=False), 1)
-            if self._is_a_change(index) and self._is_a_change(index + 1) and not self._share_a_fingerprint(old, new)
+        """List what must be compared on one checkpoint."""
+        wanted = (*self._steps, *self._detours)
+        return [
+            self._pair(old, new) for old, new in wanted if not are_alike(self.fingerprints[old], self.fingerprints[new])
         ]
-        return list(itertools.starmap(self._pair, (*self._steps, *sides)))
 
     def changes(self, releases: Collection[Release] | None = None) -> Iterator[Change]:
         """With `releases`, only those that one of them brings, or that lie between two of them which disagree."""
@@ -132,10 +144,10 @@ class History:
             return dict.fromkeys(self.fingerprints, (State.NOT_RUN, "no other release was compared with it"))
         found = dict.fromkeys(self.fingerprints, (State.PASS, ""))
         for index, (old, new) in enumerate(itertools.pairwise(stretches), 1):
-            if not self._is_a_change(index):
+            if self._entering(index) is Agreement.UNKNOWN:
                 why = self.comparisons.get(self._pair(old[-1], new[0]))
                 reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
-                found |= dict.fromkeys(new, (State.NOT_RUN, reason))
+                found[new[0]] = State.NOT_RUN, reason
         for first, last in self._enclosed():
             if any(map(self._is_a_change, range(first + 1, last + 1))):
                 reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree"
