@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from .generating import PADDING
 from .outcomes import AbsentError
+from .prompts import Prompt
 from .shrinking import PAD
 from .sides import StockSide
 from .subject import TOLERANCE, Subject
@@ -20,7 +21,7 @@ def default_attention(side: StockSide) -> float:
     error = subject.error(subject.right, eager.right)
     if eager is not subject:
         with suppress(AbsentError):
-            error = max(error, subject.error(_padded(subject, [0, 1]), _padded(eager, [0, 1])))
+            error = max(error, subject.error(padded_logits(subject, [0, 1]), padded_logits(eager, [0, 1])))
     return error
 
 
@@ -40,23 +41,28 @@ def padded_row(side: StockSide) -> float:
 def _padding_error(subject: Subject, rows: list[int]) -> float:
     """A model with absolute positions may count them along the mask, or leave that to its caller."""
     right = subject.right[rows]
-    error = subject.error(_padded(subject, rows), right)
+    error = subject.error(padded_logits(subject, rows), right)
     if error >= TOLERANCE and "position_ids" in subject.parameters and not subject.prompt.source:
         with suppress(Exception):  # Some take positions in another shape.
-            error = min(error, subject.error(_padded(subject, rows, with_positions=True), right))
+            error = min(error, subject.error(padded_logits(subject, rows, with_positions=True), right))
     return error
 
 
-def _padded(subject: Subject, rows: list[int], *, with_positions: bool = False) -> Tensor:
-    """Give the logits of the real tokens. The first row is padded on the left, and the second on the right."""
+def padded_ids(prompt: Prompt) -> Tensor:
+    """The first row is padded on the left, and the second on the right."""
+    widths = (PADDING, 0), (0, PADDING)
+    return torch.stack([pad(row, width, value=PAD) for row, width in zip(prompt.ids, widths, strict=False)])
+
+
+def padded_logits(subject: Subject, rows: list[int], *, with_positions: bool = False) -> Tensor:
+    """Give the logits of the real tokens."""
     prompt = subject.prompt.rows(rows)
     if prompt.source:
         if "input_ids" not in prompt.source:
             raise AbsentError("its source is not text")
         source = {name: pad(value, (0, PADDING), value=PAD) for name, value in prompt.source.items()}
         return subject.uncached(replace(prompt, source=source))
-    widths = (PADDING, 0), (0, PADDING)
-    ids = torch.stack([pad(row, width, value=PAD) for row, width in zip(prompt.ids, widths, strict=False)])
+    ids = padded_ids(prompt)
     mask = ids != PAD
     positions = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)} if with_positions else {}
     logits = subject.uncached(prompt, ids, attention_mask=mask.long(), **positions)

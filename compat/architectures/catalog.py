@@ -28,7 +28,7 @@ _TASKS: dict[str, tuple[ModelKind, str]] = {
 }
 _MAKING_SOUND = ("musicgen", "musicgen_melody")  # They are listed as causal language models.
 # A type that joins any two models has no defaults.
-_PARTS = {
+_PARTS: dict[str, dict[str, Any]] = {
     "encoder-decoder": {
         "encoder": {"model_type": "bert"},
         "decoder": {"model_type": "bert", "is_decoder": True, "add_cross_attention": True},

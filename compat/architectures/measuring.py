@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .batches import padded_logits
 from .building import from_pretrained, ready_for_checks
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .subject import Subject, describe_error, run_controls
@@ -18,7 +19,7 @@ from .weights import as_saved
 
 OTHER_RELEASES = "other-releases"
 
-_NUMBERS_FOR_A_SEQUENCE = 4
+_NUMBERS_FOR_A_SEQUENCE = 3
 _KINDS = {AbsentError: Kind.ABSENT, BrokenModelError: Kind.WRONG, InconclusiveError: Kind.UNKNOWN}
 _NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
 
@@ -26,7 +27,7 @@ _NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
 def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
     """A variant's checks are named as in `window[sliding_window=on]`, and the defaults are the variant ""."""
     results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
-    fingerprints = {"": _fingerprint(_as_loaded(with_routing(subject)))}
+    fingerprints = {"": _fingerprint_as_loaded(with_routing(subject))}
     try:
         run_controls(subject)
     except (AbsentError, BrokenModelError, InconclusiveError) as problem:
@@ -40,6 +41,7 @@ def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
             found |= {check: check_stock(check, built) for check in variant.checks}
             fingerprints[variant.name] = _fingerprint(built.eager)
         except Exception as error:
+            fingerprints[variant.name] = []  # It is a regression if the releases on both sides run it.
             found[OTHER_RELEASES] = _on_both_sides(
                 Outcome(Kind.UNKNOWN, f"it cannot be built: {describe_error(error)}")
             )
@@ -51,29 +53,25 @@ def _on_both_sides(outcome: Outcome) -> StoredResult:
     return stored_result(outcome, outcome)
 
 
-def _as_loaded(subject: Subject) -> Subject:
-    """Give a model of its own with eager attention, if possible from `from_pretrained`, where much goes wrong."""
+def _fingerprint_as_loaded(subject: Subject) -> list[float]:
+    """Take it from `from_pretrained`, where much goes wrong."""
     with suppress(Exception), torch.inference_mode(False), torch.no_grad():
         state = {name: value.cpu().clone() for name, value in subject.model.state_dict().items()}
         config = subject.architecture.config_class(**copy.deepcopy(subject.settings))
         model = from_pretrained(type(subject.model), None, config, "eager", state_dict=as_saved(subject.model, state))
-        loaded = replace(subject, model=ready_for_checks(model, str(subject.model.device)))
-        loaded.right  # noqa: B018
-        return loaded
-    return subject.rebuilt(subject.settings, "eager")
-
-
-def compared_logits(subject: Subject) -> list[Tensor]:
-    """Give the logits by which releases are compared: of the prompt, and of the long sequence if that runs."""
-    logits = [subject.right]
-    with suppress(Exception):  # `long-context` reports that.
-        logits.append(subject.long)
-    return logits
+        return _fingerprint(replace(subject, model=ready_for_checks(model, str(subject.model.device))))
+    # One more number makes it unlike that of a release which loads the model, so that the two are compared.
+    return [*_fingerprint(subject.rebuilt(subject.settings, "eager")), 0.0]
 
 
 def _fingerprint(subject: Subject) -> list[float]:
     """Project the logits onto a few numbers, which are about as far apart as the logits are."""
-    flat = [logits.flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3) for logits in compared_logits(subject)]
+    found = [subject.right]
+    with suppress(Exception):  # Other checks report a pass that raises.
+        found.append(padded_logits(subject, [0, 1]))
+    with suppress(Exception):
+        found.append(subject.long)
+    flat = [logits.flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3) for logits in found]
     return [float(f"{number:.7g}") for logits in flat for number in (logits @ _directions(len(logits))).tolist()]
 
 

@@ -35,12 +35,14 @@ def after_longer_call(side: StockSide) -> float:
 
 def _after_longer_generate(subject: Subject) -> float:
     prompt, end = subject.prompt, subject.prompt.lead + SHORT
-    subject.forget()
     try:
-        before = scores_along(subject, prompt.ids, end, 2)[0]
+        subject.forget()
         scores_along(subject, prompt.long_ids, LONG_LENGTH - 2, 2)
-    except Exception:  # `greedy` and `long-context` report that.
+        subject.forget()
+        before = scores_along(subject, prompt.ids, end, 2)[0]
+    except Exception:  # It fails on a new model too, which `greedy` and `long-context` report.
         return 0.0
+    scores_along(subject, prompt.long_ids, LONG_LENGTH - 2, 2)
     return subject.error(scores_along(subject, prompt.ids, end, 2)[0], before)
 
 
@@ -72,7 +74,7 @@ def _generate_batch(subject: Subject) -> bool:
         vars(config).update(sizes)
     # It would switch to FlashAttention, which takes no float32, and its other thread is not in inference mode.
     file = sys.modules[subject.model.generate_batch.__module__]
-    without_flash = mock.patch.object(file, "is_flash_attn_2_available", lambda **_: False, create=True)
+    without_flash = mock.patch.object(file, "is_flash_attn_2_available", return_value=False, create=True)
     with _without_idling(), without_flash, torch.inference_mode(False), torch.no_grad():
         text = subject.prompt.ids[:1, -SHORT:].tolist()
         results = subject.model.generate_batch(text, generation_config=config, progress_bar=False, **options)

@@ -83,7 +83,9 @@ def tiny_settings(full: Any, settings: dict[str, Any]) -> Iterator[dict[str, Any
 
 def is_never_reached(state: dict[str, Any]) -> bool:
     """Tell whether the sliding window is as long as the longest sequence."""
-    return bool((state.get("sliding_window") or 0) >= (state.get("max_position_embeddings") or math.inf))
+    longest, rope = state.get("max_position_embeddings") or math.inf, state.get(rope_setting(state)) or {}
+    scaled = (rope.get(ORIGINAL_LIMIT) or longest) * (rope.get("factor") or 1)
+    return bool((state.get("sliding_window") or 0) >= max(longest, scaled))
 
 
 def with_text_settings(

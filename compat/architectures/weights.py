@@ -24,8 +24,14 @@ def as_saved(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
     return state
 
 
+def _weights(model: Any) -> dict[str, Tensor]:
+    """The bias with which a router chooses its experts is trained too, and kept as a buffer."""
+    biases = {name: value for name, value in model.named_buffers() if name.endswith("_bias") and value.ndim == 1}
+    return dict(model.named_parameters()) | {name: value for name, value in biases.items() if value.is_floating_point()}
+
+
 def draw_weights(model: Any, seed: int) -> None:
-    weights = dict(model.named_parameters())
+    weights = _weights(model)
     sizes = [weight.numel() for weight in weights.values()]
     # Saving only moves numbers about, so saving their places shows where each one goes.
     parts = torch.arange(sum(sizes)).split(sizes)
@@ -49,7 +55,7 @@ def _drawn(name: str, shape: torch.Size, seed: int) -> Tensor:
 
 
 def copy_weights(source: Any, target: Any) -> None:
-    weights = dict(source.named_parameters(remove_duplicate=False))
-    for name, weight in target.named_parameters():
+    weights = _weights(source)
+    for name, weight in _weights(target).items():
         is_shared = name in weights and weights[name].shape == weight.shape
         weight.copy_(weights[name] if is_shared else _drawn(portable(name), weight.shape, 0))

@@ -13,8 +13,11 @@ from .shrinking import TEXT_TOKENS, is_never_reached, text_config, with_text_set
 from .sides import StockSide
 from .subject import Subject
 
-_LIMITED, _UNLIMITED = ("sliding_attention", "chunked_attention"), ("full_attention",)
-_ROUNDING = 1e-4
+# Some releases count one token more, and some layers first mix a few neighbours. `other-releases` sees such changes.
+_DISTANCES = WINDOW - 2, WINDOW + WINDOW // 2
+_NEITHER, _WITHIN, _BEYOND = (False, False), (True, False), (True, True)
+_EXPECTED = {"sliding_attention": (_WITHIN,), "chunked_attention": (_NEITHER, _WITHIN), "full_attention": (_BEYOND,)}
+_ROUNDING = 2e-5
 
 
 def window(side: StockSide) -> float:
@@ -28,14 +31,19 @@ def window(side: StockSide) -> float:
     elif WINDOW not in (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")):
         raise AbsentError("the model has no sliding window")
     layers, kinds = _layers(subject, config), getattr(config, "layer_types", None)
-    is_limited = [_far_effect(subject, layers, layer) < _ROUNDING for layer in layers]
+    reaches = [_reach(subject, layers, layer) for layer in layers]
     if kinds:
-        judged = (
-            (found, kind) for found, kind in zip(is_limited, kinds, strict=False) if kind in _LIMITED + _UNLIMITED
-        )
-        is_right = all(found == (kind in _LIMITED and not is_off) for found, kind in judged)
-    else:  # The configuration does not say which layers have the window.
-        is_right = any(is_limited) != is_off
+        expected = {**_EXPECTED, "sliding_attention": (_BEYOND,)} if is_off else _EXPECTED
+        judged = [reach in expected[kind] for reach, kind in zip(reaches, kinds, strict=False) if kind in expected]
+        if not judged:
+            raise AbsentError("none of its layers has plain attention")
+        is_right = all(judged)
+    elif is_off:
+        is_right = _WITHIN not in reaches
+    else:  # The configuration does not say which layers have the window, and at most that some do not.
+        is_mixed = 0 < (getattr(config, "max_window_layers", None) or 0) < len(layers)
+        has_window = _WITHIN in reaches or ("attention_chunk_size" in vars(config) and _NEITHER in reaches)
+        is_right = has_window and (_BEYOND in reaches or not is_mixed)
     return 0.0 if is_right else math.inf
 
 
@@ -51,19 +59,23 @@ def _layers(subject: Subject, config: Any) -> Any:
     return lists[0]
 
 
-def _far_effect(subject: Subject, layers: Any, only: Any) -> float:
-    """Change a token two windows before the last, with every other layer skipped."""
-    prompt = subject.prompt.rows([0, 0])
-    ids, far = prompt.ids.clone(), -1 - 2 * WINDOW
-    ids[1, far] = TEXT_TOKENS.start + (ids[1, far] == TEXT_TOKENS.start)
+def _reach(subject: Subject, layers: Any, only: Any) -> tuple[bool, ...]:
+    """Tell whether a token inside the window, and one beyond it, affect the last token through this layer alone."""
+    prompt = subject.prompt.rows([0, 0, 0])
+    ids = prompt.ids.clone()
+    for row, distance in enumerate(_DISTANCES, 1):
+        ids[row, -1 - distance] = TEXT_TOKENS.start + (ids[row, -1 - distance] == TEXT_TOKENS.start)
+    unused = {only}  # A layer that runs again would see twice as far.
+
+    def skip(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+        if layer in unused:
+            unused.clear()
+            return output
+        given = args[0] if args else kwargs["hidden_states"]
+        return (given, *output[1:]) if isinstance(output, tuple) else given
+
     with ExitStack() as hooks:
         for layer in layers:
-            if layer is not only:
-                hooks.enter_context(layer.register_forward_hook(_skipped, with_kwargs=True))
+            hooks.enter_context(layer.register_forward_hook(skip, with_kwargs=True))
         logits = subject.uncached(prompt, ids)[:, -1]
-    return subject.error(logits[0], logits[1])
-
-
-def _skipped(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
-    given = args[0] if args else kwargs["hidden_states"]
-    return (given, *output[1:]) if isinstance(output, tuple) else given
+    return tuple(subject.error(changed, logits[0]) > _ROUNDING for changed in logits[1:])

@@ -19,9 +19,13 @@ def _step(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
     record = transfer.read_record(kept)
     try:
         found = transfer.difference(transfer.load(kept, "eager", trust=own_code is not None), record)
+    except MemoryError:
+        raise
     except Exception as error:
         return {"module": "", "detail": f"the checkpoint raises {describe_error(error)}".replace(str(kept), "")}
-    return {"module": found.module, "detail": f"off by {found.error:.2g}"} if found else {"module": "", "detail": ""}
+    if found is None:
+        return {"module": "", "detail": ""}
+    return {"module": found.module, "detail": f"off by {found.error:.2g} on {found.inputs}"}
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from ..sides import ShimmedSide, StockSide
 from ..subject import describe_error
 from ..verdicts import CACHE_CHECKS, CHECKS, REFUSALS, attempt, refusal_reason
 from .recording import PASSED
-from .transfer import difference, load, read_record
+from .transfer import PLAIN, difference, load, read_record
 
 _REFUSALS = (*REFUSALS, legacy_mode.LegacyError)
 _MADE = (*CACHE_CHECKS, OTHER_RELEASES)
@@ -46,8 +46,8 @@ def _outcomes(kept: Path, side: type[StockSide], *, trust: bool) -> dict[str, Ou
     record, passed = read_record(kept), json.loads((kept / PASSED).read_text())
     try:
         # Some checks compare with an uncached pass over tokens of their own choice. This makes that a valid oracle.
-        found = difference(load(kept, trust=trust), record)
-        subject = load(kept, trust=trust)  # One that has not read the long sequence.
+        subject = load(kept, trust=trust)
+        found = difference(subject, record, [PLAIN])
     except NotInReleaseError:
         raise
     except legacy_mode.LegacyError as error:
@@ -58,7 +58,7 @@ def _outcomes(kept: Path, side: type[StockSide], *, trust: bool) -> dict[str, Ou
     if found:
         reason = f"with no cache its logits differ from {record.release}'s, first in {found.module}"
         return dict.fromkeys(_MADE, Outcome(Kind.WRONG, reason))
-    vars(subject)["right"] = record.passes[0][0]
+    vars(subject)["right"] = record.passes[PLAIN][0]
     return {OTHER_RELEASES: Outcome(Kind.CORRECT)} | {
         name: _beside(attempt(check, side(subject), _REFUSALS), record.release, passed=name in passed)
         for name, check in CACHE_CHECKS.items()

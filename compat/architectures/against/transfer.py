@@ -4,8 +4,8 @@ import dataclasses
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,24 +18,34 @@ from ...differential.locating import first_module
 from ...differential.modules import ModuleSketches, Sketches, module_errors
 from ...differential.sketches import distance, sketch
 from ...differential.trace import TOLERANCE
+from ..batches import padded_ids, padded_logits
 from ..building import from_pretrained, ready_for_checks
 from ..catalog import Architecture, NotInReleaseError, of_folder
 from ..outcomes import InconclusiveError
 from ..prompts import Prompt, token_kinds_of
+from ..shrinking import PAD
 from ..subject import Subject
 
+PLAIN, PADDED, LONG = "a short sequence", "a padded batch", "a long sequence"
+
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
+_PASSES: dict[str, Callable[[Subject], Tensor]] = {
+    PLAIN: lambda subject: subject.uncached(subject.prompt),
+    PADDED: lambda subject: padded_logits(subject, [0, 1]),
+    LONG: lambda subject: subject.uncached(subject.prompt, subject.prompt.long_ids),
+}
 
 
 class Record(NamedTuple):
     release: str
     prompt: dict[str, Any]
-    passes: list[tuple[Tensor, Sketches]]  # The logits and modules of the prompt, and of the long sequence if it runs.
+    passes: dict[str, tuple[Tensor, Sketches]]  # The logits and the modules of each pass that ran.
 
 
 class Difference(NamedTuple):
     module: str
     error: float
+    inputs: str  # The name of the pass.
 
 
 def save(built: Subject, kept: Path, own_code: Path | None, attention: str | None = None) -> None:
@@ -46,10 +56,12 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     else:
         _save_with_code(built.model, own_code, kept / _CHECKPOINT)
     subject = _loaded(kept, built.prompt, attention, trust=own_code is not None)
-    passes = [_watched(subject, subject.prompt.ids)]
     if distance(sketch(built.right), sketch(subject.right)) > TOLERANCE:
         raise InconclusiveError(f"on {transformers.__version__}, saving and loading changes its logits")
-    passes += _long_pass(subject)
+    passes = {}
+    for name in _PASSES:
+        with suppress(Exception):  # The checks report a pass that raises.
+            passes[name] = _watched(subject, name)
     prompt = {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)}
     torch.save(tuple(Record(transformers.__version__, prompt, passes)), kept / _RECORD)
 
@@ -64,29 +76,23 @@ def load(kept: Path, attention: str | None = None, *, trust: bool) -> Subject:
     return _loaded(kept, Prompt(**read_record(kept).prompt), attention, trust=trust)
 
 
-def difference(subject: Subject, record: Record) -> Difference | None:
-    for ids, (old, old_modules) in zip((subject.prompt.ids, subject.prompt.long_ids), record.passes, strict=False):
-        new, new_modules = _watched(subject, ids)
+def difference(subject: Subject, record: Record, names: Collection[str] = _PASSES.keys()) -> Difference | None:
+    for name in (name for name in record.passes if name in names):
+        (old, old_modules), (new, new_modules) = record.passes[name], _watched(subject, name)
         if not (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
             first = first_module(list(module_errors(old_modules, new_modules)), error)
-            return Difference(first.module if first else type(subject.model).__name__, error)
+            return Difference(first.module if first else type(subject.model).__name__, error, name)
     return None
 
 
-def _watched(subject: Subject, ids: Tensor) -> tuple[Tensor, Sketches]:
-    modules = ModuleSketches(subject.model)
+def _watched(subject: Subject, name: str) -> tuple[Tensor, Sketches]:
+    is_token = padded_ids(subject.prompt) != PAD if name == PADDED and not subject.prompt.source else None
+    modules = ModuleSketches(subject.model, lambda _: is_token)
     with ExitStack() as hooks:
         for part in subject.model.modules():
             hooks.enter_context(part.register_forward_pre_hook(modules.keep_input, with_kwargs=True))
             hooks.enter_context(part.register_forward_hook(lambda own, _, result: modules.keep_output(own, result)))
-        return subject.uncached(subject.prompt, ids), modules.sketches
-
-
-def _long_pass(subject: Subject) -> Iterator[tuple[Tensor, Sketches]]:
-    try:
-        yield _watched(subject, subject.prompt.long_ids)
-    except Exception:  # `long-context` reports that.
-        return
+        return _PASSES[name](subject), modules.sketches
 
 
 def _save_with_code(model: Any, code: Path, checkpoint: Path) -> None:

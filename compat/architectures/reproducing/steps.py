@@ -7,6 +7,7 @@ import os
 from math import inf
 
 import torch
+from torch.nn.functional import pad
 from transformers import {config} as Config, {model} as Model
 
 SETTINGS = {settings}
@@ -21,6 +22,9 @@ def build(**options):
     for name, weight in model.named_parameters():  # Large enough for attention to matter.
         mean = -1 if name.endswith(("A_log", "dt_bias")) else weight.ndim < 2 and name.endswith(("weight", "gamma"))
         weight.normal_(mean, max(weight.shape[1:]) ** -0.5 if weight.ndim > 1 else 0.1)
+    for name, bias in model.named_buffers():
+        if name.endswith("_bias") and bias.ndim == 1 and bias.is_floating_point():
+            bias.normal_(0, 0.1)
     return model
 
 
@@ -31,6 +35,15 @@ def inputs(ids):
 
 def logits(model, ids):
     return model(**inputs(ids), use_cache=False).logits
+
+
+def padded_logits(model, rows):
+    if model.config.is_encoder_decoder:  # Its source is padded.
+        given = inputs(SHORT[:rows])
+        given |= {{name: pad(given[name], (0, 3)) for name in given.keys() & {{"input_ids", "attention_mask"}}}}
+        return model(**given, use_cache=False).logits.flatten(0, 1)
+    batch = torch.stack([pad(SHORT[0], (3, 0)), pad(SHORT[1], (0, 3))])[:rows]
+    return logits(model, batch)[batch != 0]
 
 
 def check(found, right, limit=1e-3):
@@ -45,7 +58,7 @@ is_first = not os.path.exists(folder := __file__ + ".checkpoint")
 if is_first:
     build().save_pretrained(folder)
 model = Model.from_pretrained(folder, attn_implementation="eager")
-found = [logits(model, SHORT), logits(model, LONG)]
+found = [logits(model, SHORT), padded_logits(model, 2), logits(model, LONG)]
 if is_first:
     torch.save(found, folder + "/logits.pt")
 for new, old in zip(found, torch.load(folder + "/logits.pt")):
@@ -71,21 +84,14 @@ _LOOP = """\
 model, cache, start = build(), None, 0
 for stop in {stops}:
     given = inputs(SHORT[:, :stop]) if cache is None else dict(input_ids=SHORT[:, start:stop])
+    if start and "cache_position" in inspect.signature(model.forward).parameters:
+        given["cache_position"] = torch.arange(start, stop)
     output = model(**given, past_key_values=cache, use_cache=True)
     check(output.logits, logits(model, SHORT)[:, start:stop])
     cache, start = output.past_key_values, stop
 """
 
-_PADDED = """\
-model, pad = build(), torch.zeros(3, dtype=torch.long)
-batch = torch.stack([torch.cat([pad, SHORT[0]]), torch.cat([SHORT[1], pad])])[:{rows}]
-if model.config.is_encoder_decoder:  # Its source is padded.
-    given = inputs(SHORT[:{rows}])
-    given |= {{name: torch.nn.functional.pad(given[name], (0, 3)) for name in ("input_ids", "attention_mask")}}
-    check(model(**given, use_cache=False).logits, logits(model, SHORT[:{rows}]))
-else:
-    check(logits(model, batch)[batch != 0], logits(model, SHORT[:{rows}]).flatten(0, 1))
-"""
+_PADDED = "check(padded_logits(build(), {rows}), logits(build(), SHORT[:{rows}]).flatten(0, 1))\n"
 
 _AROUND = """\
 model = build()
@@ -116,17 +122,25 @@ _WINDOW = """\
 SETTINGS.get("text_config", SETTINGS)["sliding_window"] = 8
 model = build()
 config = getattr(model.config, "text_config", None) or model.config
-kinds, is_off = getattr(config, "layer_types", None), getattr(config, "use_sliding_window", None) is False
-layers = next(part for name, part in model.named_modules() if name.endswith("layers") and "vis" not in name)
-changed, is_limited = SHORT.clone(), []
-changed[:, -17] = 3 + (changed[:, -17] == 3)  # Two windows before the last token.
-for only in layers:
-    skip = lambda _, args, output: (args[0], *output[1:]) if isinstance(output, tuple) else args[0]
+layers = next(part for name, part in model.named_modules() if name.endswith(("layers", ".h")) and "vis" not in name)
+skip, reaches = lambda _, args, output: (args[0], *output[1:]) if isinstance(output, tuple) else args[0], []
+for only in layers:  # How far back does each layer see, when the others are skipped?
     hooks = [layer.register_forward_hook(skip) for layer in layers if layer is not only]
-    is_limited.append(bool((logits(model, changed) - logits(model, SHORT))[:, -1].abs().max() < 1e-5))
+    ids = SHORT[:1].repeat(17, 1)
+    for distance in range(1, 17):
+        ids[distance, -1 - distance] = 3 + (ids[distance, -1 - distance] == 3)
+    last = logits(model, ids)[:, -1]
+    reaches.append(max([far for far in range(17) if (last[far] - last[0]).abs().max() > 1e-5], default=0))
     [hook.remove() for hook in hooks]
-expected = [not is_off and kind != "full_attention" for kind in kinds or ()]
-assert is_limited == expected if kinds else any(is_limited) != is_off, f"the layers with a window are {is_limited}"
+is_limited, kinds = [reach < 12 for reach in reaches], getattr(config, "layer_types", None)
+message = f"with a window of 8, the layers see {reaches} tokens back"
+if getattr(config, "use_sliding_window", None) is False:
+    assert not any(is_limited), f"{message}, though it is switched off"
+elif kinds:
+    assert all(6 <= reach < 12 for reach, kind in zip(reaches, kinds) if kind == "sliding_attention"), message
+    assert all(reach >= 12 for reach, kind in zip(reaches, kinds) if kind == "full_attention"), message
+else:
+    assert any(is_limited) and not (all(is_limited) and getattr(config, "max_window_layers", 0) == 1), message
 """
 
 STEPS = {
@@ -134,14 +148,12 @@ STEPS = {
     "continuation": _LOOP.format(stops="[SHORT.shape[1] - left for left in (12, 7, 4, 3)]"),
     "greedy": _GENERATE.format(prompt="SHORT[:, :-12]", options=""),
     "static": _GENERATE.format(prompt="SHORT[:, :-12]", options=', cache_implementation="static"'),
-    "padding": _GENERATE.format(
-        prompt="torch.stack([torch.nn.functional.pad(SHORT[0], (3, -3)), SHORT[1]])[:, :-7]", options=""
-    ),
+    "padding": _GENERATE.format(prompt="torch.stack([pad(SHORT[0], (3, -3)), SHORT[1]])[:, :-7]", options=""),
     "long-context": _GENERATE.format(prompt="LONG[:, :40]", options=""),
     "default-attention": """\
-batch = torch.stack([SHORT[0], torch.nn.functional.pad(SHORT[1], (3, -3))])
-for ids in (SHORT, batch):
-    check(logits(build(), ids)[ids != 0], logits(build(attn_implementation="eager"), ids)[ids != 0])
+default, eager = build(), build(attn_implementation="eager")
+check(logits(default, SHORT), logits(eager, SHORT))
+check(padded_logits(default, 2), padded_logits(eager, 2))
 """,
     "batch": "check(logits(build(), SHORT)[1:], logits(build(), SHORT[1:]))\n",
     "padded-batch": _PADDED.format(rows=2),

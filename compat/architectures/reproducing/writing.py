@@ -22,6 +22,8 @@ def script_for(task: dict[str, Any]) -> str | None:
     subject = subject_of(task, "cpu", is_compared=check == "change")
     if not type(subject.model).__module__.startswith("transformers."):
         return None
+    if check in ("decode", "continuation") and (subject.prompt.source or "past_key_values" not in subject.parameters):
+        return None  # Their loops are written in other ways.
     model = f"{type(subject.model).__name__}{' with ' if task['variant'] else ''}{task['variant']}"
     if check == "change":
         title = f"{model}: run this on transformers {release}, and then in the same folder on {task['after']}."

@@ -27,6 +27,9 @@ from .models import (
 )
 from .source_bundle import models_code
 
+_STEPS_BACK = 3
+_CANNOT_RUN = State.NOT_RUN, "it cannot be built"
+
 
 class Change(NamedTuple):
     model: str
@@ -50,7 +53,7 @@ class History:
     variant: str
     is_cpu: bool
     code: str
-    fingerprints: dict[Release, Fingerprint]  # Oldest first.
+    fingerprints: dict[Release, Fingerprint]  # Oldest first. It is empty where the variant does not run.
     comparisons: dict[Pair, Comparison]
 
     def _pair(self, before: Release, after: Release) -> Pair:
@@ -72,15 +75,20 @@ class History:
 
     @cached_property
     def _detours(self) -> list[tuple[Release, Release]]:
-        """The release before each change, with the one after the next step, which may have undone it."""
-        steps = itertools.pairwise(self._steps)
-        return [(step[0], after) for step, (_, after) in steps if self._agreement(*step) is Agreement.DIFFERENT]
+        """The release before each change, with those after the next few steps, which may have undone it."""
+        return [
+            (step[0], after)
+            for index, step in enumerate(self._steps, 1)
+            if self._agreement(*step) is Agreement.DIFFERENT
+            for _, after in self._steps[index : index + _STEPS_BACK]
+        ]
 
     @cached_property
     def _stretches(self) -> list[list[Release]]:
         starts = {after for before, after in self._steps if self._agreement(before, after) is not Agreement.SAME}
         # A release that loads a checkpoint wrongly may save one that the next release, which is right, reads alike.
-        starts |= {after for before, after in self._detours if self._agree(before, after)}
+        returns = {before: after for before, after in reversed(self._detours) if self._agree(before, after)}
+        starts |= set(returns.values())
         stretches: list[list[Release]] = []
         for release in self.fingerprints:
             if release in starts or not stretches:
@@ -115,9 +123,8 @@ class History:
     def pairs(self) -> list[Pair]:
         """List what must be compared on one checkpoint."""
         wanted = (*self._steps, *self._detours)
-        return [
-            self._pair(old, new) for old, new in wanted if not are_alike(self.fingerprints[old], self.fingerprints[new])
-        ]
+        prints = self.fingerprints
+        return [self._pair(old, new) for old, new in wanted if prints[old] and not are_alike(prints[old], prints[new])]
 
     def changes(self, releases: Collection[Release] | None = None) -> Iterator[Change]:
         """With `releases`, only those that one of them brings, or that lie between two of them which disagree."""
@@ -130,13 +137,11 @@ class History:
                 yield Change(self.model, self.variant, old[-1], new[0], found.module, found.detail)
 
     def _enclosed(self) -> Iterator[tuple[int, int]]:
-        """Give the agreeing stretches on both sides of each regression. Where two readings fit, the newest is right."""
-        last = len(self._kinds) - 1
-        while last > 0:
-            first = max((index for index in range(last) if self._kinds[index] == self._kinds[last]), default=None)
-            if first is not None:
-                yield first, last
-            last = last - 1 if first is None else first
+        """Give the agreeing stretches on both sides of each regression, the widest first."""
+        pairs = itertools.combinations(range(len(self._kinds)), 2)
+        agreeing = [(first, last) for first, last in pairs if self._kinds[first] == self._kinds[last]]
+        nearest = ((first, last) for first, last in agreeing if self._kinds[first] not in self._kinds[first + 1 : last])
+        return iter(sorted(nearest, key=lambda pair: pair[0] - pair[1]))
 
     def verdicts(self) -> dict[Release, tuple[State, str]]:
         stretches = self._stretches
@@ -144,10 +149,11 @@ class History:
             return dict.fromkeys(self.fingerprints, (State.NOT_RUN, "no other release was compared with it"))
         found = dict.fromkeys(self.fingerprints, (State.PASS, ""))
         for index, (old, new) in enumerate(itertools.pairwise(stretches), 1):
-            if self._entering(index) is Agreement.UNKNOWN:
+            if self._entering(index) is Agreement.UNKNOWN and self.fingerprints[old[-1]]:
                 why = self.comparisons.get(self._pair(old[-1], new[0]))
                 reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
                 found[new[0]] = State.NOT_RUN, reason
+        found |= {release: _CANNOT_RUN for release, fingerprint in self.fingerprints.items() if not fingerprint}
         for first, last in self._enclosed():
             if any(map(self._is_a_change, range(first + 1, last + 1))):
                 reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree"
@@ -172,16 +178,18 @@ def changes_of(table: ModelTable, model: str, releases: Collection[Release] | No
     return sorted(found, key=lambda change: order.index(change.after))
 
 
-def judge(table: ModelTable, whole: ModelTable) -> None:
+def judge(table: ModelTable, whole: ModelTable, models: Collection[str] | None = None) -> None:
     """Set the check `other-releases` in `table`, by all that is known, and drop the comparisons that none needs."""
-    for model, by_origin in table.fingerprints.items():
-        found = list(histories(whole, model))
+    for model in table.fingerprints if models is None else table.fingerprints.keys() & models:
+        by_origin, found = table.fingerprints[model], list(histories(whole, model))
         for history in (history for history in found if history.code == models_code()):
             verdicts, check = history.verdicts(), check_name(OTHER_RELEASES, history.variant)
             for origin, own in by_origin.items():
                 if history.variant in own and (origin.is_cpu, origin.code) == (history.is_cpu, history.code):
                     state, reason = verdicts[origin.release]
                     rows = table.rows[model]
+                    if (state, reason) == _CANNOT_RUN and rows[origin][check].stock is State.NOT_RUN:
+                        continue  # The row has the error.
                     rows[origin] = {**rows[origin], check: CheckResult(state, state, reason, reason)}
         needed = {pair for history in found for pair in history.pairs}
         if kept := {pair: made for pair, made in table.comparisons.pop(model, {}).items() if pair in needed}:

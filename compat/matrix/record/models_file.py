@@ -12,6 +12,7 @@ from ..releases import exact_release
 from ..states import State
 from ..system.files import read_text_file, write_atomically
 from .config import MAX_MODELS_BYTES, MODELS_FILE_NAME, Matrix, bundled_path
+from .model_history import judge
 from .models import (
     CHECKS,
     Agreement,
@@ -230,5 +231,6 @@ def known_table(matrix: Matrix) -> ModelTable:
     if path_beside(matrix).resolve() == bundled_path().with_name(MODELS_FILE_NAME).resolve():
         return load_table(path_beside(matrix))
     table = load_table(bundled_path().with_name(MODELS_FILE_NAME))
-    table.update(load_table(path_beside(matrix)))
+    table.update(own := load_table(path_beside(matrix)))
+    judge(table, table, own.fingerprints)  # The project's releases may enclose shipped ones.
     return table

@@ -5,7 +5,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..environments.context import RunContext
 from ..record.model_history import Change, changes_of, histories, judge
@@ -69,7 +69,8 @@ class Comparer:
 
     def _compared(self, wanted: Sequence[tuple[str, Pair]]) -> Iterator[tuple[tuple[str, Pair], Comparison]]:
         """Each earlier release saves its checkpoints, and then each later one loads them."""
-        folder, steps = self.context.store.new_folder("runs", prefix="checkpoints-"), []
+        folder = self.context.store.new_folder("runs", prefix="checkpoints-")
+        steps: list[dict[str, dict[str, Any]]] = []
         try:
             for step in ("save", "load"):
                 tasks: dict[Release, dict[str, Task]] = defaultdict(dict)

@@ -70,12 +70,12 @@ def load_shards(folders: Sequence[Path]) -> ModelRun:
 def compare_shards(matrix: Matrix, settings: Settings, run: ModelRun, notify: Callable[[str], None]) -> None:
     """Give the run the changes that were not known, each with its script. A model's own code is never run."""
     known = known_table(matrix)
-    old = {change[:4] for model in known.models for change in changes_of(known, model)}
+    old = {change._replace(detail="") for model in known.models for change in changes_of(known, model)}
     with run_context(matrix_for_models(matrix), settings, notify, len(run.table.releases)) as context:
         names = [name for name, content in run.table.configs.items() if not content.startswith(ModelSource.WITH_CODE)]
         fetcher = Fetcher(context, run.table.releases[-1])
         comparer = Comparer(context, notify, [fetcher.source(name, with_code=False) for name in names])
-        run.changes = [change for change in comparer.compare(run.table, known) if change[:4] not in old]
+        run.changes = [change for change in comparer.compare(run.table, known) if change._replace(detail="") not in old]
         run.scripts = comparer.scripts(run.changes)
     run.signal = context.signal
 
