@@ -16,7 +16,11 @@ from .subject import Subject
 # Some releases count one token more, and some layers first mix a few neighbours. `other-releases` sees such changes.
 _DISTANCES = WINDOW - 2, WINDOW + WINDOW // 2
 _NEITHER, _WITHIN, _BEYOND = (False, False), (True, False), (True, True)
-_EXPECTED = {"sliding_attention": (_WITHIN,), "chunked_attention": (_NEITHER, _WITHIN), "full_attention": (_BEYOND,)}
+_EXPECTED = {
+    "sliding_attention": (_WITHIN,),
+    "chunked_attention": (_NEITHER, _WITHIN),
+    "full_attention": (_NEITHER, _BEYOND),  # Alone, a layer that runs in a loop may have too little effect to be seen.
+}
 _ROUNDING = 2e-5
 
 

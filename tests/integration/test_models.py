@@ -49,9 +49,8 @@ def test_a_sample_of_architectures(sandbox):
     names = ["llama", "jamba", "gpt_neo", "t5", "qwen2_vl", "rwkv"]
     done, cells, pins = measured(sandbox, "5.27.1", names, "--write")
     assert done.returncode == 0
-    assert {
-        states(cells["llama", check]) for check in CHECKS if check not in ("quantized", "eviction", "compress")
-    } == {("pass", "pass")}
+    left_out = "quantized", "eviction", "compress", "window", "other-releases"
+    assert {states(cells["llama", check]) for check in CHECKS if check not in left_out} == {("pass", "pass")}
     assert states(cells["jamba", "continuation"]) == ("fault", "mended")
     assert [cells[name, "compress"]["shimmed"] for name in names] == [
         "pass",
@@ -81,7 +80,7 @@ def test_a_models_own_code_is_judged_by_what_it_does(sandbox, tmp_path):
     done, cells, pins = measured(sandbox, "4.56.2", CHANGES, *options)
     assert {name: cells[name, "decode"]["stock"] for name in CHANGES} == {
         **{"crashing": "crash", "hanging": "timeout", "counting-from-0": "fault", "sound": "pass"},
-        **dict.fromkeys(["huge", "acausal", "forgetful"], "not run"),
+        **{"acausal": "fault", "huge": "not run", "forgetful": "not run"},
     }
     for name, reason in {"huge": "allocate", "acausal": "not causal", "forgetful": "ignore the past"}.items():
         assert reason in cells[name, "beam"]["stock_reason"]
@@ -150,7 +149,8 @@ def test_positions_after_an_image(sandbox):
 
 @pytest.mark.slow
 def test_a_cache_that_generate_would_hand_to_the_encoder_is_refused(sandbox):
-    done, cells, _ = measured(sandbox, "4.57.6", ["moonshine", "bart"])
+    done, cells, _ = measured(sandbox, "4.57.6", ["moonshine", "bart", "encoder-decoder"])
+    assert states(cells["encoder-decoder", "long-context"]) == ("pass", "absent")
     found = [states(cells[key]) for key in (("moonshine", "greedy"), ("moonshine", "decode"), ("bart", "greedy"))]
     assert (done.returncode, found) == (0, [("pass", "absent"), ("pass", "pass"), ("pass", "pass")])
 
@@ -183,7 +183,7 @@ def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
     done, cells, pins = measured(sandbox, "5.27.1", ["./old"], "--trust-remote-code", "--legacy", "--against=4.56.2")
     assert (done.returncode, pins) == (0, {"./old": ">=5.27.1,<5.28"})
     assert [states(cells["old", check]) for check in ("decode", "beam")] == [("fault", "mended")] * 2
-    assert cells["old", "decode"]["stock_reason"] == "with no cache its logits differ from 4.56.2's"
+    assert cells["old", "decode"]["stock_reason"] == "with no cache its logits differ from 4.56.2's, first in Model"
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,9 @@ def make_folder(package, entry, folder):
 
 def verdict(cells):
     """Return the worst result of the basic checks, and the other checks that are no longer right."""
+    cells = [
+        cell for cell in cells if "does not pass on" not in cell["shimmed_reason"]
+    ]  # Nor did it on its own release.
     wrong = {cell["check"]: cell["shimmed_reason"] for cell in cells if cell["shimmed"] in ("fault", "fail", "crash")}
     refused = [cell for cell in cells if cell["shimmed_reason"].startswith("refused") and cell["check"] in BASIC_CHECKS]
     if any("logits" in reason and "Error" not in reason for reason in wrong.values()):

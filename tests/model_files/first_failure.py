@@ -11,11 +11,10 @@ from unittest import mock
 import torch
 
 from kvcompat import legacy
-from kvcompat.architectures.against import recording
+from kvcompat.architectures.against import recording, transfer
 from kvcompat.architectures.flash import kernel_for
-from kvcompat.architectures.prompts import Prompt
-from kvcompat.architectures.subject import TOLERANCE
-from kvcompat.architectures.variants import AbsentError, Stock
+from kvcompat.architectures.outcomes import AbsentError
+from kvcompat.architectures.sides import StockSide
 from kvcompat.architectures.verdicts import CHECKS
 
 BASIC = {name: CHECKS[name] for name in ("decode", "greedy", "padding", "beam")}
@@ -26,15 +25,14 @@ def kept(folder):
 
 
 def failure(folder):
-    results = torch.load(kept(folder) / recording.RESULTS)
+    record, passed = transfer.read_record(kept(folder)), json.loads((kept(folder) / recording.PASSED).read_text())
     try:
-        subject = recording.loaded(kept(folder) / recording.CHECKPOINT, Prompt(**results["prompt"]), "cpu", trust=True)
-        vars(subject)["right"] = results["logits"]
-        if subject.error(subject.uncached(subject.prompt), subject.right) > TOLERANCE:
+        subject = transfer.load(kept(folder), trust=True)
+        if transfer.difference(subject, record, [transfer.PLAIN]):
             return {"kind": "silent"}
         for name, check in BASIC.items():
             subject.forget()
-            if results["kinds"][name] == "right" and check.measure(Stock(subject)) > check.tolerance:
+            if name in passed and check.measure(StockSide(subject)) > check.tolerance:
                 return {"kind": "silent"}
     except AbsentError:  # It ran without its cache.
         return {"kind": "silent"}
@@ -65,7 +63,7 @@ def main(action, *folders):
     logging.disable(logging.CRITICAL)
     for folder in map(Path, folders):
         if action == "record":
-            with mock.patch.object(recording, "CHECKS", BASIC):
+            with mock.patch.object(recording, "CACHE_CHECKS", BASIC):
                 recording.record(folder.name, folder, kept(folder), "cpu", trust=True)
         else:
             (kept(folder) / "failure.json").write_text(json.dumps(with_repairs(failure(folder), folder)))

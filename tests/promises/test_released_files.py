@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from kvcompat.cli import main
 from kvcompat.matrix.downstream import command_runner
-from kvcompat.matrix.record.models_file import load_table, to_json
+from kvcompat.matrix.record.models_file import from_json, load_table, to_json
 from kvcompat.matrix.runs.shards import load_parts
 
 RELEASED = Path(__file__).with_name("released")
@@ -77,10 +77,15 @@ def test_the_second_released_matrix_keeps_every_result(capsys):
 
 def test_the_released_models_keep_every_result_and_gain_their_causes():
     stored, table = json.loads(unpacked("models.json")), load_table(Path("models.json"))
-    assert to_json(table)["models"] == stored["models"]
-    assert json.loads(json.dumps([to_json(table)[key] for key in ("runs", "cells", "rows")])) == [
-        stored[key] for key in ("runs", "cells", "rows")
-    ]
+    for model, spans in stored["models"].items():
+        rows = {str(origin.release): row for origin, row in table.rows[model].items()}
+        expected = {
+            stored["runs"][run][0]: stored["rows"][row] for first, last, row in spans for run in range(first, last + 1)
+        }
+        assert {release: [list(row[check][:4]) for check in stored["checks"]] for release, row in rows.items()} == {
+            release: [stored["cells"][cell] for cell in row] for release, row in expected.items()
+        }
+    assert from_json(json.loads(json.dumps(to_json(table))), "format 2") == table
     results = {result for rows in table.rows.values() for row in rows.values() for result in row.values()}
     starts = {(result.shimmed_cause.name, result.shimmed_reason[:8]) for result in results if result.shimmed_cause}
     assert starts == {("REFUSED", "refused:"), ("NO_SUCH_MODEL", "this rel"), ("UNREADABLE_CONFIG", "its conf")}

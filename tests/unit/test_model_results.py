@@ -73,7 +73,9 @@ def recorded(project, monkeypatch, tmp_path):
 
 states = st.sampled_from([State.PASS, State.PASS, State.UPSTREAM_BUG, State.ABSENT, State.NOT_RUN, State.CRASH])
 cells = st.builds(CheckResult, states, states, st.text(max_size=3), stock_cause=st.sampled_from(Cause))
-rows = st.dictionaries(st.sampled_from(["greedy", "beam", "static"]), cells).map(lambda some: row(**some))
+rows = st.dictionaries(st.sampled_from(["greedy", "beam", "static", "beam[alibi=true]"]), cells).map(
+    lambda some: row(**some)
+)
 origins = st.builds(Origin, st.sampled_from([*VERSIONS, "main"]), st.sampled_from([CPU, GPU]), st.sampled_from("ab"))
 
 
@@ -87,7 +89,7 @@ def test_the_compact_form_loses_nothing(entries):
 
 
 @given(st.dictionaries(st.sampled_from(VERSIONS), rows))
-def test_a_pin_allows_a_measured_release_only_if_it_is_right(measured):
+def test_a_pin_allows_only_releases_that_were_measured_and_are_right(measured):
     def is_right(cells):
         if Cause.REFUSED in (cells["greedy"].stock_cause, cells["beam"].stock_cause):
             return False
@@ -95,9 +97,7 @@ def test_a_pin_allows_a_measured_release_only_if_it_is_right(measured):
 
     pin, right = model_pin(measured, Catalog(tuple(VERSIONS))), [v for v in measured if is_right(measured[v])]
     allowed = set(SpecifierSet(pin).filter([Version("4.55.4"), *VERSIONS, Version("5.2.0")])) if pin else set()
-    assert allowed & measured.keys() == set(right)
-    for version in allowed - measured.keys():
-        assert max(other for other in VERSIONS if other.release[:2] == version.release[:2]) in right
+    assert allowed == set(right)
 
 
 def test_a_new_run_forgets_a_model_that_the_release_lacks_but_not_a_named_one():
@@ -163,6 +163,16 @@ def test_report_gives_ranges_and_a_pin(project, recorded):
     assert wrong == [("5.0.0", "beam")]
 
 
+def test_a_bug_in_a_variant_is_named_and_does_not_narrow_the_pin(project, recorded):
+    variant = {"window[sliding_window=on]": UPSTREAM_BUG}
+    recorded.update(table_of({"5.0.0": {"llama": row(**variant)}, "5.1.0": {"llama": row(window=UPSTREAM_BUG)}}))
+    save_table(recorded, project.matrix.with_name("models.json"))
+    out = project("report", "--model", "llama").out
+    assert "sliding_window=on, window on 5.0.0: KeyError" in out
+    pin = SpecifierSet(json.loads(project("report", "--model", "llama", "--json").out)["pins"]["llama"])
+    assert ("5.0.0" in pin, "5.1.0" in pin) == (True, False)
+
+
 def test_report_names_the_stale_releases(project, recorded):
     recorded.update(table_of({"5.1.0": {"llama": row()}}, code="older"))
     save_table(recorded, project.matrix.with_name("models.json"))
@@ -175,7 +185,7 @@ def test_report_names_the_stale_releases(project, recorded):
         ("{", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "not a whole file"),
-        ('{"format": 2}', "has format 2"),
+        ('{"format": 3}', "has format 3"),
         ('{"format": 1, "bases": []}', "not a whole file"),
     ],
     ids=lambda text: text[:16],

@@ -1,0 +1,74 @@
+"""`kvcompat models` on regressions of stock transformers that are wrong with and without a cache."""
+
+import json
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+LONG_ROPE = {
+    "model_type": "phi3",
+    "max_position_embeddings": 131072,
+    "original_max_position_embeddings": 4096,
+    "rope_scaling": {"type": "longrope", "short_factor": [1.0] * 48, "long_factor": [1.0 + x for x in range(48)]},
+}
+
+
+def run(sandbox, releases, models, *options):
+    done = sandbox("models", *releases, "--json", *options, *(f"--model={model}" for model in models))
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    faults = {(cell["model"], cell["release"], cell["check"]) for cell in found["cells"] if cell["stock"] == "fault"}
+    return found, faults
+
+
+def test_the_oracles_within_a_release(sandbox, tmp_path):
+    sandbox.write("long/config.json", json.dumps(LONG_ROPE))
+    models = ["./long", "phi3", "gemma2", "qwen3_next", "llama"]
+    found, faults = run(sandbox, ["5.4.0", "5.27.1"], models, "--scripts", tmp_path / "scripts")
+    regressions = [
+        ("./long", "long-context"),
+        ("phi3", "long-context[rope_type=longrope]"),
+        ("gemma2", "default-attention"),
+        ("qwen3_next", "padded-row"),
+        ("llama", "after-generate-batch"),
+        ("llama", "after-longer-call[rope_type=dynamic]"),
+    ]
+    for model, check in regressions:
+        assert [release for release in ("5.4.0", "5.27.1") if (model, release, check) in faults] == ["5.4.0"], model
+        assert list(SpecifierSet(found["pins"][model]).filter(["5.4.0", "5.27.1"])) == ["5.27.1"]
+    assert ("phi3", "5.4.0", "long-context") not in faults
+    assert ("qwen3_next", "5.4.0", "padded-batch") not in faults
+    script = tmp_path / "scripts" / "qwen3_next-5.4.0-padded-row.py"
+    assert "kvcompat" not in script.read_text()
+    bad, good = (sandbox("exec", release, "--", "python", script) for release in ("5.4.0", "5.27.1"))
+    assert ("the logits are off by" in bad.stderr, good.returncode) == (True, 0)
+
+
+def test_a_regression_is_found_by_the_releases_on_both_sides(sandbox, tmp_path):
+    releases = ["4.57.6", "5.4.0", "5.27.1"]
+    sandbox.write("vl/config.json", json.dumps({"model_type": "qwen2_5_vl"}))
+    found, faults = run(sandbox, releases, ["./vl"], "--scripts", tmp_path / "scripts")
+    assert [release for release in releases if ("./vl", release, "other-releases") in faults] == ["5.4.0"]
+    assert [(change["before"], change["after"], change["module"]) for change in found["changes"]] == [
+        ("4.57.6", "5.4.0", "model.language_model.rotary_emb"),
+        ("5.4.0", "5.27.1", "model.language_model.rotary_emb"),
+    ]
+    script = tmp_path / "scripts" / "vl-4.57.6-to-5.4.0.py"
+    assert [sandbox("exec", release, "--", "python", script).returncode for release in releases] == [0, 1, 0]
+
+
+@pytest.mark.slow
+def test_windows_and_flags_are_found_from_the_configuration_class(sandbox):
+    _, faults = run(sandbox, ["4.44.2", "4.46.3"], ["phi3", "gpt2"])
+    assert {fault for fault in faults if fault[2].startswith("window")} == {
+        ("phi3", "4.44.2", "window[sliding_window=on]")
+    }
+    assert ("gpt2", "4.44.2", "default-attention[scale_attn_weights=false]") in faults
+
+
+@pytest.mark.slow
+def test_other_weights_for_the_same_model_are_no_change(sandbox):
+    """Mixtral's experts are fused in 5.0, and Cohere's default for RoPE changes."""
+    found, faults = run(sandbox, ["4.57.6", "5.27.1"], ["mixtral", "cohere", "llama"])
+    assert [change for change in found["changes"] if change["module"]] == []
+    assert not [fault for fault in faults if fault[0] == "llama" and fault[2] not in ("reset", "truncate")]
