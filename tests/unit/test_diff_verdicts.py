@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kvcompat.differential.locating import ModuleError, first_module
 from kvcompat.differential.trace import CallKind, Entry, Trace
 from kvcompat.matrix.downstream.command_runner import RunResult
 from kvcompat.matrix.states import State
 from kvcompat.migrate.diff.causes import Details, one_sided_code
 from kvcompat.migrate.diff.differences import compare_run
 from kvcompat.migrate.diff.hub import variables_for_own_cache
-from kvcompat.differential.locating import ModuleError, first_module
 from kvcompat.migrate.diff.verdicts import Sameness, sameness
 
 calls = st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 1)), max_size=5)  # Each its tokens and its result.
