@@ -53,6 +53,10 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     if own_code is None:
         built.model.generation_config = transformers.GenerationConfig()
         built.model.save_pretrained(kept / _CHECKPOINT)
+        # 4.57 saves Qwen2-VL's special tokens in a place where it does not look for them.
+        tokens = {name: value for name, value in built.settings.items() if name.endswith("_token_id")}
+        config = kept / _CHECKPOINT / "config.json"
+        config.write_text(json.dumps(tokens | json.loads(config.read_bytes())))
     else:
         _save_with_code(built.model, own_code, kept / _CHECKPOINT)
     subject = _loaded(kept, built.prompt, attention, trust=own_code is not None)
