@@ -59,9 +59,10 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
         config.write_text(json.dumps(tokens | json.loads(config.read_bytes())))
     else:
         _save_with_code(built.model, own_code, kept / _CHECKPOINT)
-    subject = _loaded(kept, built.prompt, attention, trust=own_code is not None)
-    if distance(sketch(built.right), sketch(subject.right)) > TOLERANCE:
-        raise InconclusiveError(f"on {transformers.__version__}, saving and loading changes its logits")
+    subject, again = (_loaded(kept, built.prompt, attention, trust=own_code is not None) for _ in range(2))
+    # Weights that loading misses are drawn at random, and no other release would draw the same.
+    if not distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE:
+        raise InconclusiveError(f"{transformers.__version__} does not load its own checkpoint whole")
     passes = {}
     for name in _PASSES:
         with suppress(Exception):  # The checks report a pass that raises.
@@ -106,6 +107,7 @@ def _save_with_code(model: Any, code: Path, checkpoint: Path) -> None:
     unique = {name: tensor.cpu().contiguous() for name, tensor in tensors.values()}
     save_file(unique, checkpoint / "model.safetensors", {"format": "pt"})
     settings = {**json.loads(model.config.to_json_string()), "architectures": [type(model).__name__]}
+    settings.pop("_attn_implementation_autoset", None)  # With it, 4.46 to 4.51 would load eager attention.
     settings["auto_map"] = json.loads((code / "config.json").read_bytes()).get("auto_map")
     for path in code.glob("*.py"):
         shutil.copyfile(path, checkpoint / path.name)
