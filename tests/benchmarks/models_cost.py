@@ -32,5 +32,6 @@ def measure(*arguments):
 
 
 if __name__ == "__main__":
-    measure(str(load_matrix().catalog.last_patches[-1]))
-    measure("--model", "llama")
+    minors = list(map(str, load_matrix().catalog.last_patches))
+    measure(minors[-1])
+    measure("--model", "llama", *minors)
