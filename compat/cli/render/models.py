@@ -87,24 +87,26 @@ def _variant_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> 
     ]
 
 
-def _change_lines(changes: Iterable[Change], *, with_model: bool) -> list[str]:
-    """A change of the defaults stands for that of the variants between the same releases."""
+def _by_step(changes: Iterable[Change]) -> dict[Change, list[Change]]:
+    """Group the changes of a model between the same releases. That of the defaults, if any, stands for the others."""
     groups: dict[tuple[str, Release, Release], list[Change]] = defaultdict(list)
     for change in changes:
         groups[change.model, change.before, change.after].append(change)
+    return {min(members, key=lambda change: change.variant): members for members in groups.values()}
+
+
+def _change_lines(changes: Iterable[Change], *, with_model: bool) -> list[str]:
     lines = []
-    for (model, before, after), members in groups.items():
-        first = min(members, key=lambda change: change.variant)
+    for first, members in _by_step(changes).items():
         only = f", with {' or '.join(change.variant for change in members)}" if first.variant else ""
         what = f"{first.detail}, first in {first.module}" if first.module else _shortened(first.detail)
-        lines.append(f"{f'{model}, ' if with_model else ''}{before} to {after}{only}: {what}")
+        lines.append(f"{f'{first.model}, ' if with_model else ''}{first.before} to {first.after}{only}: {what}")
     return lines
 
 
 def new_changes(changes: Sequence[Change], scripts: Mapping[Change | Fault, str], *, as_markdown: bool) -> str:
     blocks = [titled_lists({"New changes of logits": _change_lines(changes, with_model=True)}, as_markdown=as_markdown)]
-    first = {change[:1] + change[2:4]: change for change in sorted(changes, key=lambda one: one.variant, reverse=True)}
-    shown = [change for change in changes if as_markdown and change in scripts and change in first.values()]
+    shown = [change for change in _by_step(changes) if as_markdown and change in scripts]
     for change in shown[:_MOST_SCRIPTS_SHOWN]:
         title = escape(f"{change.model}, {change.before} to {change.after}")
         blocks.append(f"Script for {title}:\n\n{textwrap.indent(scripts[change], '    ')}")
@@ -154,6 +156,10 @@ def one_model(
     )
 
 
+def _folded(row: Row) -> Row:
+    return {"every check": row["greedy"]} if is_uniform(row) else row
+
+
 def overview(table: ModelTable, changes: Sequence[Change]) -> str:
     """Count each release's models, and name the bugs of the newest."""
     counts, rows = [], {}
@@ -173,16 +179,15 @@ def overview(table: ModelTable, changes: Sequence[Change]) -> str:
     for model, row in rows.items():
         if wrong := [
             f"{check}*" if result.shimmed.is_accepted else check
-            for check, result in ({"every check": row["greedy"]} if is_uniform(row) else row).items()
+            for check, result in _folded(row).items()
             if result.stock is State.UPSTREAM_BUG
         ]:
             bugs.append(f"{model}: {', '.join(wrong)}")
     for model in table.models:
         for origin, row in table.rows[model].items():
-            results = {"every check": row["greedy"]} if is_uniform(row) else row
             bad = {
                 check: result
-                for check, result in results.items()
+                for check, result in _folded(row).items()
                 if is_wrong(result.shimmed) and result.shimmed is not State.UPSTREAM_BUG
             }
             failures += [f"{model} on {origin.release}, {check}: {_words(result)}" for check, result in bad.items()]

@@ -61,9 +61,7 @@ def _models(table: ModelTable) -> dict[str, object]:
     return {
         "table": results_json(table),
         "columns": columns,
-        "headings": [
-            f"{origins[run].release}{'' if origins[run].platform.device == 'cpu' else ' GPU'}" for run in columns
-        ],
+        "headings": [f"{origins[run].release}{'' if origins[run].is_cpu else ' GPU'}" for run in columns],
         "platforms": list(dict.fromkeys(str(origin.platform) for origin in origins)),
         "words": {model: shlex.quote(model) for model in table.models},
         "basic": PINNED_CHECKS,

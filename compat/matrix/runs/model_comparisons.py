@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -70,19 +70,23 @@ class Comparer:
     def _compared(self, wanted: Sequence[tuple[str, Pair]]) -> Iterator[tuple[tuple[str, Pair], Comparison]]:
         """Each earlier release saves its checkpoints, and then each later one loads them."""
         folder = self.context.store.new_folder("runs", prefix="checkpoints-")
-        steps: list[dict[str, dict[str, Any]]] = []
+        named = {str(number): found for number, found in enumerate(wanted)}
+
+        def run_step(step: str, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+            tasks: dict[Release, dict[str, Task]] = defaultdict(dict)
+            for name in names:
+                model, pair = named[name]
+                release = pair.before if step == "save" else pair.after
+                tasks[release][name] = self._task(model, pair.variant, step=step, kept=str(folder / name))
+            return run_tasks(self.context, "against.between", tasks, self.notify)
+
         try:
-            for step in ("save", "load"):
-                tasks: dict[Release, dict[str, Task]] = defaultdict(dict)
-                for name, (model, pair) in ((str(number), found) for number, found in enumerate(wanted)):
-                    if step == "save" or steps[0].get(name, {}).get("outcome") == "passed":
-                        task = self._task(model, pair.variant, step=step, kept=str(folder / name))
-                        tasks[pair.before if step == "save" else pair.after][name] = task
-                steps.append(run_tasks(self.context, "against.between", tasks, self.notify))
+            saves = run_step("save", named)
+            loads = run_step("load", (name for name in named if saves.get(name, {}).get("outcome") == "passed"))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        for number, found in enumerate(wanted):
-            saved, loaded = (outcomes.get(str(number)) for outcomes in steps)
+        for name, found in named.items():
+            saved, loaded = saves.get(name), loads.get(name)
             if loaded and loaded["outcome"] == "passed":
                 agreement = Agreement.DIFFERENT if loaded["detail"] else Agreement.SAME
                 yield found, Comparison(agreement, loaded["module"], portable(loaded["detail"]), comparing_code())
