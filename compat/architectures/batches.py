@@ -1,16 +1,16 @@
 """Checks with no cache: a row gives the same logits alone and in a batch, padded or not, under either attention."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .generating import PADDING
+from ..differential.sizes import LONG, PADDED, PLAIN
 from .outcomes import AbsentError
-from .prompts import Prompt
+from .prompts import PADDING, Prompt
 from .shrinking import PAD
 from .sides import StockSide
 from .subject import TOLERANCE, Subject
@@ -58,12 +58,16 @@ def padded_logits(subject: Subject, rows: list[int], *, with_positions: bool = F
     """Give the logits of the real tokens."""
     prompt = subject.prompt.rows(rows)
     if prompt.source:
-        if "input_ids" not in prompt.source:
-            raise AbsentError("its source is not text")
-        source = {name: pad(value, (0, PADDING), value=PAD) for name, value in prompt.source.items()}
-        return subject.uncached(replace(prompt, source=source))
+        return subject.uncached(prompt.with_padded_source())
     ids = padded_ids(prompt)
     mask = ids != PAD
     positions = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)} if with_positions else {}
     logits = subject.uncached(prompt, ids, attention_mask=mask.long(), **positions)
     return logits[mask].unflatten(0, (len(rows), -1)) if logits.shape[:2] == mask.shape else logits.new_tensor(math.nan)
+
+
+COMPARED_PASSES: dict[str, Callable[[Subject], Tensor]] = {
+    PLAIN: lambda subject: subject.right,
+    PADDED: lambda subject: padded_logits(subject, [0, 1]),
+    LONG: lambda subject: subject.long,
+}

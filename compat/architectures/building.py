@@ -1,6 +1,5 @@
 """Builds a tiny model of an architecture."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,7 @@ MAX_PARAMETERS = 20_000_000
 
 
 def build(architecture: Architecture, settings: dict[str, Any], device: str, attention: str | None = None) -> Any:
-    config = architecture.config_class(**copy.deepcopy(settings))
+    config = architecture.configured(settings)
     options = {"attn_implementation": attention} if attention else {}
     with _size_limited(), _unset_as_nan():
         model = architecture.model_class._from_config(config, **options)
@@ -29,7 +28,7 @@ def raises_unshrunk(architecture: Architecture, error: Exception) -> bool:
     """Tell whether the model, at its real size, fails to be built in the same way."""
     try:
         with torch.device("meta"):
-            architecture.model_class._from_config(architecture.config_class(**copy.deepcopy(architecture.settings)))
+            architecture.model_class._from_config(architecture.configured(architecture.settings))
     except Exception as other:
         return repr(other) == repr(error) and not isinstance(error, ImportError)
     return False

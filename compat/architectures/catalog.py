@@ -1,8 +1,9 @@
 """The architectures of the installed release, and how each one is fed."""
 
+import copy
 import json
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +49,14 @@ class Architecture:
     config_class: Any
     model_class: Any
     settings: dict[str, Any] = field(default_factory=dict)  # A user's config.json; empty for the defaults.
+
+    def configured(self, settings: dict[str, Any]) -> Any:
+        return self.config_class(**copy.deepcopy(settings))  # Some classes edit their arguments.
+
+    @cached_property
+    def full_size(self) -> Any:
+        """The configuration before shrinking. It is only for reading."""
+        return self.configured(self.settings)
 
 
 @cache

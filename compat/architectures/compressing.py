@@ -18,6 +18,7 @@ from ..shims._caches.held import HeldCache
 from . import generating, loops
 from .loops import LONG, SHORT
 from .outcomes import AbsentError, InconclusiveError
+from .prompts import PADDING
 from .sides import ShimmedSide, StockSide
 from .subject import TOLERANCE, Subject
 
@@ -81,7 +82,7 @@ def _errors(subject: Subject, policy: _Policy, tokens: int, ends: list[int]) -> 
     if tokens == SHORT:
         scenarios.append((lambda subject: generating.second_generate(generates(subject)), masked))
         if policy.by_head and not subject.prompt.source:
-            padded = _masked(subject, policy, [lead + LONG - generating.PADDING, lead + LONG], None)
+            padded = _masked(subject, policy, [lead + LONG - PADDING, lead + LONG], None)
             scenarios.append((lambda subject: generating.padding(generates(subject)), padded))
     else:
         scenarios.append((lambda subject: generating.follow(subject, tokens, 3)[0], masked))

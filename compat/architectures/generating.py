@@ -1,6 +1,7 @@
 """Checks through `generate`. Each returns its largest error."""
 
 import copy
+import itertools
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -12,12 +13,13 @@ from transformers import cache_utils
 from ..differential.sizes import WINDOW
 from .loops import LONG, SHORT
 from .outcomes import AbsentError, InconclusiveError, NoCacheError, UnluckySeedError
-from .prompts import Prompt
+from .prompts import PADDING, Prompt
 from .shrinking import PAD, TEXT_TOKENS
 from .sides import StockSide
 from .subject import Subject
 
-PADDING = 3
+# In rounds of three drafted tokens, the model accepts none, then one, then none, and then all.
+_WRONG_DRAFTS = (0, 4, 6)
 
 
 class _Steering:
@@ -90,20 +92,11 @@ def greedy(side: StockSide, **options: Any) -> float:
 def padding(side: StockSide, **options: Any) -> float:
     subject, options = side.subject, options or side.given(side.new_cache())
     if subject.prompt.source:
-        return _padded_source(subject, options)
+        return follow(subject.like(prompt=subject.prompt.with_padded_source()), SHORT, 3, **options)[0]
     ids, end, new = subject.prompt.ids, subject.prompt.lead + LONG, 3
     padded = torch.stack([torch.nn.functional.pad(ids[0], (PADDING, -PADDING), value=PAD), ids[1]])
     right = torch.stack([subject.right[0].roll(PADDING, 0), subject.right[1]])[:, end - 1 : end + new - 1]
     return subject.error(scores_along(subject, padded, end, new, **options)[0], right)
-
-
-def _padded_source(subject: Subject, options: dict[str, Any]) -> float:
-    if "input_ids" not in subject.prompt.source:
-        raise AbsentError("its source is not text")
-    source = {
-        name: torch.nn.functional.pad(value, (0, PADDING), value=PAD) for name, value in subject.prompt.source.items()
-    }
-    return follow(subject.like(prompt=replace(subject.prompt, source=source)), SHORT, 3, **options)[0]
 
 
 def beam(side: StockSide, **options: Any) -> float:
@@ -140,7 +133,7 @@ def second_generate(side: StockSide, **options: Any) -> float:
 def assisted(side: StockSide, **options: Any) -> float:
     """A draft that is often wrong makes the cache roll back, within the window and beyond it."""
     subject, prompt = side.subject, side.subject.prompt.rows([0])
-    end, new = prompt.lead + SHORT - 1, 5
+    end, new = prompt.lead + SHORT - 1, 7
     options = options or {**side.given(side.new_cache()), "assistant_model": _draft(subject.model)}
     output = _generate(
         subject,
@@ -159,13 +152,14 @@ def assisted(side: StockSide, **options: Any) -> float:
 
 
 def _draft(model: Any) -> Any:
-    """The same model with a noisy last layer. All other weights are shared."""
-    head = model.get_output_embeddings()
-    if head is None:
-        raise AbsentError("the model has no last layer from which to make a draft")
-    draft = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    noise = torch.randn(head.weight.shape, generator=torch.Generator().manual_seed(0)).to(head.weight)
-    draft.get_output_embeddings().weight = torch.nn.Parameter(head.weight + noise * head.weight.std() / 2, False)
+    """The same model, made wrong at fixed steps, so that the cache rolls back whatever the weights are."""
+    draft, passes = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}), itertools.count()
+
+    def spoil(_: Any, args: Any, output: Any) -> None:
+        if next(passes) in _WRONG_DRAFTS:
+            output.logits.neg_()
+
+    draft.register_forward_hook(spoil)
     vars(draft.generation_config).update(
         num_assistant_tokens=3, num_assistant_tokens_schedule="constant", assistant_confidence_threshold=0.0
     )

@@ -1,6 +1,5 @@
 """Measures one model on this release: its checks, those of its variants, and a fingerprint of the logits of each."""
 
-import copy
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -9,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .batches import padded_logits
+from ..differential.sizes import COMPARED_INPUTS, NUMBERS_FOR_AN_INPUT
+from .batches import COMPARED_PASSES
 from .building import from_pretrained, ready_for_checks
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
+from .routing import with_routing
 from .subject import Subject, describe_error, run_controls
-from .variants import variants_of, varied, with_routing
+from .variants import variants_of, varied
 from .verdicts import CHECKS, check_model, check_stock
 from .weights import as_saved
 
 OTHER_RELEASES = "other-releases"
 
-_NUMBERS_FOR_A_SEQUENCE = 3
 _KINDS = {AbsentError: Kind.ABSENT, BrokenModelError: Kind.WRONG, InconclusiveError: Kind.UNKNOWN}
 _NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
 
@@ -57,7 +57,7 @@ def _fingerprint_as_loaded(subject: Subject) -> list[float]:
     """Take it from `from_pretrained`, where much goes wrong."""
     with suppress(Exception), torch.inference_mode(False), torch.no_grad():
         state = {name: value.cpu().clone() for name, value in subject.model.state_dict().items()}
-        config = subject.architecture.config_class(**copy.deepcopy(subject.settings))
+        config = subject.architecture.configured(subject.settings)
         model = from_pretrained(type(subject.model), None, config, "eager", state_dict=as_saved(subject.model, state))
         return _fingerprint(replace(subject, model=ready_for_checks(model, str(subject.model.device))))
     # One more number makes it unlike that of a release which loads the model, so that the two are compared.
@@ -66,16 +66,19 @@ def _fingerprint_as_loaded(subject: Subject) -> list[float]:
 
 def _fingerprint(subject: Subject) -> list[float]:
     """Project the logits onto a few numbers, which are about as far apart as the logits are."""
-    found = [subject.right]
-    with suppress(Exception):  # Other checks report a pass that raises.
-        found.append(padded_logits(subject, [0, 1]))
-    with suppress(Exception):
-        found.append(subject.long)
-    flat = [logits.flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3) for logits in found]
-    return [float(f"{number:.7g}") for logits in flat for number in (logits @ _directions(len(logits))).tolist()]
+    subject.right  # noqa: B018  # Without this pass the model does not run at all.
+    return [number for inputs in COMPARED_INPUTS for number in _projected(subject, inputs)]
+
+
+def _projected(subject: Subject, inputs: str) -> list[float]:
+    try:
+        logits = COMPARED_PASSES[inputs](subject).flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3)
+    except Exception:  # Other checks report a pass that raises.
+        return [0.0] * NUMBERS_FOR_AN_INPUT
+    return [float(f"{number:.7g}") for number in (logits @ _directions(len(logits))).tolist()]
 
 
 @lru_cache(maxsize=16)
 def _directions(size: int) -> Tensor:
-    signs = torch.randint(2, (size, _NUMBERS_FOR_A_SEQUENCE), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    signs = torch.randint(2, (size, NUMBERS_FOR_AN_INPUT), generator=torch.Generator().manual_seed(0)) * 2 - 1
     return signs.double() / size**0.5

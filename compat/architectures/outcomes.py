@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
     reason: str = ""
     error: float = 0.0
     raised: type[Exception] | None = None
+    is_old: bool = False  # The release that it is compared with does not pass either.
 
     @property
     def is_bad(self) -> bool:

@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..differential.sizes import TRAINED_LENGTH, WINDOW
 from .catalog import ModelKind
-from .shrinking import START, TEXT_TOKENS
+from .outcomes import AbsentError
+from .shrinking import PAD, START, TEXT_TOKENS
 
-ROWS = 2
+ROWS, PADDING = 2, 3
 LENGTH = 18  # Of the text, after any image.
 LONG_LENGTH = TRAINED_LENGTH + 6  # Of the long sequence, with any image.
 
@@ -45,6 +47,11 @@ class Prompt:
             return {name: value.unflatten(0, (len(self.ids), -1))[rows].flatten(0, 1) for name, value in inputs.items()}
 
         return replace(self, ids=self.ids[rows], source=chosen(self.source), image=chosen(self.image))
+
+    def with_padded_source(self) -> "Prompt":
+        if "input_ids" not in self.source:
+            raise AbsentError("its source is not text")
+        return replace(self, source={name: pad(value, (0, PADDING), value=PAD) for name, value in self.source.items()})
 
     def beside(self, ids: Tensor) -> dict[str, Tensor]:
         """Return the other inputs of a pass over these tokens."""

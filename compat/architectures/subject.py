@@ -1,6 +1,5 @@
 """A tiny model with its prompt, and the right logits for it, which come from one pass without a cache."""
 
-import copy
 import inspect
 import math
 from dataclasses import dataclass, replace
@@ -19,7 +18,8 @@ from .weights import copy_weights, draw_weights
 
 # Errors are in units of the logits' standard deviation. Rounding in float32 gives about 1e-5.
 TOLERANCE = 2e-3
-LOOSE_TOLERANCE = 0.25  # For 8 bits and for float16, which give about 0.03.
+FLOAT16_TOLERANCE = 0.05  # Rounding gives about 0.007.
+QUANTIZED_TOLERANCE = 0.25  # 8 bits give about 0.03.
 
 _BIDIRECTIONAL = ("cpmant", "mega", "xlm", "xlnet")
 
@@ -119,7 +119,7 @@ def tiny_subject(architecture: Architecture, device: str) -> Subject:
     """Shrink the architecture in the first way that runs."""
     errors: list[Exception] = []
     try:
-        full = architecture.config_class(**copy.deepcopy(architecture.settings))
+        full = architecture.full_size
         choices = tiny_settings(full, architecture.settings)
     except Exception as error:
         if not architecture.settings:

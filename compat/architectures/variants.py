@@ -1,26 +1,21 @@
 """The settings, other than its defaults, that a configuration class offers and checkpoints use."""
 
-import copy
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import transformers
 
 from ..differential.sizes import HEAD_SIZE, TRAINED_LENGTH, WINDOW
-from .catalog import of_folder, of_type
 from .lengths import renews_its_keys
 from .shrinking import ORIGINAL_LIMIT, layer_kinds, rope_kind, rope_setting, text_config, with_text_settings
-from .subject import Subject, tiny_subject
+from .subject import Subject
 
 _FLAG = re.compile(r"(?=.*att(n|ention)).*(scal|upcast|temperature).*|alibi")
 _NOT_OF_SCALING = re.compile(r"rope_theta|partial_rotary_factor|mrope_.*|interleaved|llama_4_.*")
 _DERIVED = {"sliding_window": "layer_types", "rope_scaling": "rope_parameters"}  # The class makes one from the other.
-_ROUTING = {r"(moe_)?(num|n)_(local_|routed_)?experts": 8, r"(n|num|mamba_n|num_expert)_groups?": 2}
 _FACTOR = 4.0
 _OF_ATTENTION = ("decode", "continuation", "greedy", "padding", "default-attention", "padded-batch")
 _OF_LENGTH = ("after-longer-call", "long-context")
@@ -52,54 +47,17 @@ def varied(subject: Subject, variant: Variant) -> Subject | None:
             subject.settings, spelling, [_DERIVED[name] for name in spelling.keys() & _DERIVED]
         )
         try:
-            subject.architecture.config_class(**copy.deepcopy(settings))
-        except Exception:
-            continue
-        try:
             built = subject.rebuilt(settings, variant.attention)
             built.right  # noqa: B018
         except Exception as error:
-            errors.append(error)
+            with suppress(Exception):
+                subject.architecture.configured(settings)
+                errors.append(error)
         else:
             return built
     if errors:
         raise errors[0]
     return None
-
-
-def with_routing(subject: Subject) -> Subject:
-    """Give the model experts to choose from, and several groups, where the real one has them.
-
-    The checks do without, since the rounding of a quantized cache would tip the choice.
-    """
-    real = subject.architecture.config_class(**copy.deepcopy(subject.architecture.settings)).to_dict()
-    if (settings := _routed(subject.settings, real)) != subject.settings:
-        with suppress(Exception):  # Other settings may be tied to these.
-            return replace(subject, settings=settings).with_seed(0)
-    return subject
-
-
-def _routed(settings: dict[str, Any], real: dict[str, Any]) -> dict[str, Any]:
-    routed = dict(settings)
-    for name, value in settings.items():
-        if isinstance(value, dict) and isinstance(real.get(name), dict):
-            routed[name] = _routed(value, real[name])
-        elif type(real.get(name)) is int:
-            sizes = (min(real[name], size) for pattern, size in _ROUTING.items() if re.fullmatch(pattern, name))
-            routed[name] = next(sizes, value)
-    return routed
-
-
-def subject_of(task: dict[str, Any], device: str, *, is_compared: bool = False) -> Subject:
-    """Build the model and the variant that a task of the runner names, as it is checked or as it is compared."""
-    folder = task["folder"]
-    architecture = of_folder(Path(folder), trust_remote_code=task["trust"]) if folder else of_type(task["model"])
-    subject = tiny_subject(architecture, device)
-    if not task["variant"]:
-        return with_routing(subject) if is_compared else subject
-    built = varied(subject, next(found for found in variants_of(subject) if found.name == task["variant"]))
-    assert built is not None
-    return built
 
 
 def _rope_scalings(state: dict[str, Any], model: Any) -> Iterator[Variant]:
@@ -163,7 +121,7 @@ def _other_window(state: dict[str, Any], config: Any) -> Iterator[Variant]:
     if "sliding_window" not in state:
         return
     has_switch = "use_sliding_window" in state
-    checks = (*_OF_ATTENTION, "static", "window")
+    checks = (*_OF_ATTENTION, "assisted", "static", "window")
     if not (state["use_sliding_window"] if has_switch else state["sliding_window"] == WINDOW):
         on = {"sliding_window": WINDOW, **({"use_sliding_window": True} if has_switch else {})}
         yield Variant("sliding_window=on", [on], checks)

@@ -11,7 +11,7 @@ from .compressing import compress
 from .flash import flash
 from .outcomes import FAIL, AbsentError, InconclusiveError, Kind, Outcome, StoredResult, UnluckySeedError, stored_result
 from .sides import GivenCacheSide, ShimmedSide, StockSide
-from .subject import LOOSE_TOLERANCE, TOLERANCE, Subject, describe_error
+from .subject import FLOAT16_TOLERANCE, QUANTIZED_TOLERANCE, TOLERANCE, Subject, describe_error
 from .windows import window
 
 
@@ -31,8 +31,8 @@ CACHE_CHECKS = {
     "second-generate": Check(generating.second_generate, is_generating=True),
     "assisted": Check(generating.assisted, is_generating=True),
     "static": Check(generating.static, is_generating=True),
-    "quantized": Check(generating.quantized, is_generating=True, tolerance=LOOSE_TOLERANCE),
-    "flash": Check(flash, is_generating=True, tolerance=LOOSE_TOLERANCE),
+    "quantized": Check(generating.quantized, is_generating=True, tolerance=QUANTIZED_TOLERANCE),
+    "flash": Check(flash, is_generating=True, tolerance=FLOAT16_TOLERANCE),
     "reorder": Check(loops.reorder),
     "reset": Check(loops.reset),
     "copy": Check(loops.copy),
@@ -106,7 +106,7 @@ def _module_that_raised(problem: Exception) -> str:
 
 def _judged(check: Check, side: StockSide) -> Outcome:
     outcome = attempt(check, side)
-    if outcome.kind is Kind.WRONG and check.tolerance == LOOSE_TOLERANCE and side.subject.rounding_error > 0.1:
+    if outcome.kind is Kind.WRONG and check.tolerance > TOLERANCE and side.subject.rounding_error > 0.1:
         return Outcome(Kind.UNKNOWN, "rounding alone moves this model's logits too far")
     if check.is_generating and outcome.is_bad:
         control = attempt(check, StockSide(side.subject), use_cache=False, cache_implementation=None)

@@ -1,6 +1,5 @@
 """The check of sliding windows: in a layer that has one, a token beyond it has no effect, and in any other it has."""
 
-import copy
 import math
 from contextlib import ExitStack
 from typing import Any
@@ -28,8 +27,7 @@ def window(side: StockSide) -> float:
     subject, config = side.subject, text_config(side.subject.model.config)
     is_off = getattr(config, "use_sliding_window", None) is False
     if is_off:
-        real = subject.architecture.config_class(**copy.deepcopy(subject.architecture.settings))
-        if is_never_reached(text_config(real).to_dict()):
+        if is_never_reached(text_config(subject.architecture.full_size).to_dict()):
             raise AbsentError("its window is off, and as long as the longest sequence")
         subject = subject.rebuilt(with_text_settings(subject.settings, {"sliding_window": WINDOW}))
     elif WINDOW not in (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")):

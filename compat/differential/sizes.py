@@ -8,6 +8,9 @@ from typing import NamedTuple
 VOCABULARY, WINDOW, LENGTH_LIMIT = 128, 8, 256
 TRAINED_LENGTH = 40  # Past this, RoPE and attention are scaled. Only the long sequence goes so far.
 WIDTH, HEADS, HEAD_SIZE = 64, 4, 16
+# Releases are compared on these. A fingerprint has a few numbers for each in turn, which are zeros if the pass raises.
+COMPARED_INPUTS = PLAIN, PADDED, LONG = "a short sequence", "a padded batch", "a long sequence"
+NUMBERS_FOR_AN_INPUT = 3
 
 
 class Measure(Enum):

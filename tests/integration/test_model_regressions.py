@@ -59,6 +59,22 @@ def test_a_regression_is_found_by_the_releases_on_both_sides(sandbox, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "release", "check"),
+    [("mamba2", "5.25.1", "assisted"), ("afmoe", "5.15.1", "assisted"), ("cohere2", "4.52.4", "flash")],
+)
+def test_a_fault_that_few_drafts_or_weights_show_is_found(sandbox, model, release, check):
+    assert (model, release, check) in run(sandbox, [release], [model])[1]
+
+
+@pytest.mark.slow
+def test_a_lasting_change_to_padding_hides_no_regression(sandbox):
+    releases = ["4.53.3", "4.54.1", "4.55.4"]
+    faults = run(sandbox, releases, ["gpt_bigcode"])[1]
+    assert [release for release in releases if ("gpt_bigcode", release, "other-releases") in faults] == ["4.54.1"]
+
+
+@pytest.mark.slow
 def test_windows_and_flags_are_found_from_the_configuration_class(sandbox):
     _, faults = run(sandbox, ["4.44.2", "4.46.3"], ["phi3", "gpt2"])
     assert {fault for fault in faults if fault[2].startswith("window")} == {

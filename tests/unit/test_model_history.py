@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from kvcompat.cli.render.models import new_changes
+from kvcompat.differential.sizes import LONG, PADDED, PLAIN
 from kvcompat.matrix.record.model_history import Change, changes_of, histories, judge
 from kvcompat.matrix.record.models import Agreement, Comparison, ModelTable, Origin, uniform_row
 from kvcompat.matrix.record.models_file import from_json, to_json
@@ -65,6 +66,7 @@ def steps(table, chosen=None):
         ("a-a", ".X.", [(0, 1)]),
         ("--a", "??.", []),
         ("--", "??", []),
+        ("-a-", "?.?", [(1, 2)]),
     ],
 )
 def test_a_stretch_between_agreeing_releases_is_a_regression(letters, expected, changes):
@@ -80,6 +82,24 @@ def test_exactly_the_enclosed_releases_are_regressions(letters):
     table = compared(letters)
     assert signs(table) == "".join(".X"[is_enclosed(index)] for index in range(len(letters)))
     assert steps(table) == [(i, i + 1) for i, (old, new) in enumerate(itertools.pairwise(letters)) if old != new]
+    assert from_json(json.loads(json.dumps(to_json(table))), "file") == table
+
+
+@pytest.mark.parametrize(
+    ("short", "padded", "expected"),
+    [("aba", "abb", ".X."), ("abb", "aba", ".X."), ("abc", "abb", "..."), ("abc", "-b-", "...")],
+)
+def test_a_lasting_change_on_one_input_hides_no_regression_on_another(short, padded, expected):
+    letters, table = {PLAIN: short, PADDED: padded, LONG: short}, ModelTable()
+    for index, own in enumerate(zip(*letters.values(), strict=True)):
+        fingerprint = tuple(float(x) for letter in own for x in ((0, 0, 0) if letter == "-" else (1, 1, ord(letter))))
+        table.add("m", Origin(release(index), CPU, models_code()), uniform_row(State.NOT_RUN, ""), {"": fingerprint})
+    while wanted := [pair for one in histories(table, "m") for pair in one.pairs if pair not in one.comparisons]:
+        for pair in wanted:
+            same = tuple(name for name, own in letters.items() if own[pair.before.minor] == own[pair.after.minor])
+            table.comparisons.setdefault("m", {})[pair] = Comparison(Agreement.DIFFERENT, "", "off", "code", same)
+    judge(table, table)
+    assert (signs(table), steps(table)) == (expected, [(0, 1), (1, 2)])
     assert from_json(json.loads(json.dumps(to_json(table))), "file") == table
 
 

@@ -7,8 +7,7 @@ from ..__main__ import main
 
 
 def _step(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
-    from ..subject import describe_error
-    from ..variants import subject_of
+    from ..tasks import subject_of
     from . import transfer
 
     task = orders["models"][name]
@@ -18,14 +17,32 @@ def _step(name: str, orders: dict[str, Any], device: str) -> dict[str, Any]:
         return {}
     record = transfer.read_record(kept)
     try:
-        found = transfer.difference(transfer.load(kept, "eager", trust=own_code is not None), record)
+        subject = transfer.load(kept, record, "eager", trust=own_code is not None)
     except MemoryError:
         raise
     except Exception as error:
-        return {"module": "", "detail": f"the checkpoint raises {describe_error(error)}".replace(str(kept), "")}
-    if found is None:
-        return {"module": "", "detail": ""}
-    return {"module": found.module, "detail": f"off by {found.error:.2g} on {found.inputs}"}
+        return _raising(error, kept) | {"agreeing": []}
+    changes: list[dict[str, Any]] = []
+    agreeing = []
+    for inputs in record.passes:
+        try:
+            found = transfer.difference(subject, record, inputs)
+        except MemoryError:
+            raise
+        except Exception as error:
+            changes.append(_raising(error, kept))
+            continue
+        if found:
+            changes.append({"module": found.module, "detail": f"off by {found.error:.2g} on {inputs}"})
+        else:
+            agreeing.append(inputs)
+    return next(iter(changes), {"module": "", "detail": ""}) | {"agreeing": agreeing}
+
+
+def _raising(error: Exception, kept: Path) -> dict[str, Any]:
+    from ..subject import describe_error
+
+    return {"module": "", "detail": f"the checkpoint raises {describe_error(error)}".replace(str(kept), "")}
 
 
 if __name__ == "__main__":

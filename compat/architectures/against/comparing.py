@@ -3,10 +3,11 @@
 import json
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ... import legacy as legacy_mode
+from ...differential.sizes import PLAIN
 from ..catalog import NotInReleaseError
 from ..measuring import OTHER_RELEASES
 from ..outcomes import FAIL, Kind, NoCacheError, Outcome, StoredResult, stored_result
@@ -14,21 +15,18 @@ from ..sides import ShimmedSide, StockSide
 from ..subject import describe_error
 from ..verdicts import CACHE_CHECKS, CHECKS, REFUSALS, attempt, refusal_reason
 from .recording import PASSED
-from .transfer import PLAIN, difference, load, read_record
+from .transfer import Record, difference, load, read_record
 
 _REFUSALS = (*REFUSALS, legacy_mode.LegacyError)
 _MADE = (*CACHE_CHECKS, OTHER_RELEASES)
-_AS_BEFORE = "and it does not pass on"
 _LEFT_OUT = Outcome(Kind.UNKNOWN, "--against does not run this check")
 
 
 def compared(kept: Path, *, trust: bool, legacy: bool) -> dict[str, StoredResult]:
-    stock = _outcomes(kept, StockSide, trust=trust)
-    if legacy:
-        with _in_legacy_mode():
-            shimmed = _outcomes(kept, StockSide, trust=trust)
-    else:
-        shimmed = _outcomes(kept, ShimmedSide, trust=trust)
+    record, passed = read_record(kept), json.loads((kept / PASSED).read_text())
+    stock = _outcomes(kept, record, passed, StockSide, trust=trust)
+    with _in_legacy_mode() if legacy else nullcontext():
+        shimmed = _outcomes(kept, record, passed, StockSide if legacy else ShimmedSide, trust=trust)
     made = {check: _compare(stock[check], shimmed[check], legacy=legacy) for check in _MADE}
     return dict.fromkeys(CHECKS, stored_result(_LEFT_OUT, _LEFT_OUT)) | made
 
@@ -42,12 +40,13 @@ def _in_legacy_mode() -> Iterator[None]:
         legacy_mode.disable()
 
 
-def _outcomes(kept: Path, side: type[StockSide], *, trust: bool) -> dict[str, Outcome]:
-    record, passed = read_record(kept), json.loads((kept / PASSED).read_text())
+def _outcomes(
+    kept: Path, record: Record, passed: list[str], side: type[StockSide], *, trust: bool
+) -> dict[str, Outcome]:
     try:
         # Some checks compare with an uncached pass over tokens of their own choice. This makes that a valid oracle.
-        subject = load(kept, trust=trust)
-        found = difference(subject, record, [PLAIN])
+        subject = load(kept, record, trust=trust)
+        found = difference(subject, record, PLAIN)
     except NotInReleaseError:
         raise
     except legacy_mode.LegacyError as error:
@@ -67,7 +66,7 @@ def _outcomes(kept: Path, side: type[StockSide], *, trust: bool) -> dict[str, Ou
 
 def _beside(outcome: Outcome, release: str, *, passed: bool) -> Outcome:
     if outcome.kind is Kind.WRONG and not passed:
-        return outcome._replace(reason=f"{outcome.reason}, {_AS_BEFORE} {release} either")
+        return outcome._replace(reason=f"{outcome.reason}, and it does not pass on {release} either", is_old=True)
     if outcome.is_bad and not passed:
         return Outcome(Kind.UNKNOWN, f"it does not pass on {release} either: {outcome.reason}")
     if passed and outcome.raised is NoCacheError:
@@ -78,5 +77,5 @@ def _beside(outcome: Outcome, release: str, *, passed: bool) -> Outcome:
 def _compare(stock: Outcome, shimmed: Outcome, *, legacy: bool) -> StoredResult:
     """Legacy mode is there to fix what stock gets wrong, and must not refuse what stock gets right."""
     is_needless_refusal = legacy and stock.kind is Kind.CORRECT and shimmed.kind is Kind.REFUSED
-    is_worse = shimmed.is_bad and _AS_BEFORE not in shimmed.reason and (legacy or stock.kind is Kind.CORRECT)
+    is_worse = shimmed.is_bad and not shimmed.is_old and (legacy or stock.kind is Kind.CORRECT)
     return stored_result(stock, shimmed, FAIL if is_worse or is_needless_refusal else None)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +15,10 @@ from torch import Tensor
 
 from ...differential.locating import first_module
 from ...differential.modules import ModuleSketches, Sketches, module_errors
+from ...differential.sizes import COMPARED_INPUTS, PADDED
 from ...differential.sketches import distance, sketch
 from ...differential.trace import TOLERANCE
-from ..batches import padded_ids, padded_logits
+from ..batches import COMPARED_PASSES, padded_ids
 from ..building import from_pretrained, ready_for_checks
 from ..catalog import Architecture, NotInReleaseError, of_folder
 from ..outcomes import InconclusiveError
@@ -26,14 +26,7 @@ from ..prompts import Prompt, token_kinds_of
 from ..shrinking import PAD
 from ..subject import Subject
 
-PLAIN, PADDED, LONG = "a short sequence", "a padded batch", "a long sequence"
-
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
-_PASSES: dict[str, Callable[[Subject], Tensor]] = {
-    PLAIN: lambda subject: subject.uncached(subject.prompt),
-    PADDED: lambda subject: padded_logits(subject, [0, 1]),
-    LONG: lambda subject: subject.uncached(subject.prompt, subject.prompt.long_ids),
-}
 
 
 class Record(NamedTuple):
@@ -45,7 +38,6 @@ class Record(NamedTuple):
 class Difference(NamedTuple):
     module: str
     error: float
-    inputs: str  # The name of the pass.
 
 
 def save(built: Subject, kept: Path, own_code: Path | None, attention: str | None = None) -> None:
@@ -64,7 +56,7 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     if not distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE:
         raise InconclusiveError(f"{transformers.__version__} does not load its own checkpoint whole")
     passes = {}
-    for name in _PASSES:
+    for name in COMPARED_INPUTS:
         with suppress(Exception):  # The checks report a pass that raises.
             passes[name] = _watched(subject, name)
     prompt = {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)}
@@ -77,17 +69,16 @@ def read_record(kept: Path) -> Record:
     return Record(*torch.load(kept / _RECORD, weights_only=False))
 
 
-def load(kept: Path, attention: str | None = None, *, trust: bool) -> Subject:
-    return _loaded(kept, Prompt(**read_record(kept).prompt), attention, trust=trust)
+def load(kept: Path, record: Record, attention: str | None = None, *, trust: bool) -> Subject:
+    return _loaded(kept, Prompt(**record.prompt), attention, trust=trust)
 
 
-def difference(subject: Subject, record: Record, names: Collection[str] = _PASSES.keys()) -> Difference | None:
-    for name in (name for name in record.passes if name in names):
-        (old, old_modules), (new, new_modules) = record.passes[name], _watched(subject, name)
-        if not (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
-            first = first_module(list(module_errors(old_modules, new_modules)), error)
-            return Difference(first.module if first else type(subject.model).__name__, error, name)
-    return None
+def difference(subject: Subject, record: Record, inputs: str) -> Difference | None:
+    (old, old_modules), (new, new_modules) = record.passes[inputs], _watched(subject, inputs)
+    if (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
+        return None
+    first = first_module(list(module_errors(old_modules, new_modules)), error)
+    return Difference(first.module if first else type(subject.model).__name__, error)
 
 
 def _watched(subject: Subject, name: str) -> tuple[Tensor, Sketches]:
@@ -97,7 +88,8 @@ def _watched(subject: Subject, name: str) -> tuple[Tensor, Sketches]:
         for part in subject.model.modules():
             hooks.enter_context(part.register_forward_pre_hook(modules.keep_input, with_kwargs=True))
             hooks.enter_context(part.register_forward_hook(lambda own, _, result: modules.keep_output(own, result)))
-        return _PASSES[name](subject), modules.sketches
+        # A copy has no cached logits, so the pass runs under the hooks.
+        return COMPARED_PASSES[name](dataclasses.replace(subject)), modules.sketches
 
 
 def _save_with_code(model: Any, code: Path, checkpoint: Path) -> None:

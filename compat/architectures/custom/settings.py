@@ -63,8 +63,7 @@ def _is_a_used_size(subject: Subject, path: _Path) -> bool:
 
 def _count_weights(subject: Subject, settings: dict[str, Any]) -> int | None:
     with suppress(Exception), torch.device("meta"):
-        config = subject.architecture.config_class(**copy.deepcopy(settings))
-        model = subject.architecture.model_class._from_config(config)
+        model = subject.architecture.model_class._from_config(subject.architecture.configured(settings))
         return sum(weight.numel() for _, weight in model.named_parameters(remove_duplicate=False))
     return None
 

@@ -7,7 +7,7 @@ from typing import Any
 import transformers
 
 from ..subject import Subject
-from ..variants import subject_of
+from ..tasks import subject_of
 from .steps import CHANGE, MODEL, NOT_CAUSAL, STEPS
 
 _WIDTH = 105

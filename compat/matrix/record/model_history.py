@@ -8,10 +8,11 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from ...differential.sizes import COMPARED_INPUTS, NUMBERS_FOR_AN_INPUT
 from ..releases import Release, in_order
 from ..states import State
 from .models import (
@@ -55,6 +56,21 @@ class History:
     code: str
     fingerprints: dict[Release, Fingerprint]  # Oldest first. It is empty where the variant does not run.
     comparisons: dict[Pair, Comparison]
+    is_whole: bool = True  # Otherwise it is of one of the compared inputs.
+
+    @cached_property
+    def _by_input(self) -> dict[str, "History"]:
+        """A lasting change on one input must not hide a regression on another, so each is also followed alone."""
+        found = {}
+        for index, inputs in enumerate(COMPARED_INPUTS if len(self._steps) > 1 and self.is_whole else ()):
+            prints = {release: _part(whole, index) for release, whole in self.fingerprints.items()}
+            comparisons = {
+                pair: made._replace(agreement=Agreement.SAME) if inputs in made.agreeing else made
+                for pair, made in self.comparisons.items()
+                if prints.get(pair.before)
+            }
+            found[inputs] = replace(self, fingerprints=prints, comparisons=comparisons, is_whole=False)
+        return found
 
     def _pair(self, before: Release, after: Release) -> Pair:
         return Pair(self.variant, self.is_cpu, before, after)
@@ -70,7 +86,7 @@ class History:
         return [(before, after) for (before, old), (after, new) in pairs if not are_alike(old, new)]
 
     def _agree(self, before: Release, after: Release) -> bool:
-        is_alike = are_alike(self.fingerprints[before], self.fingerprints[after])
+        is_alike = _run_alike(self.fingerprints[before], self.fingerprints[after])
         return is_alike or self._agreement(before, after) is Agreement.SAME
 
     @cached_property
@@ -98,7 +114,7 @@ class History:
 
     def _share_a_fingerprint(self, one: list[Release], other: list[Release]) -> bool:
         ours, theirs = ({self.fingerprints[release] for release in stretch} for stretch in (one, other))
-        return any(itertools.starmap(are_alike, itertools.product(ours, theirs)))
+        return any(itertools.starmap(_run_alike, itertools.product(ours, theirs)))
 
     @cached_property
     def _kinds(self) -> list[int]:
@@ -122,12 +138,18 @@ class History:
     @property
     def pairs(self) -> list[Pair]:
         """List what must be compared on one checkpoint."""
+        return list(dict.fromkeys(pair for history in (self, *self._by_input.values()) for pair in history._own_pairs))
+
+    @property
+    def _own_pairs(self) -> list[Pair]:
         wanted = (*self._steps, *self._detours)
         prints = self.fingerprints
         return [self._pair(old, new) for old, new in wanted if prints[old] and not are_alike(prints[old], prints[new])]
 
     def changes(self, releases: Collection[Release] | None = None) -> Iterator[Change]:
         """With `releases`, only those that one of them brings, or that lie between two of them which disagree."""
+        for history in self._by_input.values():
+            yield from history.changes(releases)
         kinds, chosen = self._kinds, self.fingerprints.keys() if releases is None else set(releases)
         places = [index for index, stretch in enumerate(self._stretches) if not chosen.isdisjoint(stretch)]
         spans = [range(old + 1, new + 1) for old, new in itertools.pairwise(places) if kinds[old] != kinds[new]]
@@ -154,11 +176,28 @@ class History:
                 reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
                 found[new[0]] = State.NOT_RUN, reason
         found |= {release: _CANNOT_RUN for release, fingerprint in self.fingerprints.items() if not fingerprint}
+        for inputs, history in reversed(self._by_input.items()):
+            found |= history._regressions(f" on {inputs}")
+        return found | self._regressions("")
+
+    def _regressions(self, where: str) -> dict[Release, tuple[State, str]]:
+        found: dict[Release, tuple[State, str]] = {}
+        stretches = self._stretches
         for first, last in self._enclosed():
             if any(map(self._is_a_change, range(first + 1, last + 1))):
-                reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree"
+                reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree{where}"
                 found |= dict.fromkeys(itertools.chain(*stretches[first + 1 : last]), (State.UPSTREAM_BUG, reason))
         return found
+
+
+def _run_alike(one: Fingerprint, other: Fingerprint) -> bool:
+    """Two releases that cannot run a model do not make a regression of one between them that can."""
+    return bool(one) and are_alike(one, other)
+
+
+def _part(whole: Fingerprint, index: int) -> Fingerprint:
+    own = whole[index * NUMBERS_FOR_AN_INPUT : (index + 1) * NUMBERS_FOR_AN_INPUT]
+    return (*own, *whole[len(COMPARED_INPUTS) * NUMBERS_FOR_AN_INPUT :]) if any(own) else ()
 
 
 def histories(table: ModelTable, model: str) -> Iterator[History]:

@@ -104,6 +104,7 @@ class Comparison(NamedTuple):
     module: str
     detail: str
     code: str
+    agreeing: tuple[str, ...] = ()  # The inputs on which they agree, though they may differ on others.
 
 
 Row = Mapping[str, CheckResult]  # It has every check, and those of the model's variants.

@@ -186,9 +186,11 @@ def _add_history(table: ModelTable, stored: Any, origins: list[Origin]) -> None:
                 own.setdefault(origin, {})[variant] = fingerprint
         if not own.keys() <= table.rows[model].keys():
             raise ValueError("a fingerprint has no row")
-    for model, variant, is_cpu, before, after, agreement, *texts in stored["comparisons"]:
+    for model, variant, is_cpu, before, after, agreement, module, detail, code, *more in stored["comparisons"]:
         pair = Pair(str(variant), bool(is_cpu), exact_release(before), exact_release(after))
-        table.comparisons.setdefault(model, {})[pair] = Comparison(Agreement(agreement), *map(str, texts))
+        agreeing = tuple(map(str, itertools.chain(*more)))
+        comparison = Comparison(Agreement(agreement), str(module), str(detail), str(code), agreeing)
+        table.comparisons.setdefault(model, {})[pair] = comparison
 
 
 def read_json(path: Path, limit: int = MAX_MODELS_BYTES) -> Any:

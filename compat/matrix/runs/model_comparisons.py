@@ -89,7 +89,8 @@ class Comparer:
             saved, loaded = saves.get(name), loads.get(name)
             if loaded and loaded["outcome"] == "passed":
                 agreement = Agreement.DIFFERENT if loaded["detail"] else Agreement.SAME
-                yield found, Comparison(agreement, loaded["module"], portable(loaded["detail"]), comparing_code())
+                detail, agreeing = portable(loaded["detail"]), tuple(loaded["agreeing"])
+                yield found, Comparison(agreement, loaded["module"], detail, comparing_code(), agreeing)
             # A crash or a timeout may come from the machine, so it is tried again in the next run.
             elif (last := loaded or saved) and last["outcome"] not in ("passed", "crash", "timeout"):
                 yield found, Comparison(Agreement.UNKNOWN, "", portable(last["detail"]), comparing_code())
