@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -118,8 +119,10 @@ class IfNeeded:
                 if self.name in instance.__dict__.get(table, ()):
                     return instance.__dict__[table][self.name]
         if not torch.compiler.is_compiling():
-            # A later base, such as a mixin, may have it.
-            for base in cls.__mro__:
+            # A later base, such as a mixin, may have it. An earlier one has it only if that is asking `super()`.
+            for base in itertools.dropwhile(
+                lambda base: not isinstance(vars(base).get(self.name), IfNeeded), cls.__mro__
+            ):
                 if not isinstance(own := vars(base).get(self.name, self), IfNeeded):
                     return own.__get__(instance, cls) if hasattr(own, "__get__") else own
             if is_old(frame := sys._getframe(1)):

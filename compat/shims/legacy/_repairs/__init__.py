@@ -6,6 +6,7 @@ Each notes its use under the name of its entry in changes.toml.
 from .._call_repairs import built_halves, embedding_scale, own_outputs
 from . import (
     attention_attributes,
+    backend_choice,
     config_defaults,
     default_dtype,
     flash_flag,
@@ -45,7 +46,7 @@ _IN_ORDER = (
     *(renamed_weights, model_methods, shared_attention, attention_attributes, rotary_tables),
     *(generation_mixin, generate_cache, kept_mask, reordering, logits_warper, initial_positions),
     *(mask_device, own_outputs, flash_members, embedding_scale, default_dtype, built_halves),
-    *(generation_defaults, removed_members),
+    *(generation_defaults, backend_choice, removed_members),
 )
 
 
