@@ -41,7 +41,8 @@ def flash_forward(self, hidden_states, attention_mask=None, position_ids=None, p
     q, k, v = projected(self, hidden_states, position_ids)
     q, k, v = (tensor.transpose(1, 2) for tensor in (q, *stored(self, k, v, past_key_value)))
     mask = attention_mask if attention_mask is None else attention_mask[:, -k.shape[1] :]
-    return self.o_proj(port.flash_attention(self, q, k, v, mask, q.shape[1]).flatten(2)), None, past_key_value
+    attended = port.attributes(self)._flash_attention_forward(q, k, v, mask, q.shape[1])
+    return self.o_proj(attended.flatten(2)), None, past_key_value
 
 
 def scoring_forward(
@@ -93,25 +94,26 @@ def assert_evicts(model, prompts, tolerance=TOLERANCE):
 
 @pytest.mark.launches_flash
 @pytest.mark.parametrize("family", ["llama", "mistral"])
-def test_a_flash_forward_and_a_helper_of_4_37(family, flash_calls, ids, padded, monkeypatch, request):
+def test_a_flash_forward_and_a_helper_of_4_37(family, flash_calls, ids, padded, monkeypatch):
     plain, model = (tiny_model(family, attention, device=ids.device) for attention in ("sdpa", FLASH))
     right = uncached_logits(plain, ids)
     cls = getattr(sys.modules[type(model).__module__], f"{family.title()}Attention")
-    request.addfinalizer(port.patch_attention(cls, FLASH, flash_forward, "4.37"))
+    monkeypatch.setattr(port.attention_class(cls, FLASH), "forward", port.attention(flash_forward, "4.37"))
     assert_close(uncached_logits(plain, ids), right)
     monkeypatch.setattr(type(model), "prepare_inputs_for_generation", port.prepare_inputs(prepare_with_tuples, "4.37"))
     assert_evicts(model, [ids[:1], ids[1:, :9], padded], HALF_TOLERANCE)
 
 
 @pytest.mark.parametrize("backend", ["eager", "sdpa"])
-def test_a_forward_and_a_helper_of_4_44(backend, ids, padded, monkeypatch, request):
+def test_a_forward_and_a_helper_of_4_44(backend, ids, padded, monkeypatch):
     absent_unless(hasattr(DynamicCache, "crop"), "generate that makes a cache object")
     model = tiny_model("llama", backend, device=ids.device)
     right, helper = uncached_logits(model, ids), port.prepare_inputs(prepare_with_positions, "4.44")
-    request.addfinalizer(undo := port.patch_attention(modeling_llama.LlamaAttention, backend, scoring_forward, "4.44"))
+    patched = port.attention_class(modeling_llama.LlamaAttention, backend)
+    monkeypatch.setattr(patched, "forward", port.attention(scoring_forward, "4.44"))
     monkeypatch.setattr(type(model), "prepare_inputs_for_generation", helper)
     assert_evicts(model, [padded, ids[:1], padded] if backend == "eager" else [padded])
-    undo()
+    monkeypatch.undo()
     assert_close(uncached_logits(model, ids), right)
 
 
@@ -131,16 +133,16 @@ def test_a_forward_of_4_38_that_is_bound_to_layers(padded):
 
 
 def test_a_prefix_of_tuples_serves_twice(llama, ids):
-    past = port.call_with_tuples(llama, ids[:, :8], use_cache=True).past_key_values
+    past = port.called_as(llama, "4.41")(ids[:, :8], use_cache=True).past_key_values
     for _ in range(2):
-        logits, later = port.call_with_tuples(llama, ids[:, 8:], past_key_values=past, use_cache=True)[:2]
+        logits, later = port.called_as(llama, "4.41")(ids[:, 8:], past_key_values=past, use_cache=True)[:2]
         assert_close(logits, uncached_logits(llama, ids)[:, 8:])
         assert (past[0][0].shape[2], later[2][1].shape[2]) == (8, 12)
 
 
 def test_a_hook_gets_and_returns_a_tuple(ids):
     model, shorter = (tiny_model("llama", device=ids.device) for _ in range(2))
-    skip = port.layer_hook(lambda layer, args, output: (args[0].view_as(output[0]), *output[1:]))
+    skip = port.hook(lambda layer, args, output: (args[0].view_as(output[0]), *output[1:]), "4.53")
     model.model.layers[-1].register_forward_hook(skip)
     del shorter.model.layers[-1]
     assert_close(uncached_logits(model, ids), uncached_logits(shorter, ids))
@@ -150,11 +152,11 @@ def test_a_hook_gets_and_returns_a_tuple(ids):
 def test_llama_never_took_a_mask_that_is_wider_than_its_keys(llama, flash_calls, padded):
     q = torch.zeros(2, 1, 4, 8, device=padded.device).half()
     with pytest.raises(UnsupportedCacheError, match="12 columns for 1 keys"):
-        port.flash_attention(llama.model.layers[0].self_attn, q, q, q, padded != PAD, 1)
+        port.attributes(llama.model.layers[0].self_attn)._flash_attention_forward(q, q, q, padded != PAD, 1)
 
 
 def test_bad_arguments():
     with pytest.raises(ValueError, match="as text"):
         port.attention(flash_forward, 4.40)
     with pytest.raises(ValueError, match="backend must be one of"):
-        port.patch_attention(modeling_llama.LlamaAttention, "flash", flash_forward, "4.37")
+        port.attention_class(modeling_llama.LlamaAttention, "flash")

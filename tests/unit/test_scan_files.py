@@ -97,7 +97,7 @@ def test_a_files_name_stays_text_in_annotations_and_sarif(project):
     write(name)
     (line,) = project("scan", ".", "--format", "github").out.splitlines()
     assert line.startswith("::error file=a%2Cb%0A%3A\\%3Aerror%3A%3A50%25 #1.py,line=3,title=DynamicCache.key_cache::")
-    assert len(project("scan", ".").out.splitlines()) == 5
+    assert len(project("scan", ".").out.splitlines()) == 6
     (run,) = json.loads(project("scan", ".", "--format", "sarif").out)["runs"]
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == [run["results"][0]["ruleId"]] == ["key-cache"]
     assert run["results"][0]["locations"][0]["physicalLocation"] == {

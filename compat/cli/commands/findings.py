@@ -1,4 +1,4 @@
-"""Renders a scan as text, JSON, GitHub annotations or SARIF."""
+"""Runs a scan, and prints it as text, JSON, GitHub annotations or SARIF."""
 
 import os
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from packaging.version import InvalidVersion, Version
 from ...matrix.errors import BAD_INPUT, INCOMPATIBLE, SUCCESS, InputError
 from ...matrix.releases import MAIN, UnlistedReleaseError
 from ...matrix.system.files import repository_root
-from ...migrate.changes.advice import deprecation_text
 from ...migrate.history.api import load_history
 from ...migrate.scan.findings import Deprecation, Finding, Scan, Unresolved
 from ...migrate.scan.scanner import scan_paths
+from ..render.findings import as_text, effects, finding_lines, note_lines, warning
 from ..render.terminal import annotate, notice, print_json, say
 
 _TIMELINE = load_history().timeline
@@ -26,11 +26,27 @@ _NO_PROOF = (
 )
 
 
-def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str) -> int:
+def scan_and_print(paths: Sequence[Path], versions: Sequence[str], form: str, *, verbose: bool) -> int:
     scan = scan_paths(paths, _targets(versions) if versions else None)
-    {"text": _print_text, "json": _print_json, "github": _print_annotations, "sarif": _print_sarif}[form](scan)
+    if form != "text":
+        print_scan(scan, form)
+    elif lines := [
+        *finding_lines(scan.findings, scan.targets, verbose=verbose, offers_fix=True),
+        *note_lines(scan, verbose=verbose),
+    ]:
+        say(as_text(lines) + "\n")
+    if form == "text" and (handled := sum(found.rewrite is not None for found in scan.findings)):
+        say(f"`--fix --keep RELEASE` rewrites {handled} of the findings. RELEASE is one on which the code is right.")
     (say if form == "text" else notice)(_summary(scan))
     return INCOMPATIBLE if scan.findings else BAD_INPUT if scan.unread else SUCCESS
+
+
+def print_scan(scan: Scan, form: str, **more: object) -> None:
+    """`more` is added to the JSON."""
+    if form == "json":
+        print_json(_as_json(scan) | more)
+    else:
+        {"github": _print_annotations, "sarif": _print_sarif}[form](scan)
 
 
 def _targets(versions: Sequence[str]) -> int:
@@ -71,45 +87,12 @@ def _summary(scan: Scan) -> str:
     return f"Files: {scan.files}; findings: {len(scan.findings)}{listed}. {_NO_PROOF}"
 
 
-def _place(found: Finding | Unresolved | Deprecation) -> str:
-    return f"{found.path}:cell {found.cell}:{found.line}" if found.cell else f"{found.path}:{found.line}"
-
-
-def _effects(finding: Finding) -> str:
-    kinds = {"works on": finding.works, "crashes on": finding.crashes, "silently wrong on": finding.silent}
-    text = "; ".join(f"{kind} {_TIMELINE.describe(mask)}" for kind, mask in kinds.items() if mask)
-    text = text[0].upper() + text[1:] + (f", {finding.assumption}." if finding.assumption else ".")
-    return text + _other_lines(finding)
-
-
-def _other_lines(found: Finding | Deprecation) -> str:
-    return f" Also on lines: {', '.join(map(str, found.other_lines))}." if found.other_lines else ""
-
-
-def _warning(found: Deprecation) -> str:
-    return deprecation_text(found.symbol, found.removal, found.successor) + _other_lines(found)
-
-
 def _message(finding: Finding) -> str:
     cell = f"Cell {finding.cell}, line {finding.line}: " if finding.cell else ""
-    return f"{cell}{finding.advice.title}. {_effects(finding)} Fix: {finding.advice.fix}"
+    return f"{cell}{finding.advice.title}. {effects(finding)} Fix: {finding.advice.fix}"
 
 
-def _print_text(scan: Scan) -> None:
-    lines = []
-    for finding in scan.findings:
-        label = f" [{finding.advice.change}]" if finding.advice.change else ""
-        effect = "silently wrong" if finding.is_silent(scan.targets) else "crash"
-        lines += [f"{_place(finding)}: {effect}: {finding.symbol}: {finding.advice.title}{label}"]
-        lines += [f"  {_effects(finding)}", f"  Fix: {finding.advice.fix}"]
-    lines += [f"{_place(unresolved_use)}: unresolved: {unresolved_use.reason}" for unresolved_use in scan.unresolved]
-    lines += [f"{_place(found)}: deprecated: {_warning(found)}" for found in scan.deprecations]
-    lines += [f"{path}: not read: {problem}" for path, problem in scan.unread]
-    if lines:
-        say("\n".join(line.replace("\n", "\\n") for line in lines) + "\n")
-
-
-def _print_json(scan: Scan) -> None:
+def _as_json(scan: Scan) -> dict[str, object]:
     findings = [
         {
             "path": finding.path,
@@ -126,24 +109,23 @@ def _print_json(scan: Scan) -> None:
             "silent": finding.is_silent(scan.targets),
             "assumption": finding.assumption or None,
             "fix": finding.advice.fix,
+            "fixable": finding.rewrite is not None,
         }
         for finding in scan.findings
     ]
     unresolved = [{"path": d.path, "line": d.line, "cell": d.cell, "reason": d.reason} for d in scan.unresolved]
     deprecated = [asdict(found) for found in scan.deprecations]
     unread = [{"path": path, "reason": problem} for path, problem in scan.unread]
-    print_json(
-        {
-            "format": 1,
-            "findings": findings,
-            "unresolved": unresolved,
-            "deprecated": deprecated,
-            "unread": unread,
-            "files": scan.files,
-            "ignored": scan.ignored,
-            "known_up_to": _TIMELINE.releases[-1],
-        }
-    )
+    return {
+        "format": 1,
+        "findings": findings,
+        "unresolved": unresolved,
+        "deprecated": deprecated,
+        "unread": unread,
+        "files": scan.files,
+        "ignored": scan.ignored,
+        "known_up_to": _TIMELINE.releases[-1],
+    }
 
 
 def _relative(path: Path) -> Path:
@@ -163,7 +145,7 @@ def _print_annotations(scan: Scan) -> None:
         ("notice", unresolved_use.path, _file_line(unresolved_use), "Unresolved", unresolved_use.reason)
         for unresolved_use in scan.unresolved
     ]
-    notes += [("notice", old.path, _file_line(old), "Deprecated", _warning(old)) for old in scan.deprecations]
+    notes += [("notice", old.path, _file_line(old), "Deprecated", warning(old)) for old in scan.deprecations]
     notes += [("warning", path, 1, "Not read", problem) for path, problem in scan.unread]
     for level, path, line, title, message in notes:
         file = _relative(path).as_posix()
@@ -196,7 +178,7 @@ def _print_sarif(scan: Scan) -> None:
         ("note", unresolved_use.reason, unresolved_use.path, _file_line(unresolved_use))
         for unresolved_use in scan.unresolved
     ]
-    notes += [("note", _warning(old), old.path, _file_line(old)) for old in scan.deprecations]
+    notes += [("note", warning(old), old.path, _file_line(old)) for old in scan.deprecations]
     notes += [("error", problem, path, 1) for path, problem in scan.unread]
     notifications = [
         {"level": level, "message": {"text": text}, "locations": _location(path, line)}

@@ -7,6 +7,8 @@ from dataclasses import replace
 from ..changes.entries import change_of
 from ..history.api import Form, union
 from . import deprecations, facts, stock
+from .edits import Edit, Rewrite
+from .porting import attention, caches, imports
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CHANGES, DYNAMIC, HISTORY
 from .values import (
@@ -39,7 +41,7 @@ _ONLY_A_CACHE = re.compile(
 # transformers overrides these on some releases only, and torch has them on all.
 _OF_EVERY_MODULE = ("__call__", "__setattr__", "to", "cuda", "half", "float", "train", "eval", "load_state_dict")
 _VISION_LANGUAGE_PARTS = ("language_model", "vision_tower", "multi_modal_projector", "visual")
-_KNOWS_THE_NEW_PLACE = rf"model\.model\.({'|'.join(_VISION_LANGUAGE_PARTS)})"
+_NEW_PLACES = [f"model.model.{part}" for part in _VISION_LANGUAGE_PARTS]
 _TRAINING_ARGUMENTS = Stock("training_args", "TrainingArguments")
 _PASSED_CHANGES = {"cache_position": "cache-position", "cache_kwargs": "update-arguments"}
 _PASSED_CHANGES |= {"position_embeddings": "position-embeddings", "get_mask_sizes(cache_position)": "mask-sizes"}
@@ -73,6 +75,7 @@ def read_from_module(scope: Scope, node: Node, module: StockModule, name: str, e
             error=error,
             judged=judged,
             unless=facts.SuppliedToModule(module.name, name),
+            edit=imports.name_edit(scope, node, module.name, name) if scope.reach & judged & ~mask else None,
         )
         deprecations.check(scope, node, stock.dotted(module.name, name))
     elif module.name.startswith("models.") and ".modeling_" in module.name and not HISTORY.names(module.name):
@@ -90,29 +93,31 @@ def guess_receiver(scope: Scope, node: ast.expr, name: str) -> Instance | None:
     own_name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
     if own_name != "self" and (found := _guess_model(scope, node, name)):
         return Instance(found, Sure.NAMED)
-    if own_name == "training_args" and scope.file.has("TrainingArguments|HfArgumentParser"):
+    if own_name == "training_args" and scope.file.code.has_name("TrainingArguments|HfArgumentParser"):
         return Instance(_TRAINING_ARGUMENTS, Sure.NAMED)
     if not stock.cache_class_with(name):
         return None
     if own_name.startswith("past_key_value") and name not in ("device", "dtype"):  # Any tensor has those two.
         return Instance(CACHE, Sure.NAMED)
-    is_telling = _ONLY_A_CACHE.fullmatch(name)
+    is_telling = bool(_ONLY_A_CACHE.fullmatch(name))
     if name == "layers" and scope.node and own_name not in ("", "self"):
         # What is asked for the old lists too is a cache, so that a test for `layers` guards them.
-        is_telling = re.search(rf"\b{own_name}\.(key|value)_cache\b", scope.text)
+        is_telling = scope.code.has_path(*(f"{own_name}.{side}" for side in LISTS))
     is_named = (
         CACHE_NAME.search(own_name)
         and (name == "layers" or change_of(f"Cache.{name}"))
         and scope.knows(facts.USES_TRANSFORMERS)
     )
     if not is_telling and not is_named:
+        if name not in ("crop", "reset"):
+            caches.port_use(scope, node, None, name)
         return None
     if (
         (own_name == "self" and scope.owner)
         or scope.knows(facts.DefinedByPlainClass(name))
         or _is_another_engine(scope, own_name)
     ):
-        if is_telling:
+        if not caches.port_use(scope, node, None, name) and is_telling:
             scope.unresolved_use(node, f"`{name}` may be that of a transformers cache, or of another class")
         return None
     return Instance(CACHE, Sure.NAMED)
@@ -122,7 +127,7 @@ def _guess_model(scope: Scope, node: ast.expr, name: str) -> Stock | None:
     if (
         name in _VISION_LANGUAGE_PARTS
         and getattr(node, "id", "") == "model"
-        and not scope.file.has(_KNOWS_THE_NEW_PLACE)
+        and not any(place in path for path in scope.file.code.paths for place in _NEW_PLACES)
     ):
         models = (stock.part(family, "conditional") for family in scope.file.families)
         named = (model for model in models if stock.family_of(model) in scope.file.families)
@@ -197,12 +202,14 @@ def read_attribute(scope: Scope, node: ast.expr, receiver: Value, name: str) -> 
         case Instance():
             return _of_instance(scope, node, receiver, name)
         case None:
+            attention.port_unknown_holder(scope, node, name)
             return _by_name(scope, node, name)
     return None
 
 
 def use_passed(scope: Scope, node: Node, value: Passed, error: str) -> None:
-    scope.report(node, value.name, crashes=~value.mask, error=error, change=CHANGES[_PASSED_CHANGES[value.name]])
+    change, edit = CHANGES[_PASSED_CHANGES[value.name]], scope.adapter if value.name == "cache_position" else None
+    scope.report(node, value.name, crashes=~value.mask, error=error, change=change, edit=edit)
 
 
 def _by_name(scope: Scope, node: ast.expr, name: str) -> Value:
@@ -251,19 +258,31 @@ def _of_instance(scope: Scope, node: ast.expr, owner: Instance, name: str, *, is
         unless: facts.Fact[bool] = facts.Supplied(name, to_cache=is_cache or is_class)
         if is_loose and not is_class:
             unless = facts.Defined(name)
+        hidden = stock.hidden_in_a_base(base)  # A member that went just as such a base came has moved into it.
         symbol = f"{'Cache' if owner.of == CACHE and base == DYNAMIC else base.name}.{name}"
         scope.report(
             node,
             symbol,
             crashes=~union(forms),
             error="AttributeError",
-            judged=stock.exists(base),
+            judged=stock.exists(base) & ~(0 if hidden & union(forms) else hidden),
+            edit=member_edit(scope, node, owner, name, is_class=is_class) if scope.reach & ~union(forms) else None,
             change=CHANGES["generation-mixin"] if _moved_to_the_mixin(owner, base, name) else None,
             about=owner,
             unless=unless,
         )
         deprecations.check(scope, node, max(forms).name)
     return _held(owner, base, forms, name)
+
+
+def member_edit(
+    scope: Scope, node: Node, owner: Instance, name: str, *, is_class: bool = False
+) -> Edit | Rewrite | None:
+    if stock.is_cache(owner):
+        return caches.member_edit(scope, node, owner, name, is_class=is_class)
+    return (
+        attention.member_edit(scope, node, owner, name) if stock.kind(owner) == "attention" and not is_class else None
+    )
 
 
 def _moved_to_the_mixin(owner: Instance, base: Stock, name: str) -> bool:
@@ -278,8 +297,8 @@ def _is_taken_care_of(scope: Scope, node: ast.expr, owner: Instance, name: str) 
     if stock.is_cache(owner):
         return not is_own and bool(scope.role) and scope.role == name
     if owner.of == _TRAINING_ARGUMENTS:
-        return f".{name} = " in scope.text
-    return is_own and bool(re.search(rf"\bself\.{name} *=[^=]", scope.text))
+        return any(isinstance(target, ast.Attribute) and target.attr == name for target, _ in scope.code.assignments)
+    return is_own and bool(scope.code.values_of(f"self.{name}"))
 
 
 def _held(owner: Instance, base: Stock, forms: tuple[Form, ...], name: str) -> Value:

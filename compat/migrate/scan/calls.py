@@ -9,6 +9,10 @@ from ..history.signatures import Signature
 from . import deprecations, facts, stock
 from .attributes import is_judged, lookup
 from .conditions import has_attribute
+from .edits import Edit, Rewrite
+from .porting import attention, caches
+from .porting.calls import MODEL_NAME, apply_rotary_edit, port_module_call
+from .queries import chain_of, path_of
 from .rules import (
     cache_constructors,
     crop,
@@ -43,7 +47,6 @@ from .values import (
 _GIVES_ITSELF = ("from_pretrained", "_from_config", "to", "eval", "cuda", "half", "float", "from_legacy_cache")
 _JUDGED_KEYWORDS = {"past_key_values", "output_attentions", "attention_mask", "return_legacy_cache"}
 _LAYER_NAME = re.compile(r"(decoder_)?layer(_block|_module)?|layers")
-_MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
 
 
 def call_stock(scope: Scope, site: Site, callee: Stock | Class | Method | Instance) -> Value:
@@ -57,7 +60,8 @@ def call_stock(scope: Scope, site: Site, callee: Stock | Class | Method | Instan
     if isinstance(callee, Class) or stock.is_class(callee):
         _call_method(scope, site, Method(Instance(callee), "__init__"))
         return Instance(callee)
-    _bind(scope, site, HISTORY.definitions(callee.module, callee.name), stock.dotted(callee.module, callee.name), None)
+    forms, symbol = HISTORY.definitions(callee.module, callee.name), stock.dotted(callee.module, callee.name)
+    _bind(scope, site, forms, symbol, None, apply_rotary_edit(site, callee.name))
     if callee.name == "_is_package_available":
         package_available.check(scope, site)
     return None
@@ -80,18 +84,19 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
             return _call_module(scope, site, method, base, forms)
         is_explained = kind == "cache" and _call_cache(scope, site, owner, base, name)
         if not is_explained and (is_judged(owner, base, name) or kind == "rotary"):
-            _bind(scope, site, forms, f"{base.name}.{name}", owner)
+            edit = attention.rotary_edit(site.node.func) if kind == "rotary" else None
+            _bind(scope, site, forms, f"{base.name}.{name}", owner, edit)
         if name in ("forward", "generate"):
             pass_pairs(scope, site)
         special_token_tensors.check(scope, site, owner, name)
         if name == "forward" and kind in ("lm", "body"):
             return _result(site)
-        if name == "_extract_past_from_model_output" and not re.search(rf", \w+\)? = [\w.]+{name}", scope.text):
+        if name == "_extract_past_from_model_output" and not scope.code.unpacks_result_of(name):
             scope.report_change(site.node.func, f"{base.name}.{name}", CHANGES["extract-past"], "AttributeError", owner)
     elif name == "forward" and owner.of == stock.PRETRAINED:  # An annotation, which stands for any model.
         pass_pairs(scope, site)
     elif name == "reset" and owner.of == DYNAMIC:
-        scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"])
+        scope.report_change(site.node, "DynamicCache.reset", CHANGES["reset"], edit=Rewrite.CACHE)
     if name == PREPARE and found and not owner.is_super and not scope.knows(facts.Supplied(name)):
         return _prepared(scope, site)
     if name == "to_legacy_cache":
@@ -104,8 +109,10 @@ def pass_pairs(scope: Scope, site: Site) -> None:
     mask_of_ones.check(scope, site)
     sdpa_attentions.check(scope, site)
     return_legacy_cache.check(scope, site)
+    if site.is_ported:
+        return
     reused_cache.check(scope, site)
-    if "past_key_values" in site.keywords and not re.search(r"(?i)layer|block", ast.unparse(site.node.func)):
+    if "past_key_values" in site.keywords and not re.search(r"(?i)layer|block", chain_of(site.node.func)):
         is_generate = getattr(site.node.func, "attr", "") == "generate"
         called = "GenerationMixin.generate" if is_generate else "LlamaForCausalLM.forward"
         deprecations.check(scope, site.node, f"{called}(past_key_values)")
@@ -115,7 +122,9 @@ def pass_pairs(scope: Scope, site: Site) -> None:
         change, crashes = CHANGES["tuple-as-past"], ~CHANGES["tuple-as-past"].works
         if getattr(site.node.func, "attr", "") == "generate":
             crashes = ~CHANGES["legacy-cache"].works
-        scope.report(site.node, "past_key_values", crashes=crashes, error="AttributeError", change=change)
+        scope.report(
+            site.node, "past_key_values", crashes=crashes, error="AttributeError", change=change, edit=Rewrite.CALL
+        )
 
 
 def _is_a_parameter_given_pairs(scope: Scope, site: Site, value: Value) -> bool:
@@ -125,14 +134,15 @@ def _is_a_parameter_given_pairs(scope: Scope, site: Site, value: Value) -> bool:
         return False
     if not scope.knows(facts.IsGivenPairs(scope.places[-1], given.id)):
         return False
-    before = scope.text.rpartition(f"past_key_values={given.id}")[0]
-    return not re.search(rf"(?m)^ +{given.id} = .*\n|(isinstance|type)\({given.id}\b", before)
+    stores = [target for target, _ in scope.code.assignments if path_of(target) == given.id]
+    tests = [call for call in scope.code.calls("isinstance", "type") if call.args and path_of(call.args[0]) == given.id]
+    return not any(node.lineno < site.node.lineno for node in (*stores, *tests))
 
 
 def call_unknown(scope: Scope, site: Site) -> Value:
     function = site.node.func
     name = getattr(function, "id", None) or getattr(function, "attr", "")
-    if site.keywords.keys() & _JUDGED_KEYWORDS and _MODEL_NAME.search(ast.unparse(function)):
+    if site.keywords.keys() & _JUDGED_KEYWORDS and MODEL_NAME.search(chain_of(function)):
         pass_pairs(scope, site)
     is_own = getattr(getattr(function, "value", None), "id", "") == "self"
     is_rotary = "seq_len" in site.keywords and "rotary" in name and not is_own
@@ -151,7 +161,8 @@ def _looks_like_a_stock_layer(scope: Scope, site: Site) -> bool:
     name = getattr(function.value if isinstance(function, ast.Subscript) else function, "id", "")
     if not site.keywords.keys() & {"", "position_ids"} or len(site.arguments) != 1 or not _LAYER_NAME.fullmatch(name):
         return False
-    if scope.file.has(r"class \w*(Layer|Block)\b|ModuleList|Sequential") or scope.file.source.imports_another_engine:
+    has_layers = any(found.name.endswith(("Layer", "Block")) for found in scope.file.code.of(ast.ClassDef))
+    if has_layers or scope.file.code.has_name("ModuleList|Sequential") or scope.file.source.imports_another_engine:
         return False
     families = set(scope.file.families) - {"auto"}
     are_like_llama = all(stock.family_of(stock.part(family, "layer")) == family for family in families)
@@ -177,7 +188,9 @@ def call_own(scope: Scope, site: Site, function: Function, *, is_of_an_object: b
     is_a_method = is_of_an_object or isinstance(site.node.func, ast.Attribute)
     is_bound = is_a_method and function.parameters[:1] in (("self",), ("cls",))
     for name, value in (*zip(function.parameters[is_bound:], site.arguments, strict=False), *site.keywords.items()):
-        if stock.is_cache(value, Sure.LIKELY) and (is_of_an_object or name != "past_key_values"):
+        if (
+            stock.is_cache(value, Sure.LIKELY) and (is_of_an_object or name != "past_key_values")
+        ) or _is_worth_following(value):
             scope.learn(facts.Argument(function.place, name), value)
         elif value is Plain.PAIRS and name.endswith("past_key_values"):
             scope.learn(facts.IsGivenPairs(function.place, name))
@@ -187,22 +200,30 @@ def call_own(scope: Scope, site: Site, function: Function, *, is_of_an_object: b
     return scope.recall(facts.ReturnValue(function.place))
 
 
+def _is_worth_following(value: Value) -> bool:
+    if isinstance(value, Keywords):
+        return value.is_ported
+    return isinstance(value, Instance) and value.sure > Sure.NAMED and stock.kind(value) == "attention"
+
+
 def _call_module(scope: Scope, site: Site, method: Method, base: Stock, forms: tuple[Form, ...]) -> Value:
     owner, kind, shape = method.owner, stock.kind_of(base), site.shape
-    is_direct = owner.is_super or not method.is_bound
+    if site.is_ported:
+        return None
+    is_direct, edit = owner.is_super or not method.is_bound, port_module_call(scope, site, base)
     if not is_direct and scope.knows(facts.Replaces(kind)):
         return None  # The project's own forward may be the one that runs.
-    attention = stock.part(stock.family_of(base), "attention")
+    own_rotary = union(stock.member(stock.part(stock.family_of(base), "attention"), "rotary_emb"))
     symbol, judged = f"{base.name}.forward", stock.exists(base)
-    _bind(scope, site, forms, symbol, owner)
+    _bind(scope, site, forms, symbol, owner, edit)
     for mask, signature in stock.signatures(forms):
         for keyword in set(shape.keywords) & set(CACHE_KEYWORDS) - set(signature.names):
             if site.keywords[keyword] != Const(None) and signature.takes_more_keywords:
-                scope.report(site.node, f"{symbol}({keyword})", silent=mask, judged=judged, about=owner)
+                scope.report(site.node, f"{symbol}({keyword})", silent=mask, judged=judged, about=owner, edit=edit)
         has_embeddings = "position_embeddings" in (*shape.keywords, *signature.positional[: shape.positional])
         is_open = shape.has_more_keywords or shape.has_more_positional
         if not has_embeddings and not is_open and "position_embeddings" in signature.names:
-            crashes = mask & ~union(stock.member(attention, "rotary_emb"))
+            crashes = mask & ~own_rotary
             scope.report(
                 site.node,
                 f"{symbol}(position_embeddings)",
@@ -210,6 +231,7 @@ def _call_module(scope: Scope, site: Site, method: Method, base: Stock, forms: t
                 error="TypeError",
                 judged=judged,
                 about=owner,
+                edit=edit,
             )
     return Output(base)
 
@@ -228,13 +250,15 @@ def _call_cache(scope: Scope, site: Site, owner: Instance, base: Stock, name: st
     elif name == "update" and shape.positional + len(shape.keywords) > 3 and not owner.is_super:
         scope.learn(facts.PASSES_CACHE_KWARGS)
     if change:
-        scope.report_change(
-            site.node, f"{base.name}.{name}", change, "ValueError" if name == "crop" else "TypeError", owner
-        )
+        edit = caches.class_edit(owner.of) if name == "__init__" else None if owner.is_super else Rewrite.CACHE
+        error = "ValueError" if name == "crop" else "TypeError"
+        scope.report_change(site.node, f"{base.name}.{name}", change, error, owner, edit=edit)
     return change is not None and not (name == "crop" and shape.keywords)
 
 
-def _bind(scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner: Instance | None) -> None:
+def _bind(
+    scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner: Instance | None, edit: Edit | Rewrite | None
+) -> None:
     signatures = stock.signatures(forms)
     if len(signatures) < 2:
         return
@@ -245,13 +269,15 @@ def _bind(scope: Scope, site: Site, forms: tuple[Form, ...], symbol: str, owner:
         return
     for mask, problems in refusals:
         for name, _ in problems[:1]:
-            scope.report(site.node, f"{symbol}({name})", crashes=mask, error="TypeError", judged=judged, about=owner)
+            scope.report(
+                site.node, f"{symbol}({name})", crashes=mask, error="TypeError", judged=judged, about=owner, edit=edit
+            )
     accepting = [entry for entry, (_, problems) in zip(signatures, refusals, strict=True) if not problems]
     for index, argument in enumerate(site.node.args[: shape.positional]):
         meant = _meant_parameter(argument, index, [signature for _, signature in accepting])
         for mask, signature in accepting if meant else ():
             if _is_shifted(signature, index, meant, [other for _, other in signatures]):
-                scope.report(site.node, f"{symbol}({meant})", crashes=mask & ALL, judged=judged, about=owner)
+                scope.report(site.node, f"{symbol}({meant})", crashes=mask & ALL, judged=judged, about=owner, edit=edit)
         if meant and any(_is_shifted(s, index, meant, [other for _, other in signatures]) for _, s in accepting):
             break
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from ..changes.entries import change_of
 from ..history.timeline import after_first
 from . import facts, stock
-from .attributes import availability
+from .attributes import availability, member_edit
 from .containers import given
+from .queries import is_call_of, last_name
 from .scope import Scope
 from .stock import CACHE, DYNAMIC, STATIC
 from .values import (
@@ -33,19 +34,14 @@ from .values import (
     split,
 )
 
-_NEW_STORAGE = re.compile(r"""\.layers\b|["']layers["']|kvcompat""")
-_OVER_MODULES = re.compile(r"(\w+)\)? in [\w.]+\.(?:named_)?modules\(\)")
-_PICKS = re.compile(
-    r"^(?!not )(\S+\.endswith\('\.?(self_attn|\w*(Attention|DecoderLayer))'\)"
-    r"|'\w*(Attention|DecoderLayer)' in \S+__name__|\S+__name__ == '\w*(Attention|DecoderLayer)')"
-)
+_PICKED = re.compile(r"\.?(self_attn|\w*(Attention|DecoderLayer))")
 _SUCCESSORS = {
-    "seen-tokens": "get_seq_length",
-    "get-usable-length": "get_seq_length",
-    "get-max-length": "get_max_cache_shape",
-    "get-max-cache-shape": "get_max_length",
-    "legacy-cache": r"__iter__|Cache\(",
-    "update-causal-mask": "create_causal_mask|create_masks",
+    "seen-tokens": ("get_seq_length",),
+    "get-usable-length": ("get_seq_length",),
+    "get-max-length": ("get_max_cache_shape",),
+    "get-max-cache-shape": ("get_max_length",),
+    "legacy-cache": ("__iter__",),
+    "update-causal-mask": ("create_causal_mask", "create_masks_for_generate"),
 }
 
 
@@ -53,17 +49,6 @@ _SUCCESSORS = {
 class Branch:
     reach: int
     names: dict[str, Value] = field(default_factory=dict)
-
-
-def path_of(node: ast.expr) -> str | None:
-    """Write a name, or a chain of attributes and quoted keys on one."""
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
-        inner = path_of(node.value)
-        return inner and f"{inner}.[{node.slice.value}]"
-    if isinstance(node, ast.Attribute):
-        inner = path_of(node.value)
-        return inner and f"{inner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else None
 
 
 def truth(value: Value, reach: int) -> tuple[int, int]:
@@ -167,13 +152,19 @@ def class_branches(scope: Scope, test: ClassTest) -> tuple[Branch, Branch]:
 
 def picked_module(scope: Scope, test: ast.expr) -> dict[str, Value]:
     """Follow a loop over a model's modules that picks some by their names."""
-    texts = (node.value for node in ast.walk(test) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    if not any(text.endswith(("self_attn", "Attention", "DecoderLayer")) for text in texts):
-        return {}
-    found, loop = _PICKS.search(ast.unparse(test)), _OVER_MODULES.search(scope.text)
-    if not found or not loop or scope.names.get(loop[1], Plain.OTHER) is not None:
-        return {}
-    return {loop[1]: Instance(stock.part(scope.model, "layer" if "Layer" in found[0] else "attention"), Sure.NAMED)}
+    while isinstance(test, ast.BoolOp):
+        test = test.values[0]
+    match test:
+        case (
+            ast.Call(ast.Attribute(attr="endswith"), [ast.Constant(str(text))])
+            | ast.Compare(ast.Constant(str(text)), [ast.In()], [ast.Attribute(attr="__name__")])
+            | ast.Compare(ast.Attribute(attr="__name__"), [ast.Eq()], [ast.Constant(str(text))])
+        ) if _PICKED.fullmatch(text):
+            targets = (loop.target for loop in scope.code.loops if is_call_of(loop.iter, "modules", "named_modules"))
+            names = (last_name(target.elts[-1] if isinstance(target, ast.Tuple) else target) for target in targets)
+            part = stock.part(scope.model, "layer" if "Layer" in text else "attention")
+            return {name: Instance(part, Sure.NAMED) for name in names if scope.names.get(name, Plain.OTHER) is None}
+    return {}
 
 
 def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> None:
@@ -183,7 +174,13 @@ def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> No
     if not bases or not found or not (change := change_of(f"{bases[0].name}.{name}")):
         return
     lost = after_first(found[0]) & ~found[0]
-    is_fixed = re.search(_SUCCESSORS.get(change.name, _NEW_STORAGE.pattern), scope.text) or "kvcompat" in scope.text
+    code = scope.code
+    is_fixed = code.mentions(*_SUCCESSORS.get(change.name, ())) or (
+        "kvcompat" in code.names and "port" not in code.names
+    )
+    if change.name not in _SUCCESSORS:
+        is_fixed = is_fixed or "layers" in code.attributes | code.keys
+    is_fixed = is_fixed or (change.name == "legacy-cache" and bool(code.calls_ending("Cache")))
     if not is_fixed:
         scope.report(
             node,
@@ -191,4 +188,5 @@ def report_stale(scope: Scope, node: ast.expr, receiver: Value, name: str) -> No
             silent=lost,
             about=receiver,
             unless=facts.Supplied(name, to_cache=stock.is_cache(receiver)),
+            edit=member_edit(scope, node, receiver, name) if isinstance(receiver, Instance) else None,
         )

@@ -7,6 +7,9 @@ from ..history.keywords import CACHE_KEYWORDS
 from ..history.timeline import after_last, any_of
 from . import stock
 from .attributes import use_passed
+from .edits import Rewrite
+from .porting import caches
+from .queries import chain_of, is_constant
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CHANGES
 from .values import Const, Instance, Items, Keywords, Output, Passed, Plain, Stock, Sure, Value, Written, either
@@ -24,6 +27,8 @@ _WATCHED = (*CACHE_KEYWORDS, "cache_position", "position_embeddings")
 
 def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) -> bool:
     """Tell whether code takes a stock cache for the tuple that it once was."""
+    if caches.port_use(scope, node, value, method):
+        return False
     if isinstance(value, Instance) and stock.is_cache(value, Sure.LIKELY):
         return method not in stock.own_methods(value.of)
     name = getattr(node, "id", None) or getattr(node, "attr", "")
@@ -38,6 +43,8 @@ def _is_like_a_tuple(scope: Scope, node: ast.expr, value: Value, method: str) ->
 
 def given(scope: Scope, keywords: Keywords, key: str) -> int | None:
     """Return the releases on which transformers passes a keyword, if that is known."""
+    if keywords.is_ported:
+        return ALL if key in _WATCHED else None
     if key not in _WATCHED or (keywords.is_guess and key in ("past_key_values", "cache")):
         return None
     if keywords.to is None and key in _TO_HELPERS:
@@ -59,20 +66,16 @@ def get_keyword(scope: Scope, node: ast.expr, keywords: Keywords, key: str, *, i
     if mask is None:
         return Instance(CACHE, Sure.LIKELY) if key == "past_key_values" else None
     if key in CACHE_KEYWORDS and not is_fallback and not _tries_a_newer_name(scope, key):
-        others = [given(scope, keywords, other) or 0 for other in CACHE_KEYWORDS if _is_quoted(scope, other)]
-        scope.report(node, _symbol(keywords, key), silent=~mask & ~any_of(others))
-    elif key == "cache_position" and keywords.is_hooks and not _is_quoted(scope, "position_ids"):
-        scope.report(node, _symbol(keywords, key), silent=~mask)
+        others = [given(scope, keywords, other) or 0 for other in CACHE_KEYWORDS if other in scope.code.keys]
+        scope.report(node, _symbol(keywords, key), silent=~mask & ~any_of(others), edit=scope.adapter)
+    elif key == "cache_position" and keywords.is_hooks and "position_ids" not in scope.code.keys:
+        scope.report(node, _symbol(keywords, key), silent=~mask, edit=scope.adapter)
     return _keyword_value(key, mask)
-
-
-def _is_quoted(scope: Scope, name: str) -> bool:
-    return bool(re.search(f"""["']{name}["']""", scope.text))
 
 
 def _tries_a_newer_name(scope: Scope, key: str) -> bool:
     newer = CACHE_KEYWORDS[CACHE_KEYWORDS.index(key) + 1 :]
-    return "find_cache" in scope.text or any(_is_quoted(scope, name) for name in newer)
+    return "find_cache" in scope.code.names or not scope.code.keys.isdisjoint(newer)
 
 
 def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value) -> Value:
@@ -81,7 +84,7 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
     match container:
         case Keywords() if isinstance(key, str) and (mask := given(scope, container, key)):
             if key not in scope.stored_keys:
-                scope.report(node, _symbol(container, key), crashes=~mask, error="KeyError")
+                scope.report(node, _symbol(container, key), crashes=~mask, error="KeyError", edit=scope.adapter)
             return _keyword_value(key, ALL)
         case Passed():
             use_passed(scope, node, container, "TypeError")
@@ -102,7 +105,14 @@ def read_item(scope: Scope, node: ast.Subscript, container: Value, index: Value)
             scope, node.value, container, "__getitem__"
         ):
             change = "layer-pair" if _takes_keys_or_values(scope, node, key) else "cache-subscript"
-            scope.report_change(node, "Cache.__getitem__", CHANGES[change], "TypeError", container)
+            scope.report_change(
+                node,
+                "Cache.__getitem__",
+                CHANGES[change],
+                "TypeError",
+                container,
+                edit=Rewrite.CACHE if change == "cache-subscript" else None,
+            )
             return Plain.SEQUENCE
     return None
 
@@ -115,14 +125,28 @@ def _takes_keys_or_values(scope: Scope, node: ast.Subscript, index: object) -> b
     """In attention, `past_key_value[0]` is one layer's keys if it is used as a tensor."""
     if scope.attends_for is None or index not in (0, 1):
         return False
-    item = re.escape(ast.unparse(node))
-    return bool(re.search(rf"{item}\.(shape|size)|cat\([\[(]{item},", scope.text))
+    holders = [found.value for found in scope.code.of(ast.Attribute) if found.attr in ("shape", "size")]
+    joined = (call.args[0] for call in scope.code.calls("cat", "concat") if call.args)
+    holders += [parts.elts[0] for parts in joined if isinstance(parts, (ast.List, ast.Tuple)) and parts.elts]
+    items = (found for found in holders if isinstance(found, ast.Subscript) and is_constant(found.slice, index))
+    return any(isinstance(item.value, type(node.value)) and chain_of(item) == chain_of(node) for item in items)
+
+
+def _edit_of_a_result(scope: Scope) -> Rewrite:
+    return Rewrite.HOOK if scope.adapter is Rewrite.HOOK else Rewrite.CALL
 
 
 def _index_output(scope: Scope, node: Node, module: Stock, index: object) -> None:
     if stock.kind_of(module) == "layer":
         whole, change = stock.result_used_as(module, "whole"), CHANGES["layer-result"]
-        scope.report(node, f"{module.name}.forward()", silent=whole, change=change, judged=stock.exists(module))
+        scope.report(
+            node,
+            f"{module.name}.forward()",
+            silent=whole,
+            change=change,
+            edit=_edit_of_a_result(scope),
+            judged=stock.exists(module),
+        )
     elif index == 2:
         _expect_values(scope, node, module, 3, "IndexError")
 
@@ -132,7 +156,13 @@ def _expect_values(scope: Scope, node: Node, module: Stock, count: int, error: s
     if stock.result_used_as(module, str(count)):
         change = CHANGES["attention-result"]
         scope.report(
-            node, f"{module.name}.forward()", crashes=others, error=error, change=change, judged=stock.exists(module)
+            node,
+            f"{module.name}.forward()",
+            crashes=others,
+            edit=_edit_of_a_result(scope),
+            error=error,
+            change=change,
+            judged=stock.exists(module),
         )
 
 
@@ -143,7 +173,7 @@ def unpack(scope: Scope, target: ast.Tuple | ast.List, value: Value) -> list[Val
     if value is Plain.RESULT and count == 2 and not is_open:
         return [None, Instance(CACHE, Sure.LIKELY)]
     if value is Plain.LAYER_ENTRY and count == 2 and not is_open:
-        scope.report_change(target, "Cache.__iter__", CHANGES["cache-iteration"], "ValueError")
+        scope.report_change(target, "Cache.__iter__", CHANGES["cache-iteration"], "ValueError", edit=Rewrite.CACHE)
     elif isinstance(value, Passed):
         use_passed(scope, target, value, "TypeError")
     elif isinstance(value, Output) and stock.kind_of(value.of) == "layer":
@@ -159,7 +189,7 @@ def element(scope: Scope, node: ast.expr, value: Value, *, uses_each: bool = Fal
         items = value.items
         return items[0] if len(items) == 1 else either(items[0], items[-1]) if items else None
     if value is Plain.LAYER_ENTRY and uses_each:
-        scope.report_change(node, "Cache.__iter__", CHANGES["cache-iteration"], "AttributeError")
+        scope.report_change(node, "Cache.__iter__", CHANGES["cache-iteration"], "AttributeError", edit=Rewrite.CACHE)
     if value is Plain.PAIRS:
         return Plain.SEQUENCE
     return Plain.LAYER_ENTRY if _is_like_a_tuple(scope, node, value, "__iter__") else None

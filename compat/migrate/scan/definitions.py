@@ -11,10 +11,13 @@ from .attributes import LISTS
 from .constants import is_concrete
 from .expressions import evaluate
 from .overrides import check_class, check_function
+from .porting.caches import port_base
+from .porting.functions import port_function
+from .queries import chain_of, last_name
 from .roles import Definition, annotated_value, bind_parameters, find_role, is_called_by_transformers
 from .rules.config_attributes import note_settings
 from .scope import ClassDefinition, Scope
-from .values import Class, Foreign, Function, Instance, Items, Split, Stock, Sure, Value, settled, split
+from .values import Class, Foreign, Function, Instance, Items, Plain, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
 
@@ -31,7 +34,7 @@ def _function(scope: Scope, node: Definition) -> Function:
 def define_function(scope: Scope, node: Definition) -> None:
     for part in (*node.decorator_list, *node.args.defaults):
         evaluate(scope, part)
-    is_property = any("property" in ast.dump(decorator) for decorator in node.decorator_list)
+    is_property = any("property" in chain_of(decorator) for decorator in node.decorator_list)
     function = _function(scope, node)
     scope.names[node.name] = None if is_property else function
     inner = Scope(scope.file, scope.reach, {}, scope.parent if scope.is_class else scope, node)
@@ -58,6 +61,9 @@ def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
 
 def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
     bases = tuple(settled(evaluate(scope, base), scope.reach) for base in node.bases)
+    bases = tuple(
+        Plain.OTHER if port_base(scope, *given) else given[1] for given in zip(node.bases, bases, strict=True)
+    )
     # A base from a package that was not scanned may itself derive from transformers.
     bases = tuple(None if isinstance(base, Foreign) and _MAY_BE_STOCK.search(base.name) else base for base in bases)
     members = list(statements(node.body))
@@ -100,7 +106,7 @@ def _named_in(scope: Scope, node: ast.expr) -> Iterator[Value]:
         yield from map(
             scope.lookup, re.findall(r"\w+", node.value) if "[" not in node.value.removeprefix("Optional[") else ()
         )
-    elif isinstance(node, ast.Subscript) and not _CONTAINERS.fullmatch(ast.unparse(node.value).rpartition(".")[2]):
+    elif isinstance(node, ast.Subscript) and not _CONTAINERS.fullmatch(last_name(node.value)):
         yield from _named_in(scope, node.slice)
     elif isinstance(node, (ast.Tuple, ast.BinOp)):
         for part in node.elts if isinstance(node, ast.Tuple) else (node.left, node.right):
@@ -118,8 +124,11 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
         scope.role, scope.family = role.name, stock.family_of(base) or scope.family
         if role.name == "forward" and stock.kind_of(base) == "attention" and is_called_by_transformers(scope, role):
             scope.attends_for = base
-        for name in re.findall(r"self\.(_\w+)\(", scope.text):
-            scope.learn(facts.CalledOnSelf(name))
+        if is_called_by_transformers(scope, role):
+            port_function(scope, node, base)
+        for name in scope.code.methods_called_on("self"):
+            if name.startswith("_"):
+                scope.learn(facts.CalledOnSelf(name))
     given = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
     bind_parameters(
         scope, node, function, role, {a.arg: annotation(scope, a.annotation) for a in given if a.annotation}

@@ -2,8 +2,8 @@
 
 import ast
 import operator
-import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,15 +19,19 @@ from .conditions import (
     has_attribute,
     is_none,
     narrowed_by_class,
-    path_of,
     report_stale,
     truth,
 )
 from .containers import ENTRIES, element, joined, read_item, sequence_of, unpack
+from .edits import Rewrite
 from .facts import HookRole
 from .helpers import call_helper, call_on
-from .hooks import hook_parameters, registered_hook
+from .hooks import hook_parameters, note_hook, registered_hook
 from .patches import replace_module, write_attribute
+from .porting import attention, caches
+from .porting.calls import port_call, without_adapter
+from .porting.functions import port_hook
+from .queries import chain_of, path_of
 from .rules import (
     config_attributes,
     encode_plus,
@@ -90,8 +94,10 @@ def _receiver(scope: Scope, node: ast.expr, name: str) -> Value:
 
 
 def _constant(scope: Scope, node: ast.Constant) -> Value:
-    if node.value == "eager":
+    if node.value == "eager" and "eager" in scope.file.code.strings:
         scope.learn(facts.ASKS_FOR_EAGER)
+    elif scope.keep and isinstance(node.value, str):
+        attention.note_class_name(scope, node.value)
     return Const(node.value)
 
 
@@ -107,7 +113,19 @@ def _attribute_of(scope: Scope, node: ast.Attribute, receiver: Value) -> Value:
     if receiver is Plain.KEY_LIST and node.attr in _LIST_METHODS and isinstance(node.value, ast.Attribute):
         change = CHANGES["key-cache-list"]
         symbol, unless = f"Cache.{node.value.attr}", facts.Supplied(node.value.attr, to_cache=True)
-        scope.report(node.value, symbol, crashes=~change.works, error="AttributeError", change=change, unless=unless)
+        scope.report(
+            node.value,
+            symbol,
+            crashes=~change.works,
+            error="AttributeError",
+            change=change,
+            unless=unless,
+            edit=Rewrite.CACHE,
+        )
+    if scope.keep and node.attr == "__name__":
+        attention.port_class_name(scope, node)
+    elif scope.keep and isinstance(receiver, Instance):
+        caches.port_use(scope, node.value, receiver, node.attr)
     if node.attr in config_attributes.SETTINGS and isinstance(node.ctx, ast.Load):
         config_attributes.check(scope, node, receiver)
     if node.attr in encode_plus.NAMES:
@@ -162,16 +180,18 @@ def _binary(scope: Scope, node: ast.BinOp) -> Value:
     return value
 
 
-def _class_test(scope: Scope, subject: ast.expr, classes: ast.expr, is_match: bool) -> Value:
+def _class_test(scope: Scope, test: ast.expr, subject: ast.expr, classes: ast.expr, is_match: bool) -> Value:
     before, path = evaluate(scope, subject), path_of(subject) or ""
-    inside, outside = narrowed_by_class(before, settled(evaluate(scope, classes), scope.reach))
+    tested = settled(evaluate(scope, classes), scope.reach)
+    attention.port_class_test(scope, test, list(tested.items) if isinstance(tested, Items) else [tested])
+    inside, outside = narrowed_by_class(before, tested)
     kinds = inside, None if "." in path else outside
     return ClassTest(path, before, *(kinds if is_match else kinds[::-1])) if path else None
 
 
 def _compare(scope: Scope, node: ast.Compare) -> Value:
     if tested := as_isinstance(node):
-        return _class_test(scope, *tested)
+        return _class_test(scope, node, *tested)
     values = [evaluate(scope, side) for side in (node.left, *node.comparators)]
     (left, right), sign = values[:2], type(node.ops[0])
     for side in (node.left, *node.comparators) if sign in (ast.Lt, ast.LtE, ast.Gt, ast.GtE) else ():
@@ -196,7 +216,7 @@ def _compare(scope: Scope, node: ast.Compare) -> Value:
 
 def _unary(scope: Scope, node: ast.UnaryOp) -> Value:
     if tested := as_isinstance(node):
-        return _class_test(scope, *tested)
+        return _class_test(scope, node, *tested)
     if isinstance(node.op, ast.Not):
         return as_value(*(branch.reach for branch in branches(scope, node)))
     value = evaluate(scope, node.operand)
@@ -210,7 +230,7 @@ def _boolean(scope: Scope, node: ast.BoolOp) -> Value:
     return objects[0] if objects and isinstance(node.op, ast.Or) else as_value(true.reach, false.reach)
 
 
-def _boolean_branches(scope: Scope, node: ast.BoolOp, values: list[Value]) -> tuple[Branch, Branch]:
+def _boolean_branches(scope: Scope, node: ast.BoolOp, values: list[Value] | None) -> tuple[Branch, Branch]:
     going, stopped, is_and = Branch(scope.reach), 0, isinstance(node.op, ast.And)
     for operand in node.values:
         true, false = within(scope, going, partial(branches, scope, operand, values)) or (Branch(0), Branch(0))
@@ -225,7 +245,7 @@ def branches(scope: Scope, node: ast.expr, values: list[Value] | None = None) ->
         true, false = branches(scope, node.operand)
         return false, true
     if isinstance(node, ast.BoolOp):
-        return _boolean_branches(scope, node, [])
+        return _boolean_branches(scope, node, None if values is None else [])
     stopping_rows.check(scope, node)
     value = evaluate(scope, node)
     # A flag says nothing once its variable has been given another value.
@@ -233,6 +253,8 @@ def branches(scope: Scope, node: ast.expr, values: list[Value] | None = None) ->
         return class_branches(scope, value)
     if values is not None:
         values.append(value)
+    elif stock.is_cache(value):  # An empty one used to be false.
+        caches.port_use(scope, node, value, "__len__")
     is_typing = isinstance(value, Foreign) and value.name.endswith("TYPE_CHECKING")
     true_reach, false_reach = truth(Const(False) if is_typing else value, scope.reach)
     return Branch(true_reach), Branch(false_reach)
@@ -326,7 +348,8 @@ def _dictionary(scope: Scope, node: ast.Dict) -> Value:
 
 def _call(scope: Scope, node: ast.Call) -> Value:
     if tested := as_isinstance(node):
-        return _class_test(scope, *tested)
+        return _class_test(scope, node, *tested)
+    node, is_ported = without_adapter(scope, node)
     function, receiver = node.func, None
     if isinstance(function, ast.Attribute):
         receiver = _receiver(scope, function.value, function.attr)
@@ -335,10 +358,15 @@ def _call(scope: Scope, node: ast.Call) -> Value:
         callee = evaluate(scope, function)
     if isinstance(callee, Foreign) and callee.name in ("getattr", "hasattr") and len(node.args) > 1:
         return _by_string(scope, node, callee.name)
-    hook = registered_hook(node, receiver)
+    if hook := registered_hook(node, receiver):
+        node, hook = port_hook(scope, node, hook)
     arguments = [_lambda(scope, a, hook) if isinstance(a, ast.Lambda) else _argument(scope, a) for a in node.args]
     keywords = {keyword.arg or "": _argument(scope, keyword.value) for keyword in node.keywords}
-    site = Site(node, arguments, keywords)
+    site = Site(node, arguments, keywords, is_ported)
+    if hook:
+        note_hook(scope, next(iter(arguments), None) or keywords.get("hook"), hook)
+    elif not is_ported and port_call(scope, site, settled(callee, scope.reach)):
+        site = replace(site, is_ported=True)
     if isinstance(function, ast.Attribute) and (result := call_on(scope, site, function, receiver)):
         return result
     callee = settled(callee, scope.reach)
@@ -355,7 +383,11 @@ def _with_written_keywords(scope: Scope, site: Site) -> Site:
     if not isinstance(given := site.keywords.get(""), Written):
         return site
     name = next(path_of(keyword.value) for keyword in reversed(site.node.keywords) if not keyword.arg)
-    return site if name and re.search(rf"{name}\.pop\(|del {name}\[", scope.text) else site.with_keywords(given.keys)
+    deleted = (target for node in scope.code.of(ast.Delete) for target in node.targets)
+    loses_some = "pop" in scope.code.methods_called_on(name or "") or any(
+        chain_of(target) == name for target in deleted
+    )
+    return site if name and loses_some else site.with_keywords(given.keys)
 
 
 def _argument(scope: Scope, node: ast.expr) -> Value:
@@ -371,6 +403,8 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
         if stock.is_cache(receiver) or isinstance(receiver, StockModule):
             scope.unresolved_use(node, f"`{builtin}` is given a name that is not known here")
         return None
+    if scope.keep and _port_by_string(scope, node.args[0], receiver, name):
+        return None
     if builtin == "hasattr":
         return has_attribute(scope, receiver, name)
     if len(node.args) == 2:
@@ -385,6 +419,13 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
     present = within(scope, Branch(found[0] & scope.reach), lambda: read_attribute(scope, node, receiver, name))
     present = Plain.LAYER_LIST if name == "layers" and stock.is_cache(receiver) else present
     return split((found[0] & scope.reach, present), (~found[0] & scope.reach, default))
+
+
+def _port_by_string(scope: Scope, holder: ast.expr, receiver: Value, name: str) -> bool:
+    """A test for an old member must come out as it did."""
+    if stock.kind(receiver) == "attention":
+        return attention.port_member(scope, holder, name)
+    return caches.port_use(scope, holder, receiver, name)
 
 
 def assign(scope: Scope, target: ast.expr, value: Value) -> None:
@@ -404,9 +445,9 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Attribute):
         set_rope.check_assigned(scope, target)
         settings_on_config.check(scope, target, value)
-        write_attribute(
-            scope, target, _receiver(scope, target.value, target.attr), target.attr, settled(value, scope.reach)
-        )
+        receiver = _receiver(scope, target.value, target.attr)
+        attention.check_rotary_written(scope, target, receiver)
+        write_attribute(scope, target, receiver, target.attr, settled(value, scope.reach))
         if (stored := path_of(target)) and (isinstance(value, (Instance, Split)) or stored in scope.names):
             scope.names[stored] = bounded(value)
             scope.paths.add(stored)

@@ -14,6 +14,7 @@ class HookRole(NamedTuple):
     module: Stock | None = None
     has_kwargs: bool = False
     is_after: bool = False
+    is_ported: bool = False
 
 
 class Fact(Generic[FactValue]):
@@ -30,6 +31,22 @@ class Trait(Fact[bool]):
 USES_TRANSFORMERS = Trait("it imports transformers")
 PASSES_CACHE_KWARGS = Trait("it gives a cache's update its own cache_kwargs")
 ASKS_FOR_EAGER = Trait("it asks for eager attention")
+NAMES_ATTENTION_CLASSES = Trait("it has the name of an attention class in a string")
+
+
+@dataclass(frozen=True)
+class ImportedFrom(Fact[bool]):
+    """Another file imports this name, or with `*` any name, from one of the project's modules."""
+
+    module: Path
+    name: str
+
+
+@dataclass(frozen=True)
+class Ported(Fact[int]):
+    """The function is given to an adapter of `kvcompat.port`, as written for these releases."""
+
+    function: Place
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..changes.advice import Advice
+from .edits import Edit, Rewrite
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Finding:
     advice: Advice
     assumption: str = ""
     other_lines: tuple[int, ...] = ()  # Those that the same edit fixes.
+    rewrite: Rewrite | None = None  # What `--fix` does about it.
+    function: str = ""
 
     def is_silent(self, among: int) -> bool:
         """Tell how it fails on the newest of these releases that it fails on."""
@@ -33,6 +36,16 @@ class Unresolved:
     line: int
     cell: int | None
     reason: str
+    function: str = ""
+
+
+@dataclass(frozen=True)
+class PlannedEdit:
+    path: Path
+    line: int
+    cell: int | None
+    function: str
+    edit: Edit
 
 
 @dataclass(frozen=True)
@@ -57,3 +70,4 @@ class Scan:
     files: int = 0
     ignored: int = 0
     deprecations: list[Deprecation] = field(default_factory=list)
+    edits: list[PlannedEdit] = field(default_factory=list)  # With a release to keep, in place of their findings.

@@ -8,10 +8,15 @@ from ..history.keywords import CACHE_KEYWORDS
 from . import constants, facts, stock
 from .attributes import read_attribute, read_from_module
 from .calls import call_unknown
-from .conditions import path_of
 from .containers import ENTRIES, element, get_keyword, sequence_of
-from .hooks import registered_hook
+from .edits import PORT
 from .patches import write_attribute
+from .porting import caches
+from .porting.attention import BACKENDS
+from .porting.calls import port_default_dtype
+from .porting.common import release_given_to
+from .porting.functions import ADAPTERS
+from .queries import Code, path_of, string_of
 from .rules import loading_keywords, model_type_taken, set_rope
 from .scope import Node, Scope
 from .sites import Site
@@ -59,6 +64,10 @@ def call_helper(scope: Scope, site: Site, name: str) -> Value:
     first, second = (*arguments, None, None)[:2]
     if short in _GIVE_THEIR_ARGUMENT:
         return first
+    if name.startswith(f"{PORT}."):
+        return _call_adapter(scope, site, short)
+    if name == "len" and nodes:
+        caches.port_use(scope, nodes[0], first, "__len__")
     if name == "dict":
         for keyword in site.node.keywords:
             loading_keywords.check_collected(scope, keyword.value, keyword.arg or "")
@@ -88,13 +97,29 @@ def call_helper(scope: Scope, site: Site, name: str) -> Value:
         _patch(scope, site, must_exist=name != "setattr")
     elif short == "import_module" and is_stock(text_of(first)):
         return import_stock(scope, site.node, text_of(first) or "")
-    elif short == "import_module" and nodes and "transformers" in ast.unparse(nodes[0]):
+    elif (
+        short == "import_module"
+        and nodes
+        and any("transformers" in string_of(text) for text in Code(nodes[0]).of(ast.Constant))
+    ):
         scope.unresolved_use(site.node, "a module of transformers is imported by a name that is not known here")
     elif name in ("kvcompat.dynamic_cache", "kvcompat.static_cache", "kvcompat.quantized_cache", "kvcompat.find_cache"):
         return Instance(CACHE)
     elif _MAKES_SOMETHING_ELSE.fullmatch(name):
         return Plain.OTHER
     return call_unknown(scope, site)
+
+
+def _call_adapter(scope: Scope, site: Site, name: str) -> Value:
+    """What goes through an adapter of `kvcompat.port` is as it was, so nothing about it is a finding."""
+    first, second = (*site.arguments, None, None)[:2]
+    if name in ADAPTERS.values() and isinstance(first, Function):
+        scope.learn(facts.Ported(first.place), release_given_to(site.node))
+        return first
+    if name == "attention_class" and isinstance(first, Stock):
+        suffix = next((suffix for suffix, backend in BACKENDS.items() if backend == text_of(second)), "Attention")
+        return Stock(first.module, first.name.removesuffix("Attention") + suffix)
+    return None if name in ("class_of", *ADAPTERS.values()) else Plain.OTHER
 
 
 def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) -> Value:
@@ -121,9 +146,6 @@ def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) 
         scope.names[path_of(function.value) or ""] = Items((first,))
     elif name == "append" and isinstance(receiver, Items) and stock.is_cache(receiver.items[0]):
         scope.names[path_of(function.value) or ""] = receiver if stock.is_cache(first) else Plain.SEQUENCE
-    own = first or site.keywords.get("hook")
-    if isinstance(own, Function) and (hook := registered_hook(site.node, receiver)):
-        scope.learn(facts.HookedAs(own.place), hook)
     return None
 
 
@@ -135,6 +157,8 @@ def _call_loader(scope: Scope, site: Site, receiver: Stock | Class, name: str) -
             scope.learn(facts.IsLoaded(own.place))
     if name == "from_pretrained":
         loading_keywords.check(scope, site, receiver)
+        if loading_keywords.is_model_class(receiver):
+            port_default_dtype(scope, site)
     if name == "from_pretrained" and isinstance(receiver, Stock):
         set_rope.check_loaded(scope, site, is_model=not receiver.name.endswith("Config"))
     if name == "register" and is_auto and receiver.name == "AutoConfig":

@@ -5,6 +5,7 @@ import ast
 from . import facts
 from .attributes import read_from_module
 from .helpers import import_stock, is_stock
+from .porting.imports import port_star_import
 from .scope import Scope
 from .values import Foreign, OwnModule, OwnName, StockModule, Value
 
@@ -27,7 +28,11 @@ def walk_import_from(scope: Scope, node: ast.ImportFrom) -> None:
     module = _module(scope, node, node.module or "", node.level)
     for alias in node.names:
         value: Value = None
+        if isinstance(module, OwnModule):
+            scope.learn(facts.ImportedFrom(module.path, alias.name))
         if alias.name == "*":
+            if isinstance(module, StockModule):
+                port_star_import(scope, node, module)
             scope.file.stars += [module] if isinstance(module, (StockModule, OwnModule)) else []
             continue
         if isinstance(module, StockModule):

@@ -9,6 +9,8 @@ from ..history.signatures import Signature
 from ..history.timeline import after_last, any_of
 from . import facts, stock
 from .containers import RENAMED_TO_CACHE
+from .porting.caches import class_edit
+from .queries import chain_of, is_call_of, keyword_of, path_of
 from .roles import Definition, is_called_by_transformers
 from .rules import cache_position, empty_cache, generate_mask, generate_positions, reorder_cache
 from .scope import Scope
@@ -17,7 +19,6 @@ from .values import Class, Items, Method, Plain, Stock, Value, lineage
 
 _GIVEN_THE_MASK = (PREPARE, "_update_model_kwargs_for_generation")
 _DECODING_METHODS = ("sample", "greedy_search", "beam_search", "beam_sample")
-_OWN_ATTENTION = r"past_key_values?\.update\("
 
 
 def _generates(owner: Stock | Class) -> int:
@@ -78,7 +79,7 @@ def check_function(scope: Scope, node: Definition, signature: Signature, role: M
     kind = stock.kind_of(base)
     if scope.owner and kind != "cache" and base.module != "cache_utils":
         _check_still_called(scope, node, scope.owner, base)
-    if not is_called_by_transformers(scope, role):
+    if not is_called_by_transformers(scope, role) or scope.ported:
         return
     if name == "_set_gradient_checkpointing" and "value" in signature.names:
         return  # transformers looks for that parameter, and then calls it in the old way.
@@ -102,7 +103,13 @@ def check_function(scope: Scope, node: Definition, signature: Signature, role: M
     elif (kind, name) == ("cache", "update"):
         calls = stock.calls_of(stock.part("llama", "attention"), "<cache>.update")
         crashes = any_of(mask for mask, call in calls if signature.refuses(call))
-        scope.report(node, f"{base.name}.update", crashes=crashes, change=CHANGES["update-arguments"])
+        scope.report(
+            node,
+            f"{base.name}.update",
+            crashes=crashes,
+            change=CHANGES["update-arguments"],
+            edit=class_edit(role.owner.of),
+        )
     elif scope.owner is None or name not in scope.owner.used_on_self:
         for mask, call in stock.calls_of(base, name) if name != "forward" or kind == "rotary" else ():
             for problem, _ in signature.refuses(call)[:1]:
@@ -135,7 +142,7 @@ def _check_handed_around(scope: Scope, node: Definition, signature: Signature, r
 def _check_still_called(scope: Scope, node: Definition, own: Class, base: Stock) -> None:
     forms = [form for other in stock.stock_bases(own) for form in stock.member(other, node.name)]
     is_used = any(isinstance(found, Class) and node.name in found.used_on_self for found in lineage(own))
-    decodes = node.name in _DECODING_METHODS and bool(re.search("logits_processor|stopping_criteria", scope.text))
+    decodes = node.name in _DECODING_METHODS and scope.code.has_name("logits_processor|stopping_criteria")
     if any(form.kind == "def" for form in forms) and (re.match("_[^_]", node.name) or decodes) and not is_used:
         called = union(stock.member(base, f"{node.name}()")) | union(stock.member(GENERATION, f"{node.name}()"))
         if called:  # Those that serve loading and saving are not the scan's business.
@@ -159,6 +166,7 @@ def _check_signature(scope: Scope, node: Definition, signature: Signature, role:
             judged=judged,
             change=change,
             about=role.owner,
+            edit=scope.adapter,
         )
 
     for mask, call in calls:
@@ -173,12 +181,8 @@ def _check_signature(scope: Scope, node: Definition, signature: Signature, role:
 
 
 def _looks_for(scope: Scope, keyword: str) -> bool:
-    is_decorated = any("deprecate_kwarg" in ast.unparse(found) for found in getattr(scope.node, "decorator_list", ()))
-    return (
-        "find_cache" in scope.text
-        or bool(re.search(f"""["']{keyword}["']""", scope.text))
-        or (is_decorated and keyword != "cache")
-    )
+    is_decorated = any(is_call_of(found, "deprecate_kwarg") for found in getattr(scope.node, "decorator_list", ()))
+    return "find_cache" in scope.code.names or keyword in scope.code.keys or (is_decorated and keyword != "cache")
 
 
 def _shape(value: Value) -> str:
@@ -200,12 +204,20 @@ def _check_returns(scope: Scope, base: Stock) -> None:
             crashes, change = stock.result_used_as(base, *{"2", "3"} - {shape}), CHANGES["attention-result"]
         else:
             continue
-        scope.report(node, f"{base.name}.forward()", crashes=crashes, judged=stock.exists(base), change=change)
+        scope.report(
+            node,
+            f"{base.name}.forward()",
+            crashes=crashes,
+            judged=stock.exists(base),
+            change=change,
+            edit=scope.adapter,
+        )
     scope.reach = reach
 
 
 def _check_generating_forward(scope: Scope, node: Definition, signature: Signature, role: Method, base: Stock) -> None:
-    prepares_alone = PREPARE in stock.own_methods(role.owner.of) and not scope.file.has(rf"super\(\)\.{PREPARE}\(")
+    asks_its_base = any(chain_of(call.func) == f"super.{PREPARE}" for call in scope.file.code.calls(PREPARE))
+    prepares_alone = PREPARE in stock.own_methods(role.owner.of) and not asks_its_base
     if prepares_alone or "past_key_values" not in signature.names:
         return
     if not scope.owner and scope.knows(facts.Supplied(PREPARE)):
@@ -214,8 +226,9 @@ def _check_generating_forward(scope: Scope, node: Definition, signature: Signatu
         cache_position.check_forward(scope, node)
     if node.args.kwarg:
         # One of transformers' own models would find the cache among the keywords that it is handed.
-        is_handed_on = re.search(rf"(?m)^ (?!.*loss_function\().*\*\*{node.args.kwarg.arg}\)", scope.text)
-        drops_it = not is_handed_on or scope.file.has(_OWN_ATTENTION)
+        calls = (call for call in scope.code.of(ast.Call) if not is_call_of(call, "loss_function"))
+        is_handed_on = any(path_of(keyword_of(call, None)) == node.args.kwarg.arg for call in calls)
+        drops_it = not is_handed_on or scope.file.code.has_path("past_key_value.update", "past_key_values.update")
         if drops_it and "cache" not in signature.names and not _looks_for(scope, "cache"):
             scope.report(node, f"{base.name}.forward(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner)
         return
@@ -235,6 +248,7 @@ def _check_prepare(scope: Scope, node: Definition, signature: Signature, role: M
     if "past_key_values" not in signature.names or "cache" in signature.names or _looks_for(scope, "cache"):
         return
     symbol = f"{base.name}.{PREPARE}"
-    if not re.search(rf"\.{PREPARE}\(", scope.text):  # Otherwise `cache` goes on among the other keywords.
-        scope.report(node, f"{symbol}(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner)
+    # Otherwise `cache` goes on among the other keywords. For `--fix` it is enough that the function no longer sees it.
+    if not scope.code.calls(PREPARE) or scope.keep:
+        scope.report(node, f"{symbol}(past_key_values)", silent=RENAMED_TO_CACHE, about=role.owner, edit=scope.adapter)
     empty_cache.check(scope, node, role, base)

@@ -5,8 +5,9 @@ import ast
 from ..changes.entries import change_of
 from ..history.api import union
 from . import facts, stock
-from .attributes import LISTS, lookup, of_module
-from .conditions import path_of
+from .attributes import LISTS, lookup, member_edit, of_module
+from .porting import attention, caches
+from .queries import path_of
 from .rules.config_attributes import SETTINGS
 from .scope import Node, Scope
 from .stock import ALL, CACHE, CHANGES, HISTORY
@@ -43,8 +44,8 @@ def write_attribute(
     if isinstance(owner.of, Class) and isinstance(value, Instance) and not is_class:
         scope.learn(facts.Attribute(owner.of.place, name), value)
     if name == "self_attn" and stock.kind(owner) == "layer" and "forward" not in stock.own_methods(owner.of):
-        attention = stock.part(stock.family_of(stock.stock_bases(owner.of)[0]), "attention")
-        replace_module(scope, Instance(attention, owner.sure), value)
+        replaced = stock.part(stock.family_of(stock.stock_bases(owner.of)[0]), "attention")
+        replace_module(scope, Instance(replaced, owner.sure), value)
     if stock.is_cache(owner) and not is_class:
         _write_to_cache(scope, node, owner, name)
     elif bases := stock.stock_bases(owner.of):
@@ -68,6 +69,8 @@ def _patch(
 ) -> None:
     is_cache = stock.kind_of(base) == "cache"
     forms = stock.member(base, name)
+    if is_class and owner.of == base and stock.kind_of(base) == "attention":
+        attention.port_patch(scope, node, base, name)
     if owner.of == stock.PRETRAINED and not is_class:  # An annotation is an upper bound, and the object may generate.
         forms += stock.member(stock.GENERATION, name)
     if isinstance(value, Function) and (forms or not isinstance(owner.of, Class)):
@@ -101,11 +104,24 @@ def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> Non
     if isinstance(owner.of, Class) and name in LISTS and getattr(scope.node, "name", "") == "__init__":
         # A class that derives from Cache itself inherits nothing that reads the lists.
         if base != CACHE and not stock.own_methods(owner.of) >= _READ_THE_LISTS:
-            scope.report_change(node, f"{base.name}.{name}", CHANGES["own-key-cache"], "AttributeError")
+            scope.report_change(
+                node,
+                f"{base.name}.{name}",
+                CHANGES["own-key-cache"],
+                "AttributeError",
+                edit=caches.class_edit(owner.of),
+            )
     elif found := lookup(scope, owner, name):
         symbol = f"{'Cache' if owner.of == CACHE and found[0] == stock.DYNAMIC else found[0].name}.{name}"
         if name in LISTS and not scope.knows(facts.Supplied(name, to_cache=True)):
-            scope.report_change(node, symbol, CHANGES["key-cache-assignment"], "AttributeError", owner)
+            scope.report_change(
+                node,
+                symbol,
+                CHANGES["key-cache-assignment"],
+                "AttributeError",
+                owner,
+                edit=member_edit(scope, node, owner, name),
+            )
         elif name not in LISTS and change_of(symbol) and union(found[1]) & scope.reach:
             scope.report(
                 node,
@@ -114,6 +130,7 @@ def _write_to_cache(scope: Scope, node: Node, owner: Instance, name: str) -> Non
                 judged=stock.exists(found[0]),
                 about=owner,
                 unless=facts.Supplied(name, to_cache=True),
+                edit=member_edit(scope, node, owner, name),
             )
 
 

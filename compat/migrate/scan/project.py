@@ -12,8 +12,8 @@ _LONGEST_CHAIN = 50
 
 
 class ScannedProject:
-    def __init__(self, files: Iterable[Path], exports: Callable[[Path, str], Value]) -> None:
-        self.exports = exports
+    def __init__(self, files: Iterable[Path], exports: Callable[[Path, str], Value], keep: int) -> None:
+        self.exports, self.keep = exports, keep
         self.files = set(files)
         self._folders = {folder for path in self.files for folder in path.parents}
         self._by_name: dict[str, list[Path]] = defaultdict(list)

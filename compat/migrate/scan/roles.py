@@ -7,8 +7,10 @@ from typing import cast
 from ..history.keywords import CACHE_KEYWORDS
 from ..history.timeline import after_last
 from . import facts, stock
+from .edits import Rewrite
 from .facts import HookRole
 from .hooks import hook_parameters
+from .queries import Code, last_name, path_of, string_of
 from .rules import reorder_cache
 from .scope import Scope
 from .stock import CACHE, CHANGES
@@ -25,11 +27,8 @@ _BY_USE = {
     "embed_tokens": "body",
     "lm_head": "lm",
 }
-_CALLERS = {
-    "attention": ("layer", r"self\.self_attn\("),
-    "layer": ("body", r"for .* in .*self\.layers"),
-    "body": ("lm", r"self\.model\("),
-}
+# What calls each kind of module, and the attribute under which it holds that.
+_CALLERS = {"attention": ("layer", "self_attn"), "layer": ("body", "layers"), "body": ("lm", "model")}
 
 
 def find_role(scope: Scope, node: Definition, function: Function) -> Method | None:
@@ -50,16 +49,29 @@ def find_role(scope: Scope, node: Definition, function: Function) -> Method | No
         and "attention_mask" in names
         and names & {*CACHE_KEYWORDS, "position_embeddings"}
     ):
-        if "past_key_value[" in scope.text and "past_key_value." not in scope.text and not stock.family_in(node.name):
+        if _only_indexes(scope, "past_key_value") and not stock.family_in(node.name):
             scope.unresolved_use(
                 node, "this forward takes a tuple for each layer, which fails if it replaces a stock one"
             )
             return None
         for attribute, which in _BY_USE.items():
-            if f"{function.parameters[0]}.{attribute}" in scope.text:
+            if scope.code.has_path(f"{function.parameters[0]}.{attribute}"):
                 scope.learn(facts.Replaces(which))
                 return Method(Instance(stock.part(scope.model, which), Sure.LIKELY), "forward")
     return None
+
+
+def _only_indexes(scope: Scope, name: str) -> bool:
+    is_indexed = any(last_name(node.value) == name for node in scope.code.of(ast.Subscript))
+    return is_indexed and not any(last_name(node.value) == name for node in scope.code.of(ast.Attribute))
+
+
+def _calls_its_part(code: Code, attribute: str) -> bool:
+    if attribute == "layers":
+        return any(Code(loop.iter).has_path("self.layers") for loop in code.loops)
+    return any(path_of(call.func) == f"self.{attribute}" for call in code.calls(attribute)) or any(
+        path_of(call.args[0]) == f"self.{attribute}" for call in code.calls("called_as") if call.args
+    )
 
 
 def is_called_by_transformers(scope: Scope, role: Method) -> bool:
@@ -69,9 +81,9 @@ def is_called_by_transformers(scope: Scope, role: Method) -> bool:
         return not scope.knows(facts.PASSES_CACHE_KWARGS)
     if kind not in _CALLERS:
         return True
-    caller, its_code = _CALLERS[kind]
+    caller, attribute = _CALLERS[kind]
     if scope.owner:
-        return not scope.file.has(its_code)
+        return not _calls_its_part(scope.file.code, attribute)
     patcher = scope.recall(facts.PatchedIn(scope.places[-1]))
     return not (patcher and scope.knows(facts.Replaces(caller, patcher)))
 
@@ -85,6 +97,7 @@ def bind_parameters(
     for parameter in named:
         name = parameter.arg
         value = _from_transformers(base, scope.role, name) if base else None
+        value = None if scope.ported and name == "cache_position" else value
         scope.names[name] = (
             value
             or annotated.get(name)
@@ -102,7 +115,16 @@ def bind_parameters(
     names = function.parameters[function.parameters[:1] == ("self",) :]
     if len(names) > 1:
         hook = scope.recall(facts.HookedAs(function.place))
-        scope.names.update(hook_parameters(scope, names, hook or HookRole()))
+        found = hook_parameters(scope, names, hook or HookRole())
+        # A hook may hand its keywords to a helper that looks like a hook itself.
+        scope.names.update(
+            {name: value for name, value in found.items() if hook or not _is_ported(scope.names.get(name))}
+        )
+        scope.adapter = Rewrite.HOOK if hook else scope.adapter
+
+
+def _is_ported(value: Value) -> bool:
+    return isinstance(value, Keywords) and value.is_ported
 
 
 def _from_transformers(base: Stock, method: str, name: str) -> Value:
@@ -137,16 +159,17 @@ def _by_name(scope: Scope, node: Definition, parameter: ast.arg, role: Method | 
     is_models = bool(role or (scope.owner and None in scope.owner.bases and re.search("Model|LM", scope.owner.name)))
     if _GIVEN_A_CACHE.search(node.name):
         return Instance(CACHE, Sure.LIKELY if is_models or not scope.owner else Sure.NAMED)
-    written = ast.unparse(parameter.annotation) if parameter.annotation else ""
-    is_declared_plain = re.search(r"(?i)tuple|list|tensor", written) or "legacy" in node.name
+    annotated = Code(*filter(None, [parameter.annotation]))
+    kinds = [*annotated.names, string_of(parameter.annotation)]
+    is_declared_plain = any(re.search(r"(?i)tuple|list|tensor", kind) for kind in kinds) or "legacy" in node.name
     return Instance(CACHE, Sure.NAMED if is_declared_plain else Sure.LIKELY)
 
 
 def _rest_of_keywords(scope: Scope, name: str, base: Stock | None) -> Value:
     if base and scope.role == "forward" and stock.kind_of(base) in ("attention", "layer"):
-        return Keywords(base, is_hooks=True)
+        return Keywords(base, is_hooks=True, is_ported=bool(scope.ported))
     is_from_generate = base and (scope.role == "prepare_inputs_for_generation" or stock.kind_of(base) == "body")
-    return Keywords(None, is_guess=not is_from_generate and name != "model_kwargs")
+    return Keywords(None, is_guess=not is_from_generate and name != "model_kwargs", is_ported=bool(scope.ported))
 
 
 def annotated_value(names: list[Value]) -> Value:

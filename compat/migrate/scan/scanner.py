@@ -4,17 +4,19 @@ import gc
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ...matrix.errors import InputError
 from ...matrix.system.listing import user_files
 from ..changes.advice import advice_for, advice_from
+from ..changes.entries import change_of
 from ..history.timeline import after_first, any_of
 from .class_rules import check_classes
 from .deprecations import NEWEST
-from .findings import Deprecation, Finding, Scan, Unresolved
+from .edits import Edit
+from .findings import Deprecation, Finding, PlannedEdit, Scan, Unresolved
 from .project import ScannedProject
 from .scope import Breakage, File, Scope
 from .sources import SourceFile, read_source
@@ -28,11 +30,20 @@ MAX_IMPORT_DEPTH = 20
 _ROUNDS = 3
 # One edit serves all of the lines.
 _FIXED_BY_CLASS = ("generation-mixin", "unsaved-buffers", "initialised-again", "reorder-cache")
+# The releases of a known change were measured on Llama, and it came to other models in others.
+_OF_ANOTHER_MODEL = re.compile(
+    r"^(?!Llama)\w+(Attention2?|RotaryEmbedding|DecoderLayer|Model)\.|\.modeling_(?!llama\b)\w+\.apply"
+)
 _LINK_NOT_FOLLOWED = "this link was not followed: it leads back up, or to no code; name it to scan it"
 
 
-def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
-    """With no `targets`, report each line that fails on a release after one on which it works."""
+def scan_paths(
+    paths: Sequence[Path], targets: int | None, keep: int = 0, contents: Mapping[Path, bytes] | None = None
+) -> Scan:
+    """With no `targets`, report each line that fails on a release after one on which it works.
+
+    With a release to `keep`, what can be rewritten is among the edits. `contents` stand in for what those files hold.
+    """
     scan = Scan(ALL if targets is None else targets)
     by_target: dict[str, Path] = {}
     for path in paths:
@@ -54,7 +65,7 @@ def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
     was_collecting = gc.isenabled()
     gc.disable()  # Syntax trees are millions of objects, which the collector would visit again and again.
     try:
-        reader = _Reader(list(shown))
+        reader = _Reader({path: (contents or {}).get(name) for path, name in shown.items()}, keep)
         reader.read_all()
     finally:
         if was_collecting:
@@ -66,9 +77,10 @@ def scan_paths(paths: Sequence[Path], targets: int | None) -> Scan:
 
 
 class _Reader:
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, contents: dict[Path, bytes | None], keep: int) -> None:
         self.files: dict[Path, File] = {}
-        self._paths, self._project = paths, ScannedProject(paths, self._export)
+        self._contents, self._paths = contents, list(contents)
+        self._project = ScannedProject(contents, self._export, keep)
         self._unfinished: list[Scope] = []
         self._asking: list[tuple[Path, str]] = []
 
@@ -84,7 +96,7 @@ class _Reader:
 
     def _read_top_level(self, path: Path) -> None:
         self._project.outdated.discard(path)
-        self.files[path] = file = File(read_source(path), self._project)
+        self.files[path] = file = File(read_source(path, self._contents[path]), self._project)
         scope = Scope(file, ALL, file.names)
         self._unfinished.append(scope)
         try:
@@ -145,15 +157,31 @@ def _gather(scan: Scan, file: File, path: Path, *, only_regressions: bool) -> No
             scan.ignored += 1
         else:
             scan.findings.append(finding)
+    _gather_edits(scan, file, path)
     for symbol, lines in file.deprecated.items() if scan.targets & NEWEST else ():
         listed = sorted(line for line in lines if not _is_ignored(source, range(line, line + 1), "deprecated", symbol))
         if listed and (plan := HISTORY.deprecation(symbol)):
             others_here = tuple(source.place(other)[0] for other in listed[1:])
             scan.deprecations.append(Deprecation(path, *source.place(listed[0]), others_here, symbol, *plan))
     judged = {found.line for found in file.breaks if found.symbol in ("Cache.__getitem__", "Cache.__iter__")}
-    for line, reason in sorted(file.unresolved):
+    for (line, reason), function in sorted(file.unresolved.items()):
         if not {0, line} & source.ignores.keys() and line not in judged:
-            scan.unresolved.append(Unresolved(path, *source.place(line), reason))
+            scan.unresolved.append(Unresolved(path, *source.place(line), reason, function))
+
+
+def _gather_edits(scan: Scan, file: File, path: Path) -> None:
+    """An ignore comment for one finding also holds back the edit that it shares with others."""
+    planned: dict[Edit, PlannedEdit] = {}
+    ignored = set()
+    for found in file.fixable:
+        assert isinstance(found.edit, Edit)
+        change = found.change or change_of(found.symbol)
+        if _is_ignored(file.source, found.span, change.name if change else "", found.symbol):
+            ignored.add(found.edit)
+        elif file.project.reach_of(found.places) & file.project.keep:
+            planned[found.edit] = PlannedEdit(path, *file.source.place(found.line), found.function, found.edit)
+    scan.edits += [found for edit, found in planned.items() if edit not in ignored]
+    scan.ignored += len(ignored)
 
 
 def _is_ignored(source: SourceFile, span: range, change: str, symbol: str) -> bool:
@@ -179,6 +207,11 @@ def _joined(breaks: list[Breakage], works: int, targets: int, path: Path, line: 
     failing = crashes | silent
     newest = max(breaks, key=lambda found: ((found.crashes | found.silent) & targets, bool(found.change)))
     advice = advice_from(newest.change) if newest.change else advice_for(newest.symbol, HISTORY, failing & targets)
+    rewrite = newest.edit.kind if isinstance(newest.edit, Edit) else newest.edit
+    if rewrite and rewrite.advice:
+        advice = replace(advice, fix=rewrite.advice)
+    elif _OF_ANOTHER_MODEL.search(newest.symbol) and (newest.change or change_of(newest.symbol)):
+        advice = replace(advice, fix=advice.fix.replace(" That works on ", " For Llama, that works on "))
     return Finding(
         path,
         line,
@@ -190,4 +223,6 @@ def _joined(breaks: list[Breakage], works: int, targets: int, path: Path, line: 
         silent & ~crashes,
         advice,
         newest.assumption,
+        rewrite=rewrite,
+        function=newest.function,
     )

@@ -1,16 +1,18 @@
 """The state of the walk through one function: its names, the releases that reach it, and what it has found."""
 
 import ast
-import re
 from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, cast, overload
 
 from ..changes.entries import Change
+from ..history.timeline import after_last
+from .edits import Edit, Rewrite
 from .facts import Fact, FactValue
 from .project import ScannedProject
-from .sources import SourceFile, written
+from .queries import Code
+from .sources import SourceFile
 from .stock import ALL, HISTORY, canonical, family_in
 from .values import (
     Class,
@@ -46,6 +48,8 @@ class Breakage:
     unless: Fact[bool] | None  # A fact about the project that would excuse it.
     places: tuple[Place, ...]  # The classes and functions around it.
     in_class: int = 0  # The line of the class whose method it is in, or 0.
+    function: str = ""
+    edit: Edit | Rewrite | None = None  # Only its kind, where it is attached elsewhere, such as to the function.
 
 
 class ClassDefinition(NamedTuple):
@@ -64,26 +68,21 @@ class File:
     reach: int = ALL  # What is left after the module's own checks of the version.
     deferred: deque[tuple["Scope", ast.FunctionDef | ast.AsyncFunctionDef, Function]] = field(default_factory=deque)
     breaks: list[Breakage] = field(default_factory=list)
-    unresolved: dict[tuple[int, str], None] = field(default_factory=dict)
-    _searches: dict[str, bool] = field(default_factory=dict)
+    fixable: list[Breakage] = field(default_factory=list)  # Each works on the release to keep, and has its edit.
+    unresolved: dict[tuple[int, str], str] = field(default_factory=dict)  # The function of each line and reason.
     classes: list[ClassDefinition] = field(default_factory=list)
     deprecated: dict[str, set[int]] = field(default_factory=dict)  # The lines of each symbol.
 
     @cached_property
-    def text(self) -> str:
-        return written(self.source.body)
-
-    def has(self, pattern: str) -> bool:
-        if pattern not in self._searches:
-            self._searches[pattern] = bool(re.search(pattern, self.text))
-        return self._searches[pattern]
+    def code(self) -> Code:
+        return Code(*self.source.body)
 
     def forget_code(self) -> None:
         """Only the names are needed from here on, so memory grows with them and not with the code."""
         self.deferred.clear()
         self.classes.clear()
-        self.source.lines, self.source.body = [], []
-        vars(self).pop("text", None)
+        self.source.body = []
+        vars(self).pop("code", None)
 
     def export(self, name: str) -> Value:
         if name in self.names:
@@ -126,10 +125,22 @@ class Scope:
     tests_a_signature: bool = False  # Of a function that the scan does not know.
     unknown_guard: str = ""  # A flag around this code that is about the release, and could not be worked out.
     is_repeating: bool = False  # In a loop's second turn.
+    adapter: Rewrite | None = None  # The one that suits the function.
+    ported: int = 0  # The releases for which it has that adapter, or gets it.
 
     @cached_property
-    def text(self) -> str:
-        return written([self.node]) if self.node else self.file.text
+    def code(self) -> Code:
+        return Code(self.node) if self.node else self.file.code
+
+    @property
+    def keep(self) -> int:
+        """The release whose behaviour `--fix` keeps, or 0 in a plain scan."""
+        return self.file.project.keep
+
+    @property
+    def function(self) -> str:
+        name = getattr(self.node, "name", "")
+        return f"{self.owner.name}.{name}" if name and self.owner else name
 
     @property
     def model(self) -> str:
@@ -178,7 +189,7 @@ class Scope:
         return self.recall(key) is not None
 
     def unresolved_use(self, node: Node, reason: str) -> None:
-        self.file.unresolved[node.lineno, reason] = None
+        self.file.unresolved[node.lineno, reason] = self.function
 
     def report(
         self,
@@ -193,16 +204,20 @@ class Scope:
         about: Value = None,
         unless: Fact[bool] | None = None,
         condition: str = "",
+        edit: Edit | Rewrite | None = None,
     ) -> None:
         """`error` is the exception of a crash, which a `try` around it may be there to catch."""
         crashes, silent = crashes & self.reach & judged, silent & self.reach & judged
-        for handler in reversed(self.handlers) if crashes else ():
+        # With its edit the code no longer fails, so it never reaches a handler.
+        is_fixable = isinstance(edit, Edit) and bool(self.keep & self.reach & judged & ~(crashes | silent))
+        is_fixable = is_fixable and bool((crashes | silent) & after_last(self.keep))
+        for handler in reversed(self.handlers) if crashes and not is_fixable else ():
             if error in handler.catches:
                 handler.failed |= crashes
                 self.reach &= ~crashes
                 silent, crashes = silent | crashes * (handler.is_idle and error != "ImportError"), 0
                 break
-        if (crashes or silent) and self.unknown_guard:
+        if (crashes or silent) and self.unknown_guard and not is_fixable:
             self.unresolved_use(
                 node, f"`{symbol}` fails on some releases, and `{self.unknown_guard}` may keep it from them"
             )
@@ -221,8 +236,10 @@ class Scope:
                 unless,
                 self.places,
                 self.owner.place[1] if self.owner else 0,
+                self.function,
+                edit,
             )
-            self.file.breaks.append(found)
+            (self.file.fixable if is_fixable else self.file.breaks).append(found)
 
     def report_change(
         self,
@@ -234,6 +251,7 @@ class Scope:
         *,
         unless: Fact[bool] | None = None,
         condition: str = "",
+        edit: Edit | Rewrite | None = None,
     ) -> None:
         crashes = ALL & ~change.works & ~change.silent
         self.report(
@@ -246,6 +264,7 @@ class Scope:
             about=about,
             unless=unless,
             condition=condition,
+            edit=edit,
         )
 
     def _span(self, node: Node) -> range:

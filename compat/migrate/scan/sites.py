@@ -12,6 +12,7 @@ class Site:
     node: ast.Call
     arguments: list[Value]
     keywords: dict[str, Value]
+    is_ported: bool = False  # It goes through `called_as`.
 
     @property
     def shape(self) -> Call:
@@ -27,10 +28,10 @@ class Site:
 
     def without_self(self) -> "Site":
         node = ast.copy_location(ast.Call(self.node.func, self.node.args[1:], self.node.keywords), self.node)
-        return Site(node, self.arguments[1:], self.keywords)
+        return Site(node, self.arguments[1:], self.keywords, self.is_ported)
 
     def with_keywords(self, names: tuple[str, ...]) -> "Site":
         """Add those that a dictionary after `**` is known to have."""
         added = [ast.keyword(name, ast.Constant(None)) for name in names if name not in self.keywords]
         node = ast.copy_location(ast.Call(self.node.func, self.node.args, [*self.node.keywords, *added]), self.node)
-        return Site(node, self.arguments, dict.fromkeys(names) | self.keywords)
+        return Site(node, self.arguments, dict.fromkeys(names) | self.keywords, self.is_ported)

@@ -8,7 +8,7 @@ import re
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,11 +18,10 @@ from ...matrix.system.files import decode_leniently, has_utf16_mark
 MAX_CODE_BYTES = 5_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000
 
+# It starts a comment, or follows another tool's marker.
 _IGNORE = re.compile(
-    r"#.*?\bkvcompat\s*:\s*ignore(?P<file>-file)?(?![\w-])\s*(?:\[(?P<names>[^\]]*)\])?", re.IGNORECASE
+    r"#[ \t]*kvcompat\s*:\s*ignore(?P<file>-file)?(?![\w-])\s*(?:\[(?P<names>[^\]]*)\])?", re.IGNORECASE
 )
-# A string that is a statement. Only a docstring is written on several lines.
-_BARE_STRING = re.compile(r"""(?m)^ *u?(?:(\"{3}|'{3})(?s:.*?)\1|(['"]).*\2)$""")
 _OTHER_ENGINES = ("vllm", "sglang", "mlx", "tensorrt_llm", "torchtune")
 _MAGIC = re.compile(r"(\s*)(?:(?:[\w, ]+=\s*)?[%!][^=]|\?|[\w.]+\?+\s*$)")
 _TIMED = re.compile(r"(\s*)%time(?:it)? +(?!-)")
@@ -37,7 +36,7 @@ _BARE_MAGIC = re.compile(
 @dataclass
 class SourceFile:
     path: Path
-    lines: list[str] = field(default_factory=list)
+    line_count: int = 0
     body: list[ast.stmt] = field(default_factory=list)
     cells: list[tuple[int, int]] = field(default_factory=list)  # Lines before each cell of code, and its number.
     problems: list[str] = field(default_factory=list)
@@ -51,29 +50,21 @@ class SourceFile:
         before, cell = self.cells[bisect.bisect_left(self.cells, (line,)) - 1]
         return line - before, cell
 
-    def text_of(self, node: ast.stmt) -> str:
-        """The scan itself reads only what `written` gives."""
-        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
 
 
-def written(body: Sequence[ast.stmt]) -> str:
-    """Write code out in one form, so that a pattern meets no comment, docstring or choice of layout."""
-    try:
-        return _BARE_STRING.sub("", ast.unparse(ast.Module(list(body), [])))
-    except (ValueError, RecursionError):  # Python cannot write back all that it reads, so leave out that statement.
-        parts = [[node] for node in body] if len(body) > 1 else [getattr(body[0], "body", [])]
-        return "\n".join(map(written, parts))
-
-
-def read_source(path: Path) -> SourceFile:
+def read_source(path: Path, data: bytes | None = None) -> SourceFile:
+    """`data` stands in for what the file holds."""
     source = SourceFile(path)
-    limit = MAX_NOTEBOOK_BYTES if path.suffix.lower() == ".ipynb" else MAX_CODE_BYTES
+    limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_CODE_BYTES
     try:
         if not path.is_file():
             raise ValueError("it is not a regular file")
         if path.stat().st_size > limit:
             raise ValueError(f"it is larger than the limit of {limit:,} bytes")
-        (_add_notebook if limit == MAX_NOTEBOOK_BYTES else _add_module)(source, path.read_bytes())
+        (_add_notebook if is_notebook(path) else _add_module)(source, path.read_bytes() if data is None else data)
     except OSError as error:
         source.problems.append(str(error.strerror))
     except (ValueError, SyntaxError, RecursionError) as error:
@@ -87,10 +78,10 @@ def _add_module(source: SourceFile, data: bytes) -> None:
         # A stray byte in a comment must not hide the rest of the file.
         with suppress(SyntaxError):
             text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], errors="replace")
-    _add(source, _split(text), lambda line: f"line {line}")
+    _add(source, split_lines(text), lambda line: f"line {line}")
 
 
-def _split(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text)
 
 
@@ -108,8 +99,12 @@ def _add_notebook(source: SourceFile, data: bytes) -> None:
         raise ValueError(f"its cells are larger than the limit of {MAX_CODE_BYTES:,} bytes")
     for number, (kind, text) in enumerate(cells, 1):
         if kind == "code" and _is_python(text.lstrip()):
-            source.cells.append((len(source.lines), number))
-            _add(source, _without_magics(_split(textwrap.dedent(text))), f"cell {number}, line {{}}".format)
+            source.cells.append((source.line_count, number))
+            _add(source, cell_lines(text), f"cell {number}, line {{}}".format)
+
+
+def cell_lines(text: str) -> list[str]:
+    return _without_magics(split_lines(textwrap.dedent(text)))
 
 
 def _is_python(cell: str) -> bool:
@@ -118,7 +113,7 @@ def _is_python(cell: str) -> bool:
 
 def _without_magics(lines: list[str]) -> list[str]:
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        _parse(lines)
+        parse_lines(lines)
         return lines
     cleaned, is_continued = [], False
     for whole in lines:
@@ -136,17 +131,17 @@ def _bare_magic(line: str) -> re.Match[str] | None:
     return None if re.match(r"\s*\w+ +(\S?\S?=|(if|in|is|and|or|for|not)\b)", line) else found
 
 
-def _parse(lines: list[str]) -> ast.Module:
+def parse_lines(lines: list[str]) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse("\n".join(lines))
 
 
 def _add(source: SourceFile, lines: list[str], name_line: Callable[[int], str]) -> None:
-    before = len(source.lines)
-    source.lines += lines
+    before = source.line_count
+    source.line_count += len(lines)
     try:
-        tree = _parse(lines)
+        tree = parse_lines(lines)
     except SyntaxError as error:
         source.problems.append(f"{name_line(error.lineno or 1)}: {error.msg}")
         return

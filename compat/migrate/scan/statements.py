@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .conditions import Branch, path_of, picked_module
+from .conditions import Branch, picked_module
 from .containers import element, joined
 from .definitions import annotation, define_class, define_function, walk_function
 from .expressions import assign, branches, check_guard, evaluate
 from .imports import walk_import, walk_import_from
+from .queries import path_of
 from .rules.additive_mask import check_added_mask
 from .scope import Handler, Scope
 from .stock import is_cache

@@ -66,6 +66,18 @@ def is_class(stock: Stock) -> bool:
 
 
 @cache
+def hidden_in_a_base(stock: Stock) -> int:
+    """The releases on which the class has only bases whose members the history does not record."""
+    classes = (
+        form
+        for form in HISTORY.definitions(stock.module, stock.name)
+        if form.kind == "class" and "," not in form.detail
+    )
+    bases = ((form, base) for form in classes for base in HISTORY.definitions(form.module, form.detail))
+    return any_of(form.mask & base.mask for form, base in bases if base.kind == "opaque")
+
+
+@cache
 def derives(stock: Stock, base: Stock) -> int:
     return union(form for form in HISTORY.lineage(stock.module, stock.name) if form.name == base.name)
 

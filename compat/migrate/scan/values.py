@@ -138,6 +138,7 @@ class Keywords:
     to: Stock | None
     is_hooks: bool = False
     is_guess: bool = False  # The project itself may have passed them.
+    is_ported: bool = False  # An adapter gives them their old names.
 
 
 @dataclass(frozen=True)

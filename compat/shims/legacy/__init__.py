@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..port._refusals import LegacyError
 from ..port._releases import minor_of
 from . import _repairs
 from ._caches import constructors, lists, methods, quantized, subclasses
@@ -14,7 +15,7 @@ from ._calls import forwards, generation, generation_helpers, hooks, models
 from ._imports import names
 from ._inspection import callers
 from ._state import mode
-from ._state.mode import MODE, LegacyError, Use
+from ._state.mode import MODE, Use
 
 __all__ = ["LegacyError", "Use", "adapt", "disable", "enable", "uses"]
 

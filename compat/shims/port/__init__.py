@@ -1,18 +1,24 @@
 """The calling conventions of old releases. Legacy mode applies the same ones to code that cannot be edited."""
 
-from ._attention import attention, patch_attention
-from ._flash import flash_attention
+from ._attributes import attributes
+from ._backends import attention_class, class_of
+from ._caches import cache
+from ._calls import called_as
+from ._forwards import attention, decoder_layer
 from ._generation import prepare_inputs
+from ._hooks import hook
 from ._rotary import apply_rotary, rotary
-from ._tuples import call_with_tuples, layer_hook
 
 __all__ = [
     "apply_rotary",
     "attention",
-    "call_with_tuples",
-    "flash_attention",
-    "layer_hook",
-    "patch_attention",
+    "attention_class",
+    "attributes",
+    "cache",
+    "called_as",
+    "class_of",
+    "decoder_layer",
+    "hook",
     "prepare_inputs",
     "rotary",
 ]

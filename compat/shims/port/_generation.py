@@ -1,5 +1,6 @@
 """How `generate` used to call `prepare_inputs_for_generation`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,22 +12,31 @@ from transformers.cache_utils import DynamicCache
 from .._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache
 from .._probes import running_variables
 from ._keywords import KEYWORD, PREPARE_ARGUMENTS, Expectation, declared_by, under_one_name
-from ._releases import minor_of
+from ._releases import decorator_for, minor_of, named_like
 from ._tuples import from_pairs, pairs_of
 
 ANY_KEYWORD = {*KEYWORDS, *MODEL_KEYWORDS}
 MAKES_A_CACHE_SINCE = 4, 42
 MAKES_POSITIONS = hasattr(GenerationMixin, "_prepare_position_ids_for_generation")
 _MAKES_POSITIONS_SINCE = 5, 2
+_FROM_GENERATE = {
+    *ANY_KEYWORD,
+    "attention_mask",
+    "cache_position",
+    "position_ids",
+    "num_logits_to_keep",
+    "logits_to_keep",
+}
 
 
+@decorator_for
 def prepare_inputs(prepare: Callable[..., Any], written_for: str) -> Callable[..., Any]:
     """Wrap a `prepare_inputs_for_generation`, so that `generate` calls it as that release did."""
     release, expects = minor_of(written_for), declared_by(prepare, USUAL_KEYWORD)
 
-    def prepare_inputs_for_generation(model: Any, input_ids: Tensor, inputs_embeds: Any = None, **kwargs: Any) -> Any:
-        if inputs_embeds is not None:
-            kwargs["inputs_embeds"] = inputs_embeds
+    @named_like(prepare)
+    def prepare_inputs_for_generation(model: Any, input_ids: Tensor, *more: Any, **kwargs: Any) -> Any:
+        kwargs.update(zip(expects.positional[2:], more, strict=False))
         expects.fit(kwargs)
         from_the_user = running_variables(GenerationMixin.__module__, "generate").get("kwargs")
         shown = cache = find_cache((), kwargs)
@@ -44,6 +54,11 @@ def prepare_inputs(prepare: Callable[..., Any], written_for: str) -> Callable[..
             inputs[KEYWORD] = cache_for_the_model(inputs.get(KEYWORD), shown, cache)
         return inputs
 
+    # generate accepts the keywords that it finds here. Those that it computes itself are left out, as they changed.
+    names = sorted(expects.names - {*expects.positional[:2], *_FROM_GENERATE} | {"inputs_embeds"})
+    model, ids, _, rest = inspect.signature(prepare_inputs_for_generation).parameters.values()
+    own = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names if name != rest.name]
+    prepare_inputs_for_generation.__signature__ = inspect.Signature([model, ids, *own, rest])
     return prepare_inputs_for_generation
 
 

@@ -45,3 +45,11 @@ def _of_the_whole_sequence(layer: Any, positions: Tensor, padding: Tensor) -> Te
     window = vars(layer).get("sliding_window", getattr(layer.config, "sliding_window", None)) or math.inf
     allowed: Tensor = (distance >= 0) & (distance < window) & padding[:, None, None].to(positions.device).bool()
     return allowed
+
+
+def cut_to_the_keys(layer: Any, mask: Any, hidden: Tensor, cache: Any) -> Any:
+    """Stock attention used to cut a wider mask itself."""
+    is_growing = isinstance(cache, DynamicCache) and not any(getattr(cache, "is_sliding", ()))
+    if getattr(mask, "ndim", 0) != 4 or not is_growing or type(cache).update is not DynamicCache.update:
+        return mask
+    return mask[..., : cache.get_seq_length(layer.layer_idx) + hidden.shape[1]]

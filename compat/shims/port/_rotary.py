@@ -14,26 +14,37 @@ from .._errors import unsupported
 from .._probes import running_modules
 
 
-def rotary(attention: Any) -> Callable[..., tuple[Tensor, Tensor]]:
+def rotary(attention: Any) -> Any:
     """Give what `attention.rotary_emb` was. It takes `(x, position_ids)`, or `(x, seq_len=n)` for a table."""
-    if (module := attention._modules.get("rotary_emb")) is None:
+    if (module := getattr(attention, "rotary_emb", None)) is None:
         if (kind := rotary_class(attention)) is None:
             raise unsupported(attention, "it has no rotary_emb, and its model has no single one")
         model = next((part for part, _ in running_modules() if isinstance(part, PreTrainedModel)), None)
         module = rotary_module(attention, kind, model)
 
-    def rotary_emb(*args: Any, **kwargs: Any) -> Any:
-        if not _knows_positions(module.__class__):
-            return module(*args, **kwargs)
-        args, length = without_length(args, kwargs)
-        return module(*args, **kwargs) if length is None else table(module, args[0], length)
+    return _OldRotary(module) if _knows_positions(type(module)) else module
 
-    return rotary_emb
+
+class _OldRotary:
+    def __init__(self, module: Any) -> None:
+        vars(self)["_module"] = module
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._module, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, length = without_length(args, kwargs)
+        return self._module(*args, **kwargs) if length is None else table(self._module, args[0], length)
+
+    def __getattr__(self, name: str) -> Any:
+        return self if name == "forward" else getattr(self._module, name)
 
 
 @functools.lru_cache(maxsize=64)
 def _knows_positions(kind: Any) -> bool:
-    return takes_positions(kind.forward)
+    """A module of the user's own keeps its own arguments."""
+    forward = getattr(kind, "forward", None)
+    return str(getattr(forward, "__module__", "")).startswith("transformers.") and takes_positions(forward)
 
 
 def rotary_class(attention: Any) -> Any:
@@ -69,6 +80,7 @@ def table(rotate: Callable[..., Any], like: Tensor, length: Any) -> tuple[Tensor
     return cos[0], sin[0]
 
 
+@functools.lru_cache(maxsize=64)
 def apply_rotary(stock: Any) -> Any:
     """Wrap a model's `apply_rotary_pos_emb`, so that it looks up `position_ids` in tables, and else ignores them."""
     # With kernels installed it is a module.

@@ -50,13 +50,14 @@ def with_tuple(output: Any, cache: Any, pairs: Callable[[Any], Iterable[Any]] = 
 
 def call_with_tuples(model: Any, /, *args: Any, past_key_values: Any = None, **kwargs: Any) -> Any:
     """Call the model as 4.47 did: it takes tuples or None, leaves them as they are, and returns new ones."""
+    owner = getattr(model, "__self__", model)  # It may be a model's `forward`.
     if not isinstance(past_key_values, (tuple, list, type(None))):
         return model(*args, **{KEYWORD: past_key_values}, **kwargs)
-    if not TAKES_NO_TUPLES or not getattr(model, "_supports_cache_class", True):
+    if not TAKES_NO_TUPLES or not getattr(owner, "_supports_cache_class", True):
         return model(*args, **{USUAL_KEYWORD: past_key_values}, **kwargs)
     if past_key_values is None and kwargs.get("use_cache") is False:
         return model(*args, **kwargs)
-    is_first = not past_key_values and model.config.is_encoder_decoder
+    is_first = not past_key_values and owner.config.is_encoder_decoder
     cache = two_halves(cache_utils.EncoderDecoderCache, ()) if is_first else from_pairs(past_key_values)
     return with_tuple(model(*args, **{KEYWORD: cache}, **kwargs), cache)
 
@@ -73,15 +74,3 @@ def as_the_layer_returns(result: Any, output: Any) -> Any:
     if not isinstance(result, (tuple, list)):
         return result
     return result[0] if isinstance(output, Tensor) else tuple(result[: len(output)])
-
-
-def layer_hook(hook: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a forward hook of a decoder layer, so that it gets the layer's result as a tuple, and may return one."""
-
-    def adapted(*args: Any) -> Any:
-        *inputs, output = args
-        if not isinstance(output, Tensor):
-            return hook(*args)
-        return as_the_layer_returns(hook(*inputs, (output,)), output)
-
-    return adapted

@@ -9,7 +9,9 @@ from ..stock import CHANGES, GENERATION, PRETRAINED
 
 def check(scope: Scope, found: ClassDefinition) -> None:
     """One of transformers' own models has the new flag for its subclasses."""
-    if set(stock.stock_bases(found.value)) - {GENERATION} != {PRETRAINED} or scope.file.has(r"_supports_flash_attn\b"):
+    if set(stock.stock_bases(found.value)) - {GENERATION} != {PRETRAINED} or scope.file.code.mentions(
+        "_supports_flash_attn"
+    ):
         return
     for node in found.node.body:
         match node:

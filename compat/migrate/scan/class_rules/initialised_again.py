@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from ..queries import Code, path_of
 from ..scope import ClassDefinition, Scope
 from ..stock import CHANGES
 from .parts import method, unsaved_buffers
@@ -18,7 +19,7 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     for node in _for_modules_with_buffers(scope, initialiser):
         match node:
             case ast.Call(ast.Attribute(ast.Attribute(attr="data") as target, "normal_" | "uniform_")):
-                if not re.fullmatch(own_weight, ast.unparse(target)):
+                if not re.fullmatch(own_weight, path_of(target) or ""):
                     scope.report_change(node, f"{found.value.name}._init_weights", CHANGES["initialised-again"])
 
 
@@ -28,6 +29,6 @@ def _for_modules_with_buffers(scope: Scope, initialiser: ast.FunctionDef) -> Ite
     pending: list[ast.AST] = [initialiser] if any(has_buffers.values()) else []
     while pending:
         yield (node := pending.pop())
-        tested = re.findall(r"\w+", ast.unparse(node.test)) if isinstance(node, ast.If) else []
+        tested = Code(node.test).words if isinstance(node, ast.If) else set()
         named = [has_buffers[name] for name in tested if name in has_buffers]
         pending += node.orelse if isinstance(node, ast.If) and named and not any(named) else ast.iter_child_nodes(node)

@@ -1,10 +1,8 @@
 """Finds a model that never calls `post_init`."""
 
-import re
-
 from .. import facts, stock
+from ..queries import Code
 from ..scope import ClassDefinition, Scope
-from ..sources import written
 from ..stock import CHANGES, GENERATION, PRETRAINED
 from ..values import Class
 from .parts import method
@@ -26,5 +24,5 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     if any(isinstance(kind, Class) and "post_init" in kind.used_on_self for kind in own.lineage):
         return
     with_subclasses = [other.node for other in scope.file.classes if own in other.value.lineage]
-    if not re.search("post_init|all_tied_weights_keys", written(with_subclasses)):
+    if not Code(*with_subclasses).has_name("post_init|all_tied_weights_keys"):
         scope.report_change(constructor, f"{own.name}.post_init", CHANGES["post-init"])

@@ -1,11 +1,11 @@
 """Finds a model that inherits a stock forward, and builds by hand what the stock constructor used to build."""
 
-import re
+import ast
 
 from ...history.api import union
 from .. import stock
+from ..queries import Code, is_call_of, last_name, path_of
 from ..scope import ClassDefinition, Scope
-from ..sources import written
 from ..stock import CHANGES, HISTORY
 from ..values import Class
 from .parts import method
@@ -19,10 +19,21 @@ def check(scope: Scope, found: ClassDefinition) -> None:
     base = next((base for base in stock.stock_bases(own) if stock.kind_of(base) == "body"), None)
     if base is None or constructor is None or "forward" in stock.own_methods(own):
         return
-    text = written([constructor])
-    if not re.search(r"(PreTrainedModel|Module)\.__init__\(self|super\(\w*Model, self\)", text):
+    code = Code(constructor)
+    # Each is the class before `.__init__`, or the class after which `super` goes on.
+    owners = [call.func.value for call in code.calls("__init__") if isinstance(call.func, ast.Attribute)]
+    named = {last_name(owner) for owner in owners}
+    supers = (owner for owner in owners if isinstance(owner, ast.Call) and is_call_of(owner, "super"))
+    passed = {last_name(call.args[0]) if call.args else own.name for call in supers}
+    if not any(name.endswith(("PreTrainedModel", "Module")) for name in named) and not any(
+        name.endswith("Model") for name in passed
+    ):
         return
-    if re.search(rf"super\(({own.name}, self)?\)\.__init__|\b{base.name}\.__init__|setattr\(self", text):
+    if (
+        own.name in passed
+        or base.name in named
+        or any(path_of(call.args[0]) == "self" for call in code.calls("setattr") if call.args)
+    ):
         return
     built = {name for kind in own.lineage if isinstance(kind, Class) for name in kind.attributes}
     needed = {

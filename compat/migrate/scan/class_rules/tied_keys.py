@@ -1,11 +1,10 @@
 """Finds a `_tied_weights_keys` that is a list."""
 
 import ast
-import re
 
 from .. import facts
+from ..queries import last_name
 from ..scope import ClassDefinition, Scope
-from ..sources import written
 from ..stock import CHANGES, is_model
 
 
@@ -14,7 +13,10 @@ def check(scope: Scope, found: ClassDefinition) -> None:
         match node:
             case ast.Assign([ast.Name("_tied_weights_keys")], ast.List([_, *_]) | ast.Tuple([_, *_])):
                 _note_configuration(scope, found)
-                if not scope.file.has(r"_tied_weights_keys = \{"):  # It may be for the newer releases.
+                values = (
+                    value for target, value in scope.file.code.assignments if last_name(target) == "_tied_weights_keys"
+                )
+                if not any(isinstance(value, ast.Dict) for value in values):  # It may be for the newer releases.
                     scope.report_change(node, f"{found.value.name}._tied_weights_keys", CHANGES["tied-keys"])
             case ast.Assign([ast.Name("_tied_weights_keys")], ast.Dict([_, *_])):
                 _note_configuration(scope, found)
@@ -23,6 +25,10 @@ def check(scope: Scope, found: ClassDefinition) -> None:
 def _note_configuration(scope: Scope, found: ClassDefinition) -> None:
     """The nearest class that names one decides."""
     for node in (other.node for kind in found.value.lineage for other in scope.file.classes if other.value == kind):
-        if named := re.search(r"(?m)^    (?:config_class = |config: )(\w+)$", written([node])):
-            scope.learn(facts.TiesWeights(named[1]))
-            return
+        for line in node.body:
+            match line:
+                case ast.Assign([ast.Name("config_class")], ast.Name(name)) | ast.AnnAssign(
+                    ast.Name("config"), ast.Name(name)
+                ):
+                    scope.learn(facts.TiesWeights(name))
+                    return

@@ -1,10 +1,8 @@
 """Finds the arguments of a cache's constructor that have changed their meaning."""
 
-import ast
-import re
-
 from ...changes.entries import Change
 from ...history.signatures import Call
+from ..queries import Code, is_constant
 from ..sites import Site
 from ..stock import CACHE, CHANGES, DYNAMIC, STATIC
 from ..values import Const, Stock
@@ -21,12 +19,10 @@ def change_in(site: Site, base: Stock) -> Change | None:
 
 
 def _looks_like_pairs(site: Site) -> bool:
-    return not isinstance(site.first, Const) and not re.search(
-        r"(?i)config|num_|n_layer", ast.unparse(site.node.args[0])
-    )
+    return not isinstance(site.first, Const) and not Code(site.node.args[0]).has_name(r"(?i)config|num_|n_layer")
 
 
 def _gives_batch_size(site: Site) -> bool:
-    count, names = site.shape.positional, ast.unparse(ast.Tuple(site.node.args[1:3]))
-    is_new_form = re.search(r"True|False|offload", names)
+    count, given = site.shape.positional, site.node.args[1:3]
+    is_new_form = any(is_constant(value, True, False) for value in given) or Code(*given).has_name("offload")
     return (count > 2 and not is_new_form) or (count == 2 and "max_cache_len" in site.keywords)

@@ -1,7 +1,6 @@
 """Finds a model's forward that tells the prompt from later steps by a `cache_position` that it is no longer given."""
 
 import ast
-import re
 
 from ...history.timeline import after_last
 from ..scope import Scope
@@ -11,9 +10,9 @@ _CONDITION = "unless it is loaded as remote code"
 
 
 def check_forward(scope: Scope, node: ast.stmt) -> None:
-    if re.search(r"(?m)^ +cache_position = ", scope.text):
+    if scope.code.values_of("cache_position"):
         return
-    change, is_tested = CHANGES["cache-position"], re.search(r"cache_position is (not )?None", scope.text)
+    change, is_tested = CHANGES["cache-position"], scope.code.tests_for_none("cache_position")
     gone = ALL & after_last(change.works)
     for use in ast.walk(node):
         match use:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from .. import facts, stock
+from ..queries import Code, chain_of, is_constant, keyword_of
 from ..scope import Scope
-from ..sources import written
 from ..stock import ALL, CHANGES
 from ..values import Class, Instance, Value
 
@@ -31,33 +31,35 @@ _IN_A_MODEL = re.compile(r"(self\.)?(?!gen|peft|lora|quant)(\w+_)?config(\.\w+)?
 
 def note_settings(scope: Scope, node: ast.ClassDef, own: Class) -> None:
     if any(kind.name.endswith(("Config", "Args", "Arguments", "Settings")) for kind in own.lineage):
-        for name in (SETTINGS | {"layer_types"}).intersection(re.findall(r"\w+", written([node]))):
+        for name in (SETTINGS | {"layer_types"}).intersection(Code(node).words):
             scope.learn(facts.Configured(name))
             scope.learn(facts.Configured(name, own.place))
 
 
 def check(scope: Scope, node: ast.Attribute, receiver: Value) -> None:
-    if f"'{node.attr}'" not in scope.text:  # Otherwise it asks first.
+    if node.attr not in scope.code.keys:  # Otherwise it asks first.
         _check_read(scope, node, node.value, node.attr, receiver)
 
 
 def check_default(scope: Scope, node: ast.Call, receiver: Value) -> None:
     """Judge `getattr(config, "rope_theta", default)`. A default of None or False is a question, not a guess."""
-    looks_elsewhere = re.search(r"(hasattr\([\w.]+, |\.get\(|\[)'rope_theta'", scope.text)
-    if ast.unparse(node.args[2]) not in ("None", "False") and not looks_elsewhere:
+    keys = [call.args[-1] for call in scope.code.calls("hasattr") if call.args]
+    keys += [call.args[0] for call in scope.code.calls("get") if call.args]
+    looks_elsewhere = any(
+        is_constant(key, _OF_ROPE) for key in (*keys, *(item.slice for item in scope.code.of(ast.Subscript)))
+    )
+    if not is_constant(node.args[2], None, False) and not looks_elsewhere:
         _check_read(scope, node, node.args[0], _OF_ROPE, receiver)
 
 
 def _check_read(scope: Scope, node: ast.expr, holder: ast.expr, name: str, receiver: Value) -> None:
-    path = ast.unparse(holder)
+    path = chain_of(holder)
     is_telling = name in _OF_NOTHING_ELSE and "config" in path and scope.knows(facts.USES_TRANSFORMERS)
     if not is_telling and not may_be_stock(scope, path):
         return
-    if "rope_parameters" in scope.text:
+    if scope.code.mentions("rope_parameters"):
         return
-    if (isinstance(receiver, Instance) and not stock.stock_bases(receiver.of)) or scope.file.has(
-        rf"Config\(.*\b{name}="
-    ):
+    if (isinstance(receiver, Instance) and not stock.stock_bases(receiver.of)) or is_given_to_a_config(scope, name):
         return
     is_in_a_model = bool(_IN_A_MODEL.fullmatch(path)) and _is_about_a_model(scope)
     if name == _OF_ROPE:
@@ -79,6 +81,10 @@ def _check_read(scope: Scope, node: ast.expr, holder: ast.expr, name: str, recei
             unless=facts.Supplied(name),
             condition=condition,
         )
+
+
+def is_given_to_a_config(scope: Scope, name: str) -> bool:
+    return any(keyword_of(call, name) for call in scope.file.code.calls_ending("Config"))
 
 
 def may_be_stock(scope: Scope, path: str) -> bool:

@@ -1,9 +1,9 @@
 """Finds a `crop` that is given the length to keep."""
 
 import ast
-import re
 
 from ...changes.entries import Change
+from ..queries import Code
 from ..scope import Scope
 from ..sites import Site
 from ..stock import CHANGES
@@ -18,10 +18,11 @@ def change_in(scope: Scope, site: Site) -> Change | None:
         return CHANGES["crop-zero"]
     if isinstance(site.first, Const) or _looks_like_a_length(site.node):
         return CHANGES["crop-length"]
-    scope.unresolved_use(site.node, "`crop` keeps every token for 0 from 5.14, and refuses a length from 5.20")
+    if not scope.keep:  # `--fix` keeps its old meaning.
+        scope.unresolved_use(site.node, "`crop` keeps every token for 0 from 5.14, and refuses a length from 5.20")
     return None
 
 
 def _looks_like_a_length(node: ast.Call) -> bool:
-    words = " ".join(ast.unparse(value) for value in (*node.args, *node.keywords))
-    return bool(re.search(r"(?i)len|size|shape|keep|prefix|pos|max|shared|common", words)) and "remove" not in words
+    given = Code(*node.args, *node.keywords)
+    return given.has_name(r"(?i)len|size|shape|keep|prefix|pos|max|shared|common") and not given.has_name("remove")

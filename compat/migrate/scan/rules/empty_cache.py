@@ -1,29 +1,39 @@
 """Finds a `prepare_inputs_for_generation` that takes any cache for a filled one."""
 
 import ast
-import re
 
 from .. import stock
+from ..queries import last_name
 from ..scope import Scope
 from ..stock import ALL, CHANGES, PREPARE
 from ..values import Method, Stock
 
-_KEEPS_LAST_TOKEN = re.compile(r"input_ids *= *input_ids\[:, *-1[:\]]")
+
+def _keeps_last_token(line: ast.stmt) -> bool:
+    match line:
+        case ast.Assign([target], ast.Subscript(value, ast.Tuple([ast.Slice(None, None), index]))):
+            match index.lower if isinstance(index, ast.Slice) else index:
+                case ast.UnaryOp(ast.USub(), ast.Constant(1)):
+                    return last_name(target) == last_name(value) == "input_ids"
+    return False
 
 
 def check(scope: Scope, node: ast.stmt, role: Method, base: Stock) -> None:
     change = CHANGES["empty-cache"]
     for branch in (found for found in ast.walk(node) if isinstance(found, ast.If)):
-        test = ast.unparse(branch.test)
-        cuts = any(isinstance(line, ast.Assign) and _KEEPS_LAST_TOKEN.match(ast.unparse(line)) for line in branch.body)
-        if cuts and test in ("past_key_values is not None", "past_key_values"):
-            scope.statement, silent = branch, change.silent & _passes_when_empty(scope, base, test)
-            scope.report(branch, f"{base.name}.{PREPARE}", silent=silent, change=change, about=role.owner)
+        match branch.test:
+            case ast.Name("past_key_values") | ast.Compare(
+                ast.Name("past_key_values"), [ast.IsNot()], [ast.Constant(None)]
+            ):
+                if any(map(_keeps_last_token, branch.body)):
+                    scope.statement, silent = branch, change.silent & _passes_when_empty(scope, base, branch.test)
+                    symbol = f"{base.name}.{PREPARE}"
+                    scope.report(branch, symbol, silent=silent, change=change, about=role.owner, edit=scope.adapter)
 
 
-def _passes_when_empty(scope: Scope, base: Stock, test: str) -> int:
+def _passes_when_empty(scope: Scope, base: Stock, test: ast.expr) -> int:
     """An empty cache is false until it is made with its layers. A model that does not ask gets one only with those."""
-    if test == "past_key_values":
+    if isinstance(test, ast.Name):
         return ~CHANGES["key-cache"].works
-    asks_for_one = stock.kind_of(base) == "lm" or scope.file.has("_supports_cache_class")
+    asks_for_one = stock.kind_of(base) == "lm" or scope.file.code.mentions("_supports_cache_class")
     return ALL if asks_for_one else CHANGES["layers"].works

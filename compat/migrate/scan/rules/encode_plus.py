@@ -10,6 +10,6 @@ NAMES = ("encode_plus", "batch_encode_plus")
 
 
 def check(scope: Scope, node: ast.Attribute) -> None:
-    if scope.knows(facts.USES_TRANSFORMERS) and f"'{node.attr}'" not in scope.text:
+    if scope.knows(facts.USES_TRANSFORMERS) and node.attr not in scope.code.keys:
         change, unless = CHANGES["encode-plus"], facts.Defined(node.attr)
         scope.report_change(node, f"tokenizer.{node.attr}", change, "AttributeError", unless=unless)

@@ -1,10 +1,11 @@
 """Finds arithmetic on a setting of a generation configuration, which from 5.0 is None unless it was set."""
 
 import ast
-import re
 
+from ..queries import Code, chain_of, path_of
 from ..scope import Scope
 from ..stock import CHANGES
+from .config_attributes import is_given_to_a_config
 
 _NUMBERS = {
     "max_length",
@@ -18,19 +19,29 @@ _NUMBERS = {
 }
 
 
+def _is_filled_in(code: Code, name: str) -> bool:
+    """The function sets the setting, or tests whether it is set."""
+    places = [target for target, _ in code.assignments] + [left for left, _ in code.comparisons(ast.Is, ast.IsNot)]
+    places += [value for node in code.of(ast.BoolOp) for value in node.values[:-1]] + [
+        node.test for node in code.of(ast.If)
+    ]
+    is_tested = any((path_of(place) or "").endswith(f"config.{name}") for place in places)
+    return is_tested or code.has_name("_prepare_generation_config|_get_default_generation")
+
+
 def check(scope: Scope, operand: ast.expr) -> None:
     if not isinstance(operand, ast.Attribute) or operand.attr not in _NUMBERS:
         return
-    holder = ast.unparse(operand.value)
+    holder, name, code, file = chain_of(operand.value), operand.attr, scope.code, scope.file.code
     # generate fills in the one that it hands to its helpers, but not the model's own or a copy of that.
     is_the_models = holder.endswith(".generation_config") or (
-        holder == "generation_config" and re.search(r"generation_config = .*\.generation_config\b", scope.text)
+        holder == "generation_config"
+        and any("generation_config" in Code(value).attributes for value in code.values_of(holder))
     )
-    is_made_here = re.fullmatch("gen(eration)?_config", holder) and scope.file.has(
-        rf"\b{holder} = .*\.from_model_config\("
+    is_made_here = holder in ("gen_config", "generation_config") and any(
+        Code(value).calls("from_model_config") for value in file.values_of(holder)
     )
-    is_filled = rf"_prepare_generation_config|_get_default_generation|config\.{operand.attr}( = | is | and | or |:)"
-    is_set = re.search(is_filled, scope.text) or scope.file.has(rf"Config\(.*\b{operand.attr}=")
-    if (is_the_models or (is_made_here and not scope.file.has("_prepare_generation_config"))) and not is_set:
+    is_unfilled = is_the_models or (is_made_here and not file.mentions("_prepare_generation_config"))
+    if is_unfilled and not _is_filled_in(code, name) and not is_given_to_a_config(scope, name):
         change, symbol = CHANGES["generation-defaults"], f"GenerationConfig.{operand.attr}"
         scope.report_change(operand, symbol, change, "TypeError", condition="unless generation_config.json sets it")

@@ -1,24 +1,29 @@
 """Finds one cache that is passed again and again. In a loop, only its author knows whether it is meant to grow."""
 
 import ast
-import re
 from collections import defaultdict
 from functools import lru_cache
 
+from ..edits import Rewrite
+from ..queries import Code, last_name
 from ..scope import Scope
 from ..sites import Site
 from ..stock import CHANGES, HISTORY
 
-_KNOWS_OBJECTS = r"past_key_values=\w*Cache\(|\.crop\(|kvcompat\.view"
+
+def _knows_objects(code: Code) -> bool:
+    given = (keyword.value for keyword in code.of(ast.keyword) if keyword.arg == "past_key_values")
+    makes_one = any(isinstance(value, ast.Call) and last_name(value.func).endswith("Cache") for value in given)
+    return makes_one or bool(code.calls("crop")) or code.has_path("kvcompat.view")
 
 
 def check(scope: Scope, site: Site) -> None:
     change = CHANGES["reused-cache"]
     match site.expression("past_key_values"):
         case ast.Attribute(ast.Name("self"), name) if "prefix" in name and _is_only_read_here(scope, name):
-            scope.report_change(site.node, "past_key_values", change)
+            scope.report_change(site.node, "past_key_values", change, edit=Rewrite.CALL)
         case ast.Name(name) if scope.node and _is_passed_in_each_turn(scope.node, site.node, name):
-            if not scope.file.has(_KNOWS_OBJECTS):
+            if not _knows_objects(scope.file.code):
                 releases = HISTORY.timeline.describe(change.silent)
                 scope.unresolved_use(
                     site.node, f"on {releases} each call adds to `{name}`; copy it if the calls are apart"
@@ -27,9 +32,15 @@ def check(scope: Scope, site: Site) -> None:
 
 def _is_only_read_here(scope: Scope, name: str) -> bool:
     """Another method has filled it, with a call that began without it."""
-    filled = rf"(?m)^(?P<indent> +)(.*\)\n(?P=indent))?self\.{name} = .*\.past_key_values$"
-    is_filled_by_a_call = any("(" in found[0] for found in re.finditer(filled, scope.file.text))
-    return is_filled_by_a_call and f"self.{name} = " not in scope.text and not scope.file.has(_KNOWS_OBJECTS)
+    file, path = scope.file.code, f"self.{name}"
+    results = {last_name(target) for target, value in file.assignments if isinstance(value, ast.Call)}
+    outputs = (
+        value.value
+        for value in file.values_of(path)
+        if isinstance(value, ast.Attribute) and value.attr == "past_key_values"
+    )
+    is_filled_by_a_call = any(isinstance(output, ast.Call) or last_name(output) in results for output in outputs)
+    return is_filled_by_a_call and not scope.code.values_of(path) and not _knows_objects(file)
 
 
 def _is_passed_in_each_turn(function: ast.stmt, call: ast.Call, name: str) -> bool:

@@ -4,7 +4,7 @@ import ast
 import re
 
 from .. import facts
-from ..conditions import path_of
+from ..queries import path_of
 from ..scope import Scope
 from ..stock import CHANGES
 from ..values import NONE, Value
@@ -20,7 +20,7 @@ def check(scope: Scope, target: ast.Attribute, value: Value) -> None:
     if value == NONE or not _SETTINGS.fullmatch(target.attr) or not scope.knows(facts.USES_TRANSFORMERS):
         return
     is_a_models = re.search(r"(?i)(model|lm)\.config$", path_of(target.value) or "")
-    if is_a_models and scope.file.has("generat|CausalLM|Seq2Seq|Generation"):
+    if is_a_models and scope.file.code.has_name("generat|CausalLM|Seq2Seq|Generation"):
         change, unless = CHANGES["settings-on-config"], facts.Configured(target.attr)
         condition = "if the model then generates with no generation_config"
         scope.report_change(target, "model.config", change, unless=unless, condition=condition)

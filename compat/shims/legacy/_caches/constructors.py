@@ -7,12 +7,14 @@ from typing import Any
 from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache
 
+from ...port import _static
+from ...port._lists import HAS_LAYERS, HAS_PROCESSORS, forget_edits, set_counter
+from ...port._refusals import refusal
 from ...port._tuples import fill
 from .._inspection.callers import note_caller
 from .._inspection.restoring import restore
-from .._state.mode import MODE, refusal
+from .._state.mode import MODE
 from . import static
-from .lists import HAS_LAYERS, HAS_PROCESSORS, forget_edits, set_counter
 
 _STATIC_CLASSES = ("StaticCache", "SlidingWindowCache", "HybridCache", "HybridChunkedCache", "OffloadedStaticCache")
 _OLD_STATIC_ORDER = ("config", "max_batch_size", "max_cache_len", "device", "dtype", "layer_device_map")
@@ -60,8 +62,8 @@ def static_init(construct: Callable[..., None]) -> Callable[..., None]:
             )
         else:
             construct(cache, config=config, max_cache_len=options["max_cache_len"])
-            vars(cache)[static.ROOM] = options["max_cache_len"]
-            static.remember_shape(cache, config, batch, options.get("dtype"), options.get("device"))
+            vars(cache)[_static.ROOM] = options["max_cache_len"]
+            _static.remember_shape(cache, config, batch, options.get("dtype"), options.get("device"))
 
     return init
 

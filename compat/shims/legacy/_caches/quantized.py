@@ -14,10 +14,10 @@ from ..._storage.base import Side
 from ..._storage.detect import storage_for
 from ..._storage.lineage import overrides
 from ..._storage.quantized import QuantizedStorage
+from ...port._lists import HAS_LAYERS, HAS_PROCESSORS, Entries, list_property, recount_quantized
+from ...port._refusals import refusal
 from .._inspection.callers import note_caller
 from .._inspection.restoring import restore
-from .._state.mode import refusal
-from .lists import HAS_LAYERS, HAS_PROCESSORS, Entries, list_property, recount_quantized
 
 _OPTIONS = ("nbits", "axis_key", "axis_value", "q_group_size", "residual_length")
 

@@ -12,6 +12,9 @@ from transformers.cache_utils import Cache, DynamicCache
 
 from ..._caches.list_cache import ListMethods
 from ..._caches.old_methods import UpdateSignature, adapt_length, is_adapted
+from ...port import _own_lists, _static
+from ...port._lists import HAS_LAYERS, HAS_PROCESSORS
+from ...port._own_lists import LAYER_WORDS, LIST_WORDS
 from .._inspection.callers import (
     AdaptedAttribute,
     adapter_of,
@@ -25,69 +28,12 @@ from .._inspection.callers import (
 )
 from .._inspection.restoring import restore
 from .._state import passes
-from .._state.mode import MODE, on_each_subclass, refusal
-from . import methods, static
-from .lists import HAS_LAYERS, HAS_PROCESSORS, counter
-
-_LIST_WORDS = {"key_cache", "value_cache", "_seen_tokens", "seen_tokens"}
-_LAYER_WORDS = {"layers", "layer_class_to_replicate", "layer_classes"}
+from .._state.mode import MODE, on_each_subclass
 
 
-def _on_lists(name: str) -> Callable[..., Any]:
-    def method(cache: Any, *args: Any, **kwargs: Any) -> Any:
-        if not cache.key_cache and cache.get_seq_length():
-            raise refusal(
-                f"{type(cache).__name__} keeps its tokens outside key_cache", f"Give it a {name}() of its own."
-            )
-        return getattr(ListMethods, name)(cache, *args, **kwargs)
-
-    return method
-
-
-def _own_state(name: str) -> property:
-    def state(cache: Any) -> dict[str, Any]:
-        own: dict[str, Any] = vars(cache)
-        # It was filled as a stock cache: before legacy mode, or before its class or its __dict__ was swapped.
-        if "layers" in own and own.keys() & {"layer_class_to_replicate", "layer_classes"}:
-            stock = DynamicCache()
-            vars(stock).update({key: value for key, value in own.items() if key not in _LIST_WORDS})
-            pairs, seen = methods.pairs(stock), counter(stock)
-            if pairs:
-                own.update(
-                    key_cache=[pair[0] for pair in pairs], value_cache=[pair[1] for pair in pairs], _seen_tokens=seen
-                )
-            for key in {*vars(DynamicCache()), *_LAYER_WORDS, "cache_processor"}:
-                own.pop(key, None)
-        return own
-
-    # A default on first use, since such a subclass need not call super().__init__().
-    return property(
-        lambda cache: state(cache).setdefault(name, 0 if name == "_seen_tokens" else []),
-        lambda cache, value: state(cache).update({name: value}),
-    )
-
-
-class OwnLists(ListMethods):
-    """Takes the place of Cache or DynamicCache under a subclass that was written for the lists."""
-
-    key_cache: Any = _own_state("key_cache")
-    value_cache: Any = _own_state("value_cache")
-    _seen_tokens: Any = _own_state("_seen_tokens")
-    reorder_cache, batch_select_indices = _on_lists("reorder_cache"), _on_lists("batch_select_indices")
-    batch_repeat_interleave, _crop = _on_lists("batch_repeat_interleave"), _on_lists("crop")
-
-    def __init__(self, data: Any = None, *args: Any, **kwargs: Any) -> None:
-        # The old Cache.__init__ left alone whatever the subclass had set before.
-        for name, default in {"key_cache": [], "value_cache": [], "_seen_tokens": 0}.items():
-            self.__dict__.setdefault(name, default)
-        pairs = kwargs.get("_distributed_cache_data", data)
-        for layer, (keys, values) in enumerate(() if pairs is None or isinstance(pairs, int) else pairs):
-            ListMethods.update(self, keys, values, layer)
-
+class OwnLists(_own_lists.OwnLists):
     def crop(self, max_length: int) -> None:
-        if max_length == 0 and is_old(caller()):
-            max_length = -int(self.get_seq_length())
-        self._crop(max_length)
+        self._crop(-int(self.get_seq_length()) if max_length == 0 and is_old(caller()) else max_length)
 
 
 def _own_functions(cls: type) -> list[Any]:
@@ -104,12 +50,12 @@ def _calls_of(cls: type) -> set[str]:
 def _is_written_for_lists(cls: type) -> bool:
     used = set().union(*map(words, _own_functions(cls)))
     # One that calls DynamicCache's methods by name must stay on the layers, which its lists then write through to.
-    if used & _LAYER_WORDS or (issubclass(cls, DynamicCache) and "DynamicCache" in _calls_of(cls)):
+    if used & LAYER_WORDS or (issubclass(cls, DynamicCache) and "DynamicCache" in _calls_of(cls)):
         return False
     stands_alone = not issubclass(cls, DynamicCache) and all(
         old_function(getattr(cls, name)) for name in ("update", "get_seq_length")
     )
-    return bool(used & _LIST_WORDS) or (stands_alone and "super" not in words(cls.update))  # type: ignore[attr-defined]
+    return bool(used & LIST_WORDS) or (stands_alone and "super" not in words(cls.update))  # type: ignore[attr-defined]
 
 
 def _move_onto_lists(cls: type) -> bool:
@@ -140,7 +86,7 @@ def _with_cache_kwargs(update: Callable[..., Any], position: int) -> Callable[..
             kwargs[str(signature.name)] = supplied
         updated = update(*args, **kwargs)
         if supplied is not None and len(args) == 4:
-            static.after_update(args[0], args[3], supplied.get("cache_position"))
+            _static.after_update(args[0], args[3], supplied.get("cache_position"))
         # From 4.57 a layer that does not say so counts as empty.
         if getattr(args[0], "is_initialized", None) is False and getattr(args[0], "keys", None) is not None:
             args[0].is_initialized = True

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..._find import OLDEST_KEYWORD
 from ...port import _masks
-from ...port._attention import SUFFIXES, backend_of
+from ...port._backends import SUFFIXES, backend_of
+from ...port._cache_methods import get_max_length
 from ...port._keywords import Expectation
-from .._caches.methods import get_max_length
 from .._inspection.age import Age, age
 from .._inspection.written_for import written_for
 from .._state import passes

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 from transformers import PreTrainedModel, cache_utils
 
 from ..._storage.lineage import layer_kind
-from .._caches.static import ROOM
+from ...port._refusals import refusal
+from ...port._static import ROOM
 from .._inspection.callers import words
 from .._inspection.written_for import MASK_BUILDERS, note_repair, written_for
-from .._state.mode import refusal
 
 _windows: WeakKeyDictionary[Any, dict[int, int]] = WeakKeyDictionary()
 _stock_masks: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()

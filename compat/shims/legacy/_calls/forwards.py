@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ..._find import find_cache
+from ...port import _static
+from ...port._cache_methods import pairs
 from ...port._keywords import Expectation
+from ...port._lists import keep_in_step, refresh_lists
+from ...port._refusals import LegacyError, refusal
 from ...port._tuples import TAKES_NO_TUPLES, from_pairs, resized, with_tuple
-from .._caches import static
-from .._caches.lists import keep_in_step, refresh_lists
-from .._caches.methods import pairs
 from .._caches.subclasses import adapt_patched_update
 from .._call_repairs import (
     additive_masks,
@@ -36,7 +37,7 @@ from .._inspection.age import callers_are_old
 from .._inspection.callers import adapter_of, bound_arguments, caller, is_adapter, is_old, note_caller, old_function
 from .._inspection.keywords import expectation
 from .._state import passes
-from .._state.mode import MODE, LegacyError, refusal
+from .._state.mode import MODE
 from . import returned_tuples
 from .layer_results import Watched, is_bare, wants_a_tuple
 from .mask_overrides import overridden_masks
@@ -136,7 +137,7 @@ class _ForwardCall:
                 note_caller("the keyword cache_position")
                 self._replace("position_ids", positions[None])
             if positions is not None or passes.generation.get() is None:
-                static.before_pass(cache, positions)
+                _static.before_pass(cache, positions)
         if self._old is not None:
             sliding_layers.fit_layers(self._module, cache, passes.new_tokens(self._inputs))
         else:

@@ -7,10 +7,10 @@ from transformers import GenerationMixin
 from transformers.cache_utils import Cache
 
 from ..._find import USUAL_KEYWORD
+from ...port import _static
+from ...port._cache_methods import pairs
 from ...port._keywords import KEYWORD, under_one_name
 from ...port._tuples import TAKES_NO_TUPLES, from_pairs, with_tuple
-from .._caches import static
-from .._caches.methods import pairs
 from .._caches.quantized import current_options
 from .._call_repairs import embedding_scale
 from .._inspection.callers import adapter_of, caller, is_old, note_caller, old_function
@@ -32,7 +32,7 @@ def _adapt_generate(generate: Callable[..., Any]) -> Any:
             kwargs = _current_arguments(model, kwargs)
             if not hasattr(model.generation_config, "return_legacy_cache"):
                 wants_tuple = kwargs.pop("return_legacy_cache", False)
-        static.before_pass(kwargs.get(KEYWORD), None)
+        _static.before_pass(kwargs.get(KEYWORD), None)
         outer = None if is_old(caller()) else passes.generation.get()  # A draft model gets the positions of that one.
         running = passes.Generation(
             made_cache=kwargs.get(KEYWORD) is None,

@@ -10,6 +10,7 @@ from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicCache
 
 from ..._find import KEYWORDS, MODEL_KEYWORDS, USUAL_KEYWORD, find_cache
+from ...port._cache_methods import pairs
 from ...port._generation import (
     ANY_KEYWORD,
     MAKES_A_CACHE_SINCE,
@@ -18,7 +19,7 @@ from ...port._generation import (
     cache_for_the_model,
 )
 from ...port._keywords import KEYWORD, PREPARE_ARGUMENTS, Expectation, under_one_name
-from .._caches.methods import pairs
+from ...port._refusals import refusal
 from .._call_repairs import own_outputs, own_positions
 from .._inspection import call_sites
 from .._inspection.age import Age, age
@@ -27,7 +28,7 @@ from .._inspection.keywords import AnyKeyword, expectation
 from .._inspection.restoring import restore
 from .._inspection.written_for import written_for
 from .._state import passes
-from .._state.mode import MODE, on_each_subclass, refusal
+from .._state.mode import MODE, on_each_subclass
 from .models import adapt_attribute
 
 _PREPARE = "prepare_inputs_for_generation"

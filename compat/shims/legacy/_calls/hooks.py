@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._find import find_cache
 from ...port._keywords import under_one_name
+from ...port._parts import BARE_SINCE
 from ...port._tuples import as_the_layer_returns
 from .._call_repairs import cache_half
 from .._inspection import call_sites
@@ -16,7 +17,7 @@ from .._inspection.keywords import AnyKeyword
 from .._state import passes
 from .._state.mode import MODE
 from .forwards import as_tuple
-from .layer_results import BARE_SINCE, Watched, is_bare, wants_a_tuple
+from .layer_results import Watched, is_bare, wants_a_tuple
 
 
 def _size_of_output(hook: Any, position: int) -> int | None:

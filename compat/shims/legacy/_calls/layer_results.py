@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...port._parts import BARE_SINCE
 from .._inspection.age import means_the_old
 from .._inspection.callers import is_old
-
-BARE_SINCE = 4, 54
 
 
 def is_bare(module: Any, output: Any) -> bool:

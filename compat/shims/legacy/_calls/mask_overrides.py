@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
+from ...port._refusals import refusal
 from .._inspection.callers import old_function, words
-from .._state.mode import MODE, refusal
+from .._state.mode import MODE
 
 # It returned the masks of the global and the local layers, and a model takes those as a dictionary now.
 _FOR_EACH_KIND = "_update_attention_mask"

@@ -6,8 +6,9 @@ from typing import Any
 from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
+from ...port._refusals import refusal
 from .._inspection.age import Age, age
-from .._state.mode import MODE, refusal
+from .._state.mode import MODE
 
 _ENDED_IN = 4, 48
 

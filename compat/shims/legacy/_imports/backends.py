@@ -10,13 +10,14 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ...port._attention import SUFFIXES, backend_class_name, backend_of
+from ...port._backends import SUFFIXES, backend_class_name, backend_of
+from ...port._refusals import refusal
 from ...port._releases import Minor
 from .._inspection.age import Age, age, unknown_release
 from .._inspection.call_sites import parsed, siblings
 from .._inspection.callers import is_old_module, old_function
 from .._inspection.restoring import IfNeeded
-from .._state.mode import MISSING, MODE, refusal
+from .._state.mode import MISSING, MODE
 from .lost_members import BACKEND_CLASSES
 from .placeholders import USE_HOOKS
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from transformers import cache_utils
 
+from ...port._lists import HAS_LAYERS
+from ...port._static import ROOM
 from .._caches import quantized
 from .._caches.constructors import static_init
-from .._caches.lists import HAS_LAYERS
-from .._caches.static import ROOM
 from .._state.mode import MISSING, MODE
 
 HOME = cache_utils.__name__

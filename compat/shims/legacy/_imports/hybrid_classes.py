@@ -8,8 +8,9 @@ from typing import Any
 from transformers import cache_utils
 from transformers.cache_utils import DynamicCache
 
+from ...port._refusals import refusal
 from .._inspection.callers import caller
-from .._state.mode import MODE, refusal
+from .._state.mode import MODE
 
 _STATE_LISTS = ("conv_states", "ssm_states", "recurrent_states", "conv_cache")
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from transformers.utils.import_utils import _LazyModule
 
+from ...port._refusals import refusal
 from .._inspection.call_sites import unbound_names
 from .._inspection.callers import importer, is_old, old_function
 from .._inspection.instructions import has_fallback, imports_module, is_importing, spells_out, would_crash_without
-from .._state.mode import MISSING, MODE, GoneAttributeError, GoneImportError, refusal
+from .._state.mode import MISSING, MODE, GoneAttributeError, GoneImportError
 from . import backends, cache_classes, old_values
 from .placeholders import advice_for, placeholder
 

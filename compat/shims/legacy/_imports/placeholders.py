@@ -4,7 +4,8 @@ import re
 from abc import ABCMeta
 from typing import Any
 
-from .._state.mode import GoneAttributeError, refusal
+from ...port._refusals import refusal
+from .._state.mode import GoneAttributeError
 
 USE_HOOKS = "To see or evict queries, keys and values, use kvcompat.on_attention or kvcompat.compress."
 

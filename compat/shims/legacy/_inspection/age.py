@@ -16,8 +16,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..._release import MINOR
+from ...port._refusals import LegacyError, refusal
 from ...port._releases import Minor
-from .._state.mode import LegacyError, refusal
 from .call_sites import parsed, siblings, words_in_file
 from .callers import is_old_module, old_callers, told_release
 

@@ -4,23 +4,14 @@ from typing import Any
 
 import torch
 
+from ...port._attributes import SETTINGS
+from ...port._refusals import refusal
 from ...port._rotary import rotary_class, rotary_module
 from .._calls.models import takes_cache
 from .._imports.placeholders import USE_HOOKS
 from .._inspection.restoring import restore_if_needed
 from .._state import passes
-from .._state.mode import on_each_subclass, refusal
-
-_IN_THE_CONFIG = {
-    "num_heads": "num_attention_heads",
-    "num_key_value_heads": "num_key_value_heads",
-    "hidden_size": "hidden_size",
-    "max_position_embeddings": "max_position_embeddings",
-}
-
-
-def _rope_theta(attention: Any) -> Any:
-    return {**(getattr(attention.config, "rope_parameters", None) or {}), **vars(attention.config)}["rope_theta"]
+from .._state.mode import on_each_subclass
 
 
 def _rotary(attention: Any) -> Any:
@@ -33,12 +24,7 @@ def _rotary(attention: Any) -> Any:
 def _visit(cls: Any) -> None:
     is_stock_attention = cls.__module__.startswith("transformers.models.") and cls.__name__.endswith("Attention")
     if is_stock_attention and takes_cache(cls):
-        old = {
-            name: property(lambda attention, setting=setting: getattr(attention.config, setting))  # type: ignore[misc]
-            for name, setting in _IN_THE_CONFIG.items()
-        }
-        old |= {"rope_theta": property(_rope_theta), "rotary_emb": property(_rotary)}
-        restore_if_needed(cls, "attention-attributes", **old)
+        restore_if_needed(cls, "attention-attributes", **SETTINGS, rotary_emb=property(_rotary))
 
 
 def install() -> None:

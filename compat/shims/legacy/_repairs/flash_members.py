@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from ...port._attention import SUFFIXES
-from ...port._flash import flash_attention, upad_input
+from ...port._attributes import FLASH_MEMBERS
+from ...port._backends import SUFFIXES
 from .._calls.models import takes_cache
 from .._inspection.restoring import restore_if_needed
 from .._state.mode import on_each_subclass
@@ -14,9 +14,7 @@ from .._state.mode import on_each_subclass
 def _visit(cls: Any) -> None:
     is_attention = cls.__name__.endswith(("Attention", SUFFIXES["flash_attention_2"]))
     if cls.__module__.startswith("transformers.models.") and is_attention and takes_cache(cls):
-        members = {"_flash_attention_forward": flash_attention, "_upad_input": upad_input}
-        # Only flash-attn before 2.1 aligned its causal mask to the top left.
-        restore_if_needed(cls, "attention-classes", **members, _flash_attn_uses_top_left_mask=property(lambda _: False))
+        restore_if_needed(cls, "attention-classes", **FLASH_MEMBERS)
 
 
 def install() -> None:

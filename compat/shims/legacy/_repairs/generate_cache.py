@@ -6,14 +6,14 @@ from transformers import GenerationMixin, cache_utils
 from transformers.cache_utils import DynamicCache
 
 from ...port._keywords import KEYWORD
-from .._caches.lists import HAS_LAYERS
+from ...port._lists import HAS_LAYERS
+from ...port._refusals import refusal
 from .._call_repairs.sliding_layers import buffers_for
 from .._calls.models import takes_cache
 from .._imports.backends import running_forward
 from .._inspection.age import Age, age
 from .._inspection.written_for import note_repair, written_for
 from .._state import passes
-from .._state.mode import refusal
 from .._state.wrapping import wrap
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 
 from ..._find import USUAL_KEYWORD, model_keyword
-from .._caches import static
+from ...port import _static
 from .._imports.names import serve_changed
 from .._inspection.written_for import MASK_BUILDERS
 
@@ -49,7 +49,7 @@ def _taking_old_arguments(stock: Any) -> Any:
             args, kwargs = (), {**dict(zip(_OLD_ORDER, args, strict=False)), **kwargs}
         if "cache_position" not in names and (positions := kwargs.pop("cache_position", None)) is not None:
             # Now the cache says where the new tokens are.
-            static.before_pass(cache := kwargs.get(USUAL_KEYWORD), positions)
+            _static.before_pass(cache := kwargs.get(USUAL_KEYWORD), positions)
             if cache is not None and not isinstance(cache, Cache):
                 kwargs[USUAL_KEYWORD] = _Positioned(cache, positions)
         return stock(*args, **{renamed.get(name, name): value for name, value in kwargs.items()})

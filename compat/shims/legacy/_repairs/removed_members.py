@@ -7,11 +7,12 @@ from transformers import GenerationMixin, cache_utils
 from transformers.modeling_utils import ModuleUtilsMixin
 
 from ..._release import MINOR
+from ...port._refusals import LegacyError, refusal
 from .._imports.lost_members import LOST
 from .._imports.placeholders import advice_for
 from .._inspection.instructions import has_fallback, spells_out
 from .._inspection.restoring import IfNeeded
-from .._state.mode import MODE, GoneAttributeError, LegacyError, on_each_subclass, refusal
+from .._state.mode import MODE, GoneAttributeError, on_each_subclass
 
 
 class _Refusing(IfNeeded):

@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from .._caches.lists import HAS_LAYERS
+from ...port._lists import HAS_LAYERS
 from .._inspection.callers import adapter_of, is_adapter, old_function
 from .._inspection.written_for import note_repair, written_for
 from .._state.mode import MODE, on_each_subclass

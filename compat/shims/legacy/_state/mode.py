@@ -5,14 +5,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-import transformers
+from ...port._refusals import LegacyError
 
 MISSING: Any = object()
 REPAIR = "the repair "  # Begins the name of such a use.
-
-
-class LegacyError(RuntimeError):
-    """The old behaviour cannot be brought back correctly. The message says what to use instead."""
 
 
 class GoneImportError(LegacyError, ImportError):
@@ -21,10 +17,6 @@ class GoneImportError(LegacyError, ImportError):
 
 class GoneAttributeError(LegacyError, AttributeError):
     """The same, also for hasattr."""
-
-
-def refusal(what: str, instead: str, kind: type[LegacyError] = LegacyError) -> LegacyError:
-    return kind(f"{what}, so legacy mode cannot fix this on transformers {transformers.__version__}. {instead}")
 
 
 class Use(NamedTuple):

@@ -1,0 +1,1 @@
+"""`scan --fix`: makes the edits that the scan attaches."""

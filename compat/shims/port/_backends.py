@@ -1,0 +1,87 @@
+"""The attention classes that each backend had up to 4.47."""
+
+import inspect
+import sys
+from typing import Any
+
+import torch
+
+from .._errors import unavailable
+
+# Until 4.47 each backend had a class, such as `LlamaFlashAttention2`, and the plain one was eager.
+SUFFIXES = {"flash_attention_2": "FlashAttention2", "sdpa": "SdpaAttention"}
+
+_MISSING: Any = object()
+_stand_ins: dict[tuple[type, str], Any] = {}
+
+
+def backend_of(layer: Any) -> str:
+    return str(getattr(vars(layer).get("config"), "_attn_implementation", None))
+
+
+def backend_class_name(cls: type, backend: str) -> str:
+    return cls.__name__.removesuffix("Attention") + SUFFIXES[backend]
+
+
+def _check(cls: Any, backend: str) -> None:
+    if not isinstance(cls, type) or not issubclass(cls, torch.nn.Module):
+        raise TypeError(f"expected an attention class such as LlamaAttention, not {cls!r}")
+    if backend != "eager" and backend not in SUFFIXES:
+        raise ValueError(f"backend must be one of eager, {', '.join(SUFFIXES)}, not {backend!r}")
+
+
+class _StandIn(type):
+    """The class of one backend. What is set on it applies to the layers that use this backend."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return super().__instancecheck__(instance) or _stand_in_of(instance) is cls
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        base: Any = cls.__base__
+        if cls in _stand_ins.values():
+            if name.startswith("__") and callable(value):
+                raise unavailable(cls.__name__, f"no model builds this class, so its {name} cannot be replaced")
+            if not isinstance(vars(base).get(name), _ByBackend):
+                setattr(base, name, _ByBackend(name, inspect.getattr_static(base, name, _MISSING)))
+        super().__setattr__(name, value)
+
+
+class _ByBackend:
+    def __init__(self, name: str, before: Any) -> None:
+        self._name, self._before = name, before
+
+    def __get__(self, layer: Any, cls: Any = None) -> Any:
+        own = _stand_in_of(layer)
+        found = self._before if own is None else vars(own).get(self._name, self._before)
+        if found is _MISSING:
+            raise AttributeError(self._name)
+        return found.__get__(layer, cls) if hasattr(found, "__get__") else found
+
+
+def _stand_in_of(layer: Any) -> Any:
+    return _stand_ins.get((type(layer), backend_of(layer))) if isinstance(layer, torch.nn.Module) else None
+
+
+def _has_backend_classes(cls: type) -> bool:
+    return any(backend_class_name(cls, backend) in vars(sys.modules[cls.__module__]) for backend in SUFFIXES)
+
+
+def attention_class(cls: Any, backend: str) -> Any:
+    """Give the class that `cls`, such as `LlamaAttention`, had for a backend. It can be patched and derived from."""
+    _check(cls, backend)
+    name = cls.__name__ if backend == "eager" else backend_class_name(cls, backend)
+    if _has_backend_classes(cls) and name in vars(sys.modules[cls.__module__]):
+        return cls if backend == "eager" else vars(sys.modules[cls.__module__])[name]
+    if (cls, backend) not in _stand_ins:
+        _stand_ins[cls, backend] = _StandIn(name, (cls,), {"__module__": cls.__module__})
+    return _stand_ins[cls, backend]
+
+
+def class_of(value: Any) -> type:
+    """Give `type(value)`, or for a stock attention module the class that its backend had."""
+    cls = type(value)
+    is_stock_attention = cls.__module__.startswith("transformers.models.") and cls.__name__.endswith("Attention")
+    if not is_stock_attention or backend_of(value) not in SUFFIXES or _has_backend_classes(cls):
+        return cls
+    is_of_a_backend = cls.__name__.endswith(tuple(SUFFIXES.values()))
+    return cls if is_of_a_backend else attention_class(cls, backend_of(value))

@@ -1,0 +1,120 @@
+"""`called_as`: calls a model or one of its parts with the arguments of an old release, and gives the old result."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import unsupported
+from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
+from ._forwards import ADAPTED, module_among, running_forward, split_owners
+from ._generation import MAKES_POSITIONS
+from ._keywords import KEYWORD, Expectation, declared_by
+from ._parts import BARE_SINCE, REFACTORED_IN, kind_of, make_new
+from ._releases import Minor, minor_of
+from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, resized, with_tuple
+
+_OLD_ORDER = (
+    *("attention_mask", "position_ids", OLDEST_KEYWORD, "output_attentions"),
+    *("use_cache", "cache_position", "position_embeddings"),
+)
+_REFACTORED_ORDER = ("position_embeddings", "attention_mask", OLDEST_KEYWORD, "cache_position")
+_GENERATES_OBJECTS_SINCE = 4, 47
+
+
+def called_as(callee: Any, written_for: str) -> Callable[..., Any]:
+    """`callee` is a module, its `forward` or its `generate`. Anything else is called as it is."""
+    release = minor_of(written_for)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        function = _function_of(callee)
+        owner = callee if isinstance(callee, torch.nn.Module) else getattr(function, "__self__", None)
+        name = "forward" if owner is callee else getattr(function, "__name__", "")
+        if owner is not None and not kind_of(owner) and hasattr(owner, "config"):
+            if name == "generate":
+                return _generate(callee, args, kwargs, release)
+            return (
+                _call_model(callee, function, args, kwargs, release) if name == "forward" else callee(*args, **kwargs)
+            )
+        module = owner if owner is not None else module_among(split_owners(args)[0])
+        if name in ("forward", "__call__") and kind_of(module):
+            return _call_part(callee, function, module, args, kwargs, release)
+        if hasattr(function, ADAPTED) and kind_of(module):
+            return _old_result(module, callee(*args, **kwargs), find_cache(args, kwargs), kwargs, release)
+        return callee(*args, **kwargs)
+
+    return call
+
+
+def _function_of(callee: Any) -> Any:
+    """Look through what accelerate and libraries put around a forward. A bound method stays bound."""
+    function = callee.forward if isinstance(callee, torch.nn.Module) else callee
+    while isinstance(function, functools.partial):
+        function = getattr(function, "__wrapped__", function.func)
+    return function
+
+
+@functools.lru_cache(maxsize=256)
+def _expectation(function: Any) -> Expectation:
+    return declared_by(function, KEYWORD)
+
+
+def _call_part(
+    callee: Any, function: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor
+) -> Any:
+    cache, shown = find_cache(args, kwargs), dict(kwargs)
+    if str(inspect.unwrap(function).__module__).startswith("transformers."):
+        expects, (owners, inputs) = _expectation(getattr(function, "__func__", function)), split_owners(args)
+        is_refactored = kind_of(module) == "attention" and release >= REFACTORED_IN
+        kwargs.update(zip(_REFACTORED_ORDER if is_refactored else _OLD_ORDER, inputs[1:], strict=False))
+        args, shown = (*owners, *inputs[:1]), dict(kwargs)
+        expects.fit(kwargs)
+        if TAKES_NO_TUPLES and "position_embeddings" in expects.names:
+            make_new(
+                module, inputs[0] if inputs else kwargs["hidden_states"], kwargs, running_forward.get()[1], release
+            )
+        expects.drop_unknown(kwargs)
+    return _old_result(module, callee(*args, **kwargs), cache, shown, release)
+
+
+def _old_result(module: Any, output: Any, cache: Any, kwargs: dict[str, Any], release: Minor) -> Any:
+    output = as_it_returned(module, output, cache, kwargs, release)
+    wants_weights = release < REFACTORED_IN and TAKES_NO_TUPLES and kwargs.get("output_attentions")
+    if wants_weights and (len(output) < 2 or not isinstance(output[1], Tensor)):
+        raise unsupported(module, "it returns no attention weights here; call its attention module, under eager")
+    return output
+
+
+def as_it_returned(module: Any, output: Any, cache: Any, kwargs: dict[str, Any], release: Minor) -> Any:
+    if kind_of(module) == "attention":
+        return resized(output, 3, cache) if release < REFACTORED_IN and TAKES_NO_TUPLES else output
+    if kind_of(module) != "layer" or release >= BARE_SINCE:
+        return output
+    output = (output,) if isinstance(output, Tensor) else output
+    lacks_cache = TAKES_NO_TUPLES and len(output) == 1 + bool(kwargs.get("output_attentions"))
+    return (*output, cache) if release < REFACTORED_IN and kwargs.get("use_cache") and lacks_cache else output
+
+
+def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor) -> Any:
+    slots, takes = kwargs.get("cache_position"), _expectation(getattr(function, "__func__", function))
+    lacks_positions = kwargs.get("position_ids") is None and len(args) < 3
+    if slots is not None and lacks_positions and MAKES_POSITIONS and not takes.wants_position:
+        kwargs["position_ids"] = slots[None]  # They used to follow from it.
+    if release >= REFACTORED_IN or not TAKES_NO_TUPLES or len(args) > 3:
+        return callee(*args, **kwargs)
+    return call_with_tuples(callee, *args, **kwargs)
+
+
+def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor) -> Any:
+    given = kwargs.get(USUAL_KEYWORD)
+    is_tuple = isinstance(given, (tuple, list))
+    if is_tuple and TAKES_NO_TUPLES:
+        kwargs[USUAL_KEYWORD] = from_pairs(given)
+    output = generate(*args, **kwargs)
+    cache = getattr(output, USUAL_KEYWORD, None)
+    is_default = given is None and release < _GENERATES_OBJECTS_SINCE and not kwargs.get("cache_implementation")
+    is_object = type(cache).__name__ in ("DynamicCache", "EncoderDecoderCache")
+    return with_tuple(output, cache) if is_object and (is_tuple or is_default) else output

@@ -1,0 +1,93 @@
+"""Converts the keywords of an attention module or a decoder layer between an old release and the running one."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
+from .._probes import running_modules
+from . import _masks
+from ._keywords import Expectation
+from ._releases import Minor
+from ._rotary import rotary
+
+REFACTORED_IN = 4, 48  # Attention lost its classes, its rotary module and its third result.
+BARE_SINCE = 4, 54  # A decoder layer returns a tensor, and no tuple.
+
+_USUAL_KEYWORD_SINCE, _WITH_EVERY_ROW, _WITHOUT_POSITION_SINCE = (4, 56), (4, 38), (5, 4)
+
+
+def kind_of(module: Any) -> Literal["attention", "layer", ""]:
+    names = [kind.__name__ for kind in type(module).__mro__]
+    if any(name.endswith("DecoderLayer") for name in names):
+        return "layer"
+    return "attention" if any(name.endswith(("Attention", "FlashAttention2")) for name in names) else ""
+
+
+def attention_of(module: Any) -> Any:
+    return getattr(module, "self_attn", module)
+
+
+def cache_keyword_of(release: Minor) -> str:
+    return OLDEST_KEYWORD if release < _USUAL_KEYWORD_SINCE else USUAL_KEYWORD
+
+
+def running_model() -> tuple[Any, dict[str, Any]]:
+    return next((call for call in running_modules() if isinstance(call[0], PreTrainedModel)), (None, {}))
+
+
+def running_sequence(
+    layer: Any, hidden: Tensor, cache: Any, kwargs: dict[str, Any]
+) -> tuple[Tensor | None, Callable[[], Tensor]]:
+    """Give the model's mask if it has two axes, and a way to get the `cache_position` of the new tokens."""
+    inputs = running_model()[1]
+    padding = inputs.get("attention_mask") if getattr(inputs.get("attention_mask"), "ndim", 0) == 2 else None
+
+    def positions() -> Tensor:
+        if isinstance(given := kwargs.get("cache_position"), Tensor):
+            return given
+        if padding is not None:
+            first = padding.shape[1] - hidden.shape[1]
+        elif getattr(places := kwargs.get("position_ids"), "ndim", 0) == 2:
+            first = places[0, 0]  # type: ignore[index]
+        else:
+            first = 0 if cache is None else cache.get_seq_length(layer.layer_idx)
+        return torch.arange(hidden.shape[1], device=hidden.device) + first
+
+    return padding, positions
+
+
+def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expectation, release: Minor) -> None:
+    """Turn the keywords that the running release passed into those that `release` would have passed."""
+    layer, cache = attention_of(module), find_cache((), kwargs)
+    padding, positions = running_sequence(layer, hidden, cache, kwargs)
+    if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
+        kwargs["cache_position"] = positions()
+    for name, value in {"use_cache": cache is not None, "output_attentions": False}.items():
+        if name in expects.names:
+            kwargs.setdefault(name, value)
+    mask = kwargs.get("attention_mask")
+    is_narrowed = release < _masks.NARROW_SINCE and _masks.is_narrowed(layer, mask, padding, cache)
+    kwargs["attention_mask"] = _masks.as_it_was(
+        layer,
+        mask,
+        hidden,
+        positions,
+        padding=padding if is_narrowed else None,
+        is_additive=release < _masks.NARROW_SINCE,
+        has_every_row=release == _WITH_EVERY_ROW and expects.wants_position,
+    )
+
+
+def make_new(module: Any, hidden: Tensor, kwargs: dict[str, Any], given: dict[str, Any], release: Minor) -> None:
+    """Fit old keywords to a stock forward that takes `position_embeddings`. `given` are those that old code got."""
+    layer, positions, embeddings = attention_of(module), kwargs.get("position_ids"), kwargs.get("position_embeddings")
+    # Attention used to rotate by `position_ids`, so code that changed only those changed the rotation.
+    is_moved = embeddings is given.get("position_embeddings") and positions is not given.get("position_ids")
+    if release < REFACTORED_IN and positions is not None and (embeddings is None or is_moved):
+        kwargs["position_embeddings"] = rotary(layer)(hidden, positions)
+    mask = kwargs.setdefault("attention_mask", None)
+    kwargs["attention_mask"] = _masks.cut_to_the_keys(layer, mask, hidden, find_cache((), kwargs))
