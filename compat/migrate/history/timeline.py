@@ -50,7 +50,7 @@ class Timeline:
             if span.endswith(str(self.releases[-1])):
                 phrases.append(f"{first} and later")
             else:
-                phrases.append(first if first == last else f"{first} to {last}")
+                phrases.append(first if first == last else f"{first} to {last}" if ".." in span else span)
         return ", ".join(phrases) or "no release"
 
 

@@ -124,8 +124,7 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
         scope.role, scope.family = role.name, stock.family_of(base) or scope.family
         if role.name == "forward" and stock.kind_of(base) == "attention" and is_called_by_transformers(scope, role):
             scope.attends_for = base
-        if is_called_by_transformers(scope, role):
-            port_function(scope, node, base)
+        port_function(scope, node, base)
         for name in scope.code.methods_called_on("self"):
             if name.startswith("_"):
                 scope.learn(facts.CalledOnSelf(name))

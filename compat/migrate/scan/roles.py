@@ -10,7 +10,7 @@ from . import facts, stock
 from .edits import Rewrite
 from .facts import HookRole
 from .hooks import hook_parameters
-from .queries import Code, last_name, path_of, string_of
+from .queries import Code, is_call_of, last_name, path_of, string_of
 from .rules import reorder_cache
 from .scope import Scope
 from .stock import CACHE, CHANGES
@@ -62,8 +62,11 @@ def find_role(scope: Scope, node: Definition, function: Function) -> Method | No
 
 
 def _only_indexes(scope: Scope, name: str) -> bool:
-    is_indexed = any(last_name(node.value) == name for node in scope.code.of(ast.Subscript))
-    return is_indexed and not any(last_name(node.value) == name for node in scope.code.of(ast.Attribute))
+    is_indexed = any(name in Code(node.value).read_names for node in scope.code.of(ast.Subscript))
+    return is_indexed and not any(
+        last_name(node.value) == name or (is_call_of(node.value, "cache") and name in Code(node.value).read_names)
+        for node in scope.code.of(ast.Attribute)
+    )
 
 
 def _calls_its_part(code: Code, attribute: str) -> bool:

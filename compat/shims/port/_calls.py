@@ -1,7 +1,6 @@
 """`called_as`: calls a model or one of its parts with the arguments of an old release, and gives the old result."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
 from ._forwards import ADAPTED, module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
 from ._keywords import KEYWORD, Expectation, declared_by
-from ._parts import BARE_SINCE, REFACTORED_IN, kind_of, make_new
+from ._parts import BARE_SINCE, REFACTORED_IN, is_stock, kind_of, make_new
 from ._releases import Minor, minor_of
 from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, resized, with_tuple
 
@@ -66,13 +65,13 @@ def _call_part(
     callee: Any, function: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor
 ) -> Any:
     cache, shown = find_cache(args, kwargs), dict(kwargs)
-    if str(inspect.unwrap(function).__module__).startswith("transformers."):
+    if is_stock(function):
         expects, (owners, inputs) = _expectation(getattr(function, "__func__", function)), split_owners(args)
         is_refactored = kind_of(module) == "attention" and release >= REFACTORED_IN
         kwargs.update(zip(_REFACTORED_ORDER if is_refactored else _OLD_ORDER, inputs[1:], strict=False))
         args, shown = (*owners, *inputs[:1]), dict(kwargs)
         expects.fit(kwargs)
-        if TAKES_NO_TUPLES and "position_embeddings" in expects.names:
+        if "position_embeddings" in expects.names:
             make_new(
                 module, inputs[0] if inputs else kwargs["hidden_states"], kwargs, running_forward.get()[1], release
             )

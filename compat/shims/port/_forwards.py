@@ -11,7 +11,7 @@ from torch import Tensor
 from .._find import find_cache
 from .._probes import running_modules, size_that_is_unpacked
 from ._keywords import declared_by
-from ._parts import cache_keyword_of, make_old, running_model
+from ._parts import cache_keyword_of, is_stock, make_old, running_model
 from ._releases import decorator_for, minor_of, named_like
 from ._tuples import resized
 
@@ -40,10 +40,9 @@ def _as_the_model_takes(output: Any, cache: Any) -> Any:
     model = running_model()[0]
     if model is None or not isinstance(output, tuple):
         return output
-    caller = inspect.unwrap(model.forward)
-    is_stock = caller.__module__.startswith("transformers.")
     # A stock model that takes the tuple apart keeps it under this name.
-    return output[0] if is_stock and "layer_outputs" not in caller.__code__.co_varnames else output
+    is_bare = is_stock(model.forward) and "layer_outputs" not in inspect.unwrap(model.forward).__code__.co_varnames
+    return output[0] if is_bare else output
 
 
 def _adapted(forward: Callable[..., Any], written_for: str, convert: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from ._calls import as_it_returned
 from ._keywords import Expectation, under_one_name
 from ._parts import cache_keyword_of, kind_of, make_new, make_old
 from ._releases import Minor, minor_of, named_like
-from ._tuples import TAKES_NO_TUPLES, as_the_layer_returns
+from ._tuples import as_the_layer_returns
 
 
 def hook(function: Callable[..., Any], written_for: str) -> Callable[..., Any]:
@@ -58,6 +58,6 @@ def _new_keywords(
         if name in before and kwargs.get(name) is before[name]:
             del kwargs[name]
             kwargs |= {name: given[name]} if name in given else {}
-    if TAKES_NO_TUPLES and kind_of(module) and len(args) <= 1 and "position_embeddings" in given:
+    if kind_of(module) and len(args) <= 1 and "position_embeddings" in given:
         make_new(module, args[0] if args else kwargs["hidden_states"], kwargs, given, release)
     return kwargs

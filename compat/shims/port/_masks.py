@@ -9,13 +9,22 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
 NARROW_SINCE = 4, 53
+SPARE_COLUMN_SINCE = 4, 43  # For every model. Each got it together with `cache_position`.
 
 
 def is_narrowed(layer: Any, mask: Any, padding: Tensor | None, cache: Any) -> bool:
     """From 4.53 a mask is as wide as what the cache holds. Before, it went on counting after an eviction."""
     is_whole = type(cache) is DynamicCache and not any(getattr(cache, "is_sliding", ()))
     is_narrow = padding is not None and getattr(mask, "ndim", 0) == 4 and mask.shape[-1] < padding.shape[-1]
-    return is_whole and is_narrow and getattr(layer, "is_causal", False)
+    return hasattr(DynamicCache, "get_mask_sizes") and is_whole and is_narrow and getattr(layer, "is_causal", False)
+
+
+def without_spare_column(mask: Any, cache: Any) -> Any:
+    """Up to 4.52 a model that is given no mask makes one that is wider than its keys."""
+    is_growing = cache is None or isinstance(cache, DynamicCache)
+    if hasattr(DynamicCache, "get_mask_sizes") or getattr(mask, "ndim", 0) != 4 or not is_growing:
+        return mask
+    return mask[..., :-1] if (mask[..., -1] < 0).all() else mask
 
 
 def as_it_was(

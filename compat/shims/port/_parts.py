@@ -1,5 +1,6 @@
 """Converts the keywords of an attention module or a decoder layer between an old release and the running one."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from transformers import PreTrainedModel
 
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
 from .._probes import running_modules
+from .._release import MINOR
 from . import _masks
 from ._keywords import Expectation
 from ._releases import Minor
@@ -67,10 +69,15 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
         kwargs["cache_position"] = positions()
     for name, value in {"use_cache": cache is not None, "output_attentions": False}.items():
-        if name in expects.names:
+        if name in expects.names or (expects.takes_any and release < BARE_SINCE):
             kwargs.setdefault(name, value)
     mask = kwargs.get("attention_mask")
+    if release < _WITH_EVERY_ROW and getattr(mask, "ndim", 0) == 4 and mask.shape[2] > hidden.shape[1]:
+        mask = mask[:, :, positions(), : int(positions()[-1]) + 1]
+    if padding is None and release < _masks.SPARE_COLUMN_SINCE and not expects.wants_position:
+        mask = _masks.without_spare_column(mask, cache)
     is_narrowed = release < _masks.NARROW_SINCE and _masks.is_narrowed(layer, mask, padding, cache)
+    is_narrowed = is_narrowed and _comes_from_stock_code(module)
     kwargs["attention_mask"] = _masks.as_it_was(
         layer,
         mask,
@@ -82,8 +89,20 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     )
 
 
+def is_stock(forward: Any) -> bool:
+    return str(getattr(inspect.unwrap(forward), "__module__", "")).startswith("transformers.")
+
+
+def _comes_from_stock_code(module: Any) -> bool:
+    """A copied model or decoder layer passes the mask that its author chose."""
+    around = [part for part, _ in running_modules() if part is not module]
+    return all(is_stock(part.forward) for part in around if part is running_model()[0] or kind_of(part) == "layer")
+
+
 def make_new(module: Any, hidden: Tensor, kwargs: dict[str, Any], given: dict[str, Any], release: Minor) -> None:
     """Fit old keywords to a stock forward that takes `position_embeddings`. `given` are those that old code got."""
+    if release == MINOR:  # They fit already. Only some models rotated by `position_ids` from 4.43 to 4.47.
+        return
     layer, positions, embeddings = attention_of(module), kwargs.get("position_ids"), kwargs.get("position_embeddings")
     # Attention used to rotate by `position_ids`, so code that changed only those changed the rotation.
     is_moved = embeddings is given.get("position_embeddings") and positions is not given.get("position_ids")

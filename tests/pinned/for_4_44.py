@@ -1,0 +1,119 @@
+"""Code for 4.44: a class for each backend, caches with lists, and layers that return tuples."""
+
+import torch
+from tiny import IDS, PADDED, build, generated, report, with_weights
+from transformers import DynamicCache
+from transformers.models.llama import modeling_llama
+from transformers.models.llama.modeling_llama import (
+    LlamaDecoderLayer,
+    LlamaSdpaAttention,  # Its own class until 4.47.
+    StaticCache,
+)
+
+
+class Window(DynamicCache):
+    """It keeps the newest tokens, and damps them by their rotation."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+
+    def update(self, key_states, value_states, layer_idx, cache_kwargs=None):
+        damped = value_states * cache_kwargs["cos"][:, None, :, :1] / (1 + cache_kwargs["cache_position"][0] / 50)
+        keys, values = super().update(key_states, damped, layer_idx, cache_kwargs)
+        self.key_cache[layer_idx], self.value_cache[layer_idx] = keys[:, :, -self.size :], values[:, :, -self.size :]
+        return keys, values
+
+
+class Scaled(LlamaSdpaAttention):
+    def forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+        is_first = len(past_key_value) <= self.layer_idx
+        output, weights, cache = super().forward(hidden_states, attention_mask, position_ids, past_key_value, **kwargs)
+        return output * (2 if is_first else 1 + cache.seen_tokens / (10 * self.num_heads)), weights, cache
+
+
+def a_cache_class_and_an_attention_class():
+    model = build(backend="sdpa")
+    plain = generated(model, past_key_values=Window(9)), generated(model, past_key_values=Window(9), num_beams=2)
+    for index, layer in enumerate(model.model.layers):
+        layer.self_attn = Scaled(model.config, index)
+    assert not isinstance(Window(1), StaticCache)
+    return *plain, generated(with_weights(model), PADDED)
+
+
+def a_patch_for_each_backend():
+    eager, sdpa = modeling_llama.LlamaAttention.forward, LlamaSdpaAttention.forward
+
+    def doubled(self, *args, **kwargs):
+        output, weights, cache = eager(self, *args, **kwargs)
+        return output * 2, weights, cache
+
+    def halved(self, hidden_states, **kwargs):
+        return sdpa(self, hidden_states / (2 + kwargs["past_key_value"].get_seq_length(self.layer_idx) / 9), **kwargs)
+
+    modeling_llama.LlamaAttention.forward = doubled
+    only_eager = [generated(build(backend=backend), PADDED) for backend in ("eager", "sdpa")]
+    LlamaSdpaAttention.forward = halved
+    both = [generated(build(backend=backend)) for backend in ("eager", "sdpa")]
+    modeling_llama.LlamaAttention.forward, LlamaSdpaAttention.forward = eager, sdpa
+    return *only_eager, *both, generated(build(backend="sdpa"))
+
+
+def a_function_on_an_instance():
+    def shifted(attention):
+        original = attention.forward
+
+        def forward(hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+            return original(hidden_states, attention_mask, position_ids // 2, past_key_value, **kwargs)
+
+        return forward
+
+    model = build("qwen2")
+    model.model.layers[1].self_attn.forward = shifted(model.model.layers[1].self_attn)
+    return [generated(model, PADDED)]
+
+
+def a_loop_that_evicts():
+    model, cache, found = build(backend="sdpa"), DynamicCache(), []
+    for start, stop in ((0, 12), (12, 13), (13, 14), (14, 15)):
+        found.append(model(IDS[:, start:stop], past_key_values=cache).logits * (1 if cache else 0))
+        for layer, (keys, values) in enumerate(cache):
+            cache.key_cache[layer], cache.value_cache[layer] = keys[:, :, 2:], values[:, :, 2:]
+    cache.crop(4)
+    slots = torch.arange(30, 31)
+    return *found, model(IDS[:, 15:16], past_key_values=cache, cache_position=slots).logits
+
+
+def generate_that_goes_on_from_tuples():
+    model = build()
+    first = model.generate(IDS, max_new_tokens=2, min_new_tokens=2, return_dict_in_generate=True, do_sample=False)
+    past = tuple((keys, values * 0.5) for keys, values in first.past_key_values)
+    mask = torch.ones_like(first.sequences)
+    return [model(first.sequences[:, -1:], attention_mask=mask, past_key_values=past).logits for _ in range(2)]
+
+
+def parallel_layer(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+    attended, _, present = self.self_attn(
+        hidden_states=self.input_layernorm(hidden_states),
+        attention_mask=attention_mask,
+        position_ids=position_ids,
+        past_key_value=past_key_value,
+    )
+    outputs = (hidden_states + attended + self.mlp(self.post_attention_layernorm(hidden_states)),)
+    return (*outputs, present) if kwargs["use_cache"] else outputs
+
+
+def a_copied_decoder_layer():
+    LlamaDecoderLayer.forward = parallel_layer
+    return [generated(build(backend=backend), PADDED) for backend in ("eager", "sdpa")]
+
+
+with torch.no_grad():
+    report(
+        a_cache_class_and_an_attention_class,
+        a_patch_for_each_backend,
+        a_function_on_an_instance,
+        a_loop_that_evicts,
+        generate_that_goes_on_from_tuples,
+        a_copied_decoder_layer,
+    )
