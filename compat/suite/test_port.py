@@ -148,6 +148,33 @@ def test_a_hook_gets_and_returns_a_tuple(ids):
     assert_close(uncached_logits(model, ids), uncached_logits(shorter, ids))
 
 
+def test_a_write_to_the_old_lists_moves_the_length_and_not_the_counter(ids):
+    cache = port.cache(DynamicCache).from_legacy_cache(None)
+    for own in (cache, DynamicCache()):
+        old, keys = port.cache(own), torch.ones(1, 2, 6, 4, device=ids.device)
+        assert not old
+        own.update(keys, -keys, 0)
+        old.key_cache[0], old.value_cache[0] = keys[:, :, :2], -keys[:, :, :2]
+        assert (own.get_seq_length(), old.get_usable_length(1), old.seen_tokens) == (2, 2, 6)
+        assert old.get_max_length() is None
+        assert [[float(side.sum()) for side in pair] for pair in old] == [[16, -16]]
+
+
+def test_a_decoder_layer_of_4_37_that_calls_stock_attention(padded):
+    def forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+        attention = port.called_as(self.self_attn, "4.37")
+        normed = self.input_layernorm(hidden_states)
+        attended, _, cache = attention(normed, attention_mask, position_ids, past_key_value, **kwargs)
+        hidden_states = hidden_states + attended
+        return hidden_states + self.mlp(self.post_attention_layernorm(hidden_states)), cache
+
+    model = tiny_model("llama", "eager", device=padded.device)
+    right = generate_real_tokens(model, padded, 3)[0].scores
+    for layer in model.model.layers:
+        layer.forward = MethodType(port.decoder_layer(forward, "4.37"), layer)
+    assert_close(torch.stack(generate_real_tokens(model, padded, 3)[0].scores), torch.stack(right))
+
+
 @pytest.mark.launches_flash
 def test_llama_never_took_a_mask_that_is_wider_than_its_keys(llama, flash_calls, padded):
     q = torch.zeros(2, 1, 4, 8, device=padded.device).half()

@@ -6,6 +6,7 @@ from types import MethodType
 
 import torch
 from tiny import IDS, PADDED, build, generated, report
+from transformers import DynamicCache
 from transformers.models.llama.modeling_llama import *  # noqa: F403
 
 KEPT = 8
@@ -49,6 +50,24 @@ def a_copied_forward_and_helper():
     return generated(model), generated(model, IDS[:, :15], slope=2)
 
 
+class CountsOneMore(DynamicCache):
+    def get_seq_length(self, layer_idx=0):
+        return self.get_usable_length(1, layer_idx) and self.get_usable_length(1, layer_idx) + 1
+
+    def get_usable_length(self, new_seq_length, layer_idx=0):
+        return self.key_cache[layer_idx].shape[2] if layer_idx < len(self.key_cache) else 0
+
+
+def a_mask_as_wide_as_the_given_one():
+    model, cache = build(), CountsOneMore()
+    for layer in model.model.layers:
+        layer.self_attn.forward = MethodType(keep_the_end, layer.self_attn)
+    inputs = ({"input_ids": PADDED[:, a:b], "position_ids": torch.arange(a, b)[None]} for a, b in ((0, 9), (9, 11)))
+    masks = (PADDED[:, :9] != 0, PADDED[:, :11] != 0)
+    steps = zip(inputs, masks, strict=True)
+    return [model(**given, attention_mask=mask.long(), past_key_values=cache).logits[:, -2:] for given, mask in steps]
+
+
 def a_class_name_that_means_one_backend():
     model = build(backend="sdpa")
     for module in model.modules():
@@ -85,6 +104,7 @@ def hooks_that_move_positions_and_read_the_cache():
 with torch.no_grad():
     report(
         a_copied_forward_and_helper,
+        a_mask_as_wide_as_the_given_one,
         a_class_name_that_means_one_backend,
         a_prefix_that_serves_twice,
         hooks_that_move_positions_and_read_the_cache,

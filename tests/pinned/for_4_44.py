@@ -41,6 +41,14 @@ def a_cache_class_and_an_attention_class():
     return *plain, generated(with_weights(model), PADDED)
 
 
+def a_class_in_the_table():
+    table = modeling_llama.LLAMA_ATTENTION_CLASSES
+    usual, table["sdpa"] = table["sdpa"], Scaled
+    models = build(backend="sdpa"), build()
+    table["sdpa"] = usual
+    return [generated(model) for model in (*models, build(backend="sdpa"))]
+
+
 def a_patch_for_each_backend():
     eager, sdpa = modeling_llama.LlamaAttention.forward, LlamaSdpaAttention.forward
 
@@ -49,6 +57,7 @@ def a_patch_for_each_backend():
         return output * 2, weights, cache
 
     def halved(self, hidden_states, **kwargs):
+        assert kwargs["use_cache"]
         return sdpa(self, hidden_states / (2 + kwargs["past_key_value"].get_seq_length(self.layer_idx) / 9), **kwargs)
 
     modeling_llama.LlamaAttention.forward = doubled
@@ -79,6 +88,8 @@ def a_loop_that_evicts():
         found.append(model(IDS[:, start:stop], past_key_values=cache).logits * (1 if cache else 0))
         for layer, (keys, values) in enumerate(cache):
             cache.key_cache[layer], cache.value_cache[layer] = keys[:, :, 2:], values[:, :, 2:]
+    for side in ("key_cache", "value_cache"):
+        getattr(cache, side)[0].mul_(2)
     cache.crop(4)
     slots = torch.arange(30, 31)
     return *found, model(IDS[:, 15:16], past_key_values=cache, cache_position=slots).logits
@@ -111,6 +122,7 @@ def a_copied_decoder_layer():
 with torch.no_grad():
     report(
         a_cache_class_and_an_attention_class,
+        a_class_in_the_table,
         a_patch_for_each_backend,
         a_function_on_an_instance,
         a_loop_that_evicts,

@@ -32,6 +32,5 @@ def generated(model, ids=IDS, **options):
 
 def report(*cases):
     """Print the logits of each case on one line."""
-    print(
-        json.dumps({case.__name__: torch.cat([part[..., 3:].flatten() for part in case()]).tolist() for case in cases})
-    )
+    logits = {case.__name__: torch.cat([part[..., 3:].flatten() for part in case()]).tolist() for case in cases}
+    print(json.dumps(logits))

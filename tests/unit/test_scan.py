@@ -52,12 +52,13 @@ TELLING = [
     *("kvcompat", "find_cache", '"cache"', "'past_key_values'", "cache.layers", "get_seq_length", "self.self_attn("),
     *("self.model(", "self.q_proj", "self.key_cache = []", "_supports_cache_class", "import vllm", "torch.bool"),
     *('self.register_buffer("rotary_emb")', "for layer in self.layers", "self._update_causal_mask()"),
+    *("cache", "layers", "eager", "past_key_values", "rope_parameters", "rope_theta", "version", "position_ids"),
 ]
 
 
 @settings(max_examples=25, deadline=None)
 @given(st.randoms(use_true_random=True), st.booleans())
-def test_comments_docstrings_and_layout_change_nothing(tmp_path_factory, random, is_reformatted):
+def test_comments_unused_strings_and_layout_change_nothing(tmp_path_factory, random, is_reformatted):
     def found_in(texts):
         folder = tmp_path_factory.mktemp("code")
         for number, text in enumerate(texts):
@@ -74,6 +75,9 @@ def test_comments_docstrings_and_layout_change_nothing(tmp_path_factory, random,
             for node in ast.walk(tree):
                 if isinstance(node, (ast.Module, ast.FunctionDef, ast.ClassDef)):
                     node.body.insert(0, ast.Expr(ast.Constant("\n".join(random.sample(TELLING, 8)))))
+                    forms = ("print({!r})", "logger.info(f'{{1}}' {!r})", "unused = {!r}", "assert 1, {!r}")
+                    lines = (random.choice(forms).format(text) for text in random.sample(TELLING, 12))
+                    node.body[1:1] = ast.parse("\n".join(lines)).body
             text = ast.unparse(tree)
         else:
             text = "\n".join(
@@ -91,6 +95,17 @@ def test_a_value_that_doubles_with_each_line(scan, pair):
     lines = ["a0 = (1, 2)", *(f"a{line + 1} = {pair.format(line)}" for line in range(60)), "x = a60 if thing else a59"]
     text = HEADER + "\n".join([*lines, "DynamicCache().key_cache  # crash"])
     assert reported(scan({"it.py": text}, "--to", "5.27")["findings"], "it.py") == marked(text)
+
+
+def test_only_a_comment_that_starts_with_the_marker_ignores(scan):
+    lines = ["DynamicCache().key_cache  # noqa # kvcompat: ignore", "DynamicCache().key_cache  # crash"]
+    text = HEADER + "\n".join(["# Do not write kvcompat: ignore-file here.", *lines])
+    assert reported(scan({"it.py": text}, "--to", "5.27")["findings"], "it.py") == marked(text)
+
+
+def test_a_method_that_moved_into_a_base_is_still_there(scan):
+    text = "from transformers import AttentionInterface\nAttentionInterface.register('own', print)"
+    assert scan({"it.py": text}, "--to", "5.27")["findings"] == []
 
 
 def test_one_missing_base_is_one_finding(scan):

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...matrix.errors import InputError
 from ...matrix.system.files import write_atomically
 from ..history.timeline import after_first
-from ..scan.findings import PlannedEdit, Scan
+from ..scan.findings import Finding, PlannedEdit, Scan, Unresolved
 from ..scan.scanner import scan_paths
 from ..scan.stock import ALL
 from .documents import rewritten
@@ -27,9 +27,8 @@ class Fixes:
     @property
     def partly_rewritten(self) -> list[tuple[Path, str]]:
         edited = {(edit.path, edit.function) for edit in self.made}
-        places = (
-            (found.path, found.function) for found in (*self.left.findings, *self.left.edits, *self.left.unresolved)
-        )
+        left: list[Finding | PlannedEdit | Unresolved] = [*self.left.findings, *self.left.edits, *self.left.unresolved]
+        places = ((found.path, found.function) for found in left)
         return [place for place in dict.fromkeys(places) if place in edited and place[1]]
 
     def write(self) -> None:

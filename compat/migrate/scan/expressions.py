@@ -400,6 +400,8 @@ def _by_string(scope: Scope, node: ast.Call, builtin: str) -> Value:
     receiver = _receiver(scope, node.args[0], name) if name else evaluate(scope, node.args[0])
     default = evaluate(scope, node.args[2]) if len(node.args) > 2 else None
     if not name:
+        if stock.is_cache(receiver) and caches.port_use(scope, node.args[0], receiver, "key_cache"):
+            return None
         if stock.is_cache(receiver) or isinstance(receiver, StockModule):
             scope.unresolved_use(node, f"`{builtin}` is given a name that is not known here")
         return None
@@ -457,7 +459,7 @@ def assign(scope: Scope, target: ast.expr, value: Value) -> None:
         if isinstance(container, Keywords) and key:
             scope.stored_keys.add(key)
         elif isinstance(container, Items):
-            replace_module(scope, container.items[0], value)
+            replace_module(scope, container.items[0], Instance(value) if isinstance(value, Class) else value)
         elif (stored := path_of(target)) and (stock.is_cache(value) or stored in scope.names):
             scope.names[stored] = bounded(value)
             scope.paths.add(stored)

@@ -119,6 +119,8 @@ def _call_adapter(scope: Scope, site: Site, name: str) -> Value:
     if name == "attention_class" and isinstance(first, Stock):
         suffix = next((suffix for suffix, backend in BACKENDS.items() if backend == text_of(second)), "Attention")
         return Stock(first.module, first.name.removesuffix("Attention") + suffix)
+    if name == "attention_classes" and isinstance(first, Stock):
+        return Items((Instance(first),))
     return None if name in ("class_of", *ADAPTERS.values()) else Plain.OTHER
 
 
@@ -210,5 +212,7 @@ def _patch(scope: Scope, site: Site, *, must_exist: bool) -> None:
             next(iter(rest), Plain.OTHER),
             must_exist=must_exist,
         )
+    elif rest and stock.is_cache(target) and not text_of(rest[0]):
+        caches.port_use(scope, site.node.args[0], target, "key_cache")
     elif rest and (attribute := text_of(rest[0])):
         write_attribute(scope, site.node, target, attribute, [*rest, Plain.OTHER][1], must_exist=must_exist)

@@ -1,5 +1,6 @@
 """The attention classes that each backend had up to 4.47."""
 
+import functools
 import inspect
 import sys
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from .._errors import unavailable
+from .._probes import outside_caller
 
 # Until 4.47 each backend had a class, such as `LlamaFlashAttention2`, and the plain one was eager.
 SUFFIXES = {"flash_attention_2": "FlashAttention2", "sdpa": "SdpaAttention"}
@@ -75,6 +77,30 @@ def attention_class(cls: Any, backend: str) -> Any:
     if (cls, backend) not in _stand_ins:
         _stand_ins[cls, backend] = _StandIn(name, (cls,), {"__module__": cls.__module__})
     return _stand_ins[cls, backend]
+
+
+@functools.cache
+def attention_classes(cls: Any) -> dict[str, Any]:
+    """Give the table, such as `LLAMA_ATTENTION_CLASSES`, from which a decoder layer took the class of its attention."""
+    _check(cls, "eager")
+    module = vars(sys.modules[cls.__module__])
+    tables = (table for name, table in module.items() if name.endswith("_ATTENTION_CLASSES"))
+    if (stock := next(tables, None)) is not None:
+        return stock  # type: ignore[no-any-return]
+    usual = {"eager": cls} | {backend: attention_class(cls, backend) for backend in SUFFIXES}
+    table = dict(usual)
+
+    def new(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        backend = getattr(kwargs.get("config", next(iter(args), None)), "_attn_implementation", "")
+        if kind is not cls or outside_caller() != cls.__module__ or table.get(backend) is usual.get(backend):
+            return object.__new__(kind)
+        chosen = table[backend]  # Python runs the constructor of a subclass itself.
+        return (
+            object.__new__(chosen) if isinstance(chosen, type) and issubclass(chosen, cls) else chosen(*args, **kwargs)
+        )
+
+    cls.__new__ = staticmethod(new)
+    return table
 
 
 def class_of(value: Any) -> type:

@@ -103,7 +103,7 @@ def cache(value: Any, written_for: str = "4.53") -> Any:
 class ListsBase(OwnLists):
     """Also calls the methods of its subclasses with the old arguments."""
 
-    from_batch_splits = classmethod(old.from_batch_splits)  # type: ignore[var-annotated]
+    from_batch_splits = classmethod(old.from_batch_splits)
     batch_split = old.batch_split
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -58,7 +58,7 @@ def prepare_inputs(prepare: Callable[..., Any], written_for: str) -> Callable[..
     names = sorted(expects.names - {*expects.positional[:2], *_FROM_GENERATE} | {"inputs_embeds"})
     model, ids, _, rest = inspect.signature(prepare_inputs_for_generation).parameters.values()
     own = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names if name != rest.name]
-    prepare_inputs_for_generation.__signature__ = inspect.Signature([model, ids, *own, rest])
+    vars(prepare_inputs_for_generation)["__signature__"] = inspect.Signature([model, ids, *own, rest])
     return prepare_inputs_for_generation
 
 

@@ -19,12 +19,21 @@ def is_narrowed(layer: Any, mask: Any, padding: Tensor | None, cache: Any) -> bo
     return hasattr(DynamicCache, "get_mask_sizes") and is_whole and is_narrow and getattr(layer, "is_causal", False)
 
 
-def without_spare_column(mask: Any, cache: Any) -> Any:
-    """Up to 4.52 a model that is given no mask makes one that is wider than its keys."""
-    is_growing = cache is None or isinstance(cache, DynamicCache)
-    if hasattr(DynamicCache, "get_mask_sizes") or getattr(mask, "ndim", 0) != 4 or not is_growing:
+def exactly_as_wide(
+    layer: Any, mask: Tensor, hidden: Tensor, cache: Any, padding: Tensor | None, positions: Callable[[], Tensor]
+) -> Tensor:
+    """Before `cache_position`, a mask had a row for each new token, and a column for each of the model's own mask."""
+    new = hidden.shape[1]
+    if mask.shape[2] > new:  # 4.38 has a row for every position.
+        return mask[:, :, positions(), : int(positions()[-1]) + 1]
+    if not isinstance(cache, (DynamicCache, type(None))):
         return mask
-    return mask[..., :-1] if (mask[..., -1] < 0).all() else mask
+    if padding is None:  # Up to 4.52 a model that is given no mask makes one with a spare column.
+        has_spare = not hasattr(DynamicCache, "get_mask_sizes") and (mask[..., -1] < 0).all()
+        return mask[..., :-1] if has_spare else mask
+    if mask.shape[-1] <= (total := padding.shape[1]):
+        return mask
+    return _of_the_whole_sequence(layer, torch.arange(total - new, total, device=hidden.device), padding)
 
 
 def as_it_was(

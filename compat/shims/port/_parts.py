@@ -68,25 +68,33 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     padding, positions = running_sequence(layer, hidden, cache, kwargs)
     if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
         kwargs["cache_position"] = positions()
-    for name, value in {"use_cache": cache is not None, "output_attentions": False}.items():
-        if name in expects.names or (expects.takes_any and release < BARE_SINCE):
-            kwargs.setdefault(name, value)
+    flags = {"output_attentions": bool(kwargs.get("output_attentions")), "use_cache": _uses_cache(kwargs, cache)}
+    is_given_all = expects.takes_any and release < BARE_SINCE
+    kwargs |= {name: flag for name, flag in flags.items() if is_given_all or name in expects.names}
     mask = kwargs.get("attention_mask")
-    if release < _WITH_EVERY_ROW and getattr(mask, "ndim", 0) == 4 and mask.shape[2] > hidden.shape[1]:
-        mask = mask[:, :, positions(), : int(positions()[-1]) + 1]
-    if padding is None and release < _masks.SPARE_COLUMN_SINCE and not expects.wants_position:
-        mask = _masks.without_spare_column(mask, cache)
+    is_before_positions = MINOR != release < _masks.SPARE_COLUMN_SINCE and not expects.wants_position
+    if is_before_positions and getattr(mask, "ndim", 0) == 4:
+        mask = _masks.exactly_as_wide(layer, mask, hidden, cache, padding, positions)
     is_narrowed = release < _masks.NARROW_SINCE and _masks.is_narrowed(layer, mask, padding, cache)
-    is_narrowed = is_narrowed and _comes_from_stock_code(module)
     kwargs["attention_mask"] = _masks.as_it_was(
         layer,
         mask,
         hidden,
         positions,
-        padding=padding if is_narrowed else None,
+        padding=padding if is_narrowed and _comes_from_stock_code(module) else None,
         is_additive=release < _masks.NARROW_SINCE,
         has_every_row=release == _WITH_EVERY_ROW and expects.wants_position,
     )
+
+
+def _uses_cache(kwargs: dict[str, Any], cache: Any) -> bool:
+    """Some releases no longer hand the model's flag down, so that a layer passes its own default of False."""
+    if kwargs.get("use_cache") or cache is None:
+        return bool(kwargs.get("use_cache"))
+    model, inputs = running_model()
+    if model is None or not is_stock(model.forward):
+        return bool(kwargs.get("use_cache", True))
+    return bool(getattr(model.config, "use_cache", True) if inputs.get("use_cache") is None else inputs["use_cache"])
 
 
 def is_stock(forward: Any) -> bool:

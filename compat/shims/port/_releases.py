@@ -15,7 +15,7 @@ def minor_of(text: str) -> Minor:
     return int(found[1]), int(found[2])
 
 
-def decorator_for(adapter: Callable[[Any, str], Any]) -> Callable[..., Any]:
+def decorator_for(adapter: Callable[..., Any]) -> Callable[..., Any]:
     """Let `adapter(function, written_for)` also be written `@adapter(written_for=...)`."""
 
     @functools.wraps(adapter)
@@ -28,7 +28,7 @@ def decorator_for(adapter: Callable[[Any, str], Any]) -> Callable[..., Any]:
     return either_form
 
 
-def named_like(function: Any) -> Callable[[Any], Any]:
+def named_like(function: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Take over the name, which pickle needs, and not the signature, by which transformers chooses what to pass."""
 
     def name(wrapper: Any) -> Any:

@@ -22,7 +22,7 @@ def rotary(attention: Any) -> Any:
         model = next((part for part, _ in running_modules() if isinstance(part, PreTrainedModel)), None)
         module = rotary_module(attention, kind, model)
 
-    return _OldRotary(module) if _knows_positions(type(module)) else module
+    return _OldRotary(module) if _knows_positions(module.__class__) else module
 
 
 class _OldRotary:

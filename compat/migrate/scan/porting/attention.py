@@ -8,7 +8,7 @@ from .. import facts, stock
 from ..edits import PORT, Edit, Rewrite, Splices, asked_for, end_of, renaming, replacing, start_of, wrapped
 from ..queries import chain_of, is_call_of, last_name
 from ..scope import Node, Scope
-from ..stock import CHANGES, HISTORY
+from ..stock import ALL, CHANGES, HISTORY
 from ..values import Instance, Stock, Sure, Value
 from .common import adapter_in, before, holder_in, keeps, port
 
@@ -71,13 +71,22 @@ def check_rotary_written(scope: Scope, target: ast.Attribute, receiver: Value) -
 def backend_of(name: str) -> tuple[str, str] | None:
     """Give the plain class and the backend of a class such as `LlamaSdpaAttention`."""
     found = _BACKEND_CLASS.fullmatch(name)
-    return found and (f"{found[1]}Attention", BACKENDS[found[2]])
+    return (f"{found[1]}Attention", BACKENDS[found[2]]) if found else None
 
 
-def backend_class_edit(node: ast.Attribute) -> Edit | None:
-    if not (found := backend_of(node.attr)) or not isinstance(node.ctx, ast.Load):
+def stand_in_for(module: str, name: str) -> tuple[str, ...]:
+    """For a backend's class, or a table of them, give the plain class, the adapter, and what else that takes."""
+    plain = stock.part(stock.family_of(Stock(module, name)), "attention")
+    if found := backend_of(name):
+        return (found[0], "attention_class", found[1]) if HISTORY.exists(module, found[0]) > ALL >> 1 else ()
+    is_a_table = name.endswith("_ATTENTION_CLASSES") and plain.module == module
+    return (plain.name, "attention_classes") if is_a_table else ()
+
+
+def stand_in_edit(node: ast.Attribute, module: str) -> Edit | None:
+    if not (found := stand_in_for(module, node.attr)) or not isinstance(node.ctx, ast.Load):
         return None
-    return wrapped(Rewrite.BACKEND, node, "attention_class", found[1], also=(renaming(node, found[0]),))
+    return wrapped(Rewrite.BACKEND, node, *found[1:], also=(renaming(node, found[0]),))
 
 
 def releases_with_sdpa_class(attention: Stock) -> int:

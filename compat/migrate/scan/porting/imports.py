@@ -10,7 +10,7 @@ from ..edits import PORT, Edit, Reimport, Rewrite, start_of
 from ..scope import Node, Scope
 from ..stock import ALL, CHANGES, HISTORY
 from ..values import StockModule
-from .attention import backend_class_edit, backend_of
+from .attention import stand_in_edit, stand_in_for
 from .common import keeps, port
 
 # Model files imported these, and a star import passed them on.
@@ -28,7 +28,7 @@ _ASKS_FOR_A_PACKAGE = re.compile(r"is_(?!tf|flax)([a-z0-9]+)_available")
 
 def name_edit(scope: Scope, node: Node, module: str, name: str) -> Edit | None:
     if isinstance(node, ast.Attribute):
-        return backend_class_edit(node) if _has_a_plain_class(module, name) else None
+        return stand_in_edit(node, module)
     statement = scope.statement
     if not isinstance(node, ast.alias) or not isinstance(statement, ast.ImportFrom):
         return None
@@ -36,20 +36,16 @@ def name_edit(scope: Scope, node: Node, module: str, name: str) -> Edit | None:
     statements = _statements_for(scope, module, name, bound)
     if statements is None and not _is_unused(scope, bound):
         return None
-    kind = Rewrite.BACKEND if backend_of(name) else Rewrite.IMPORT
+    kind = Rewrite.BACKEND if stand_in_for(module, name) else Rewrite.IMPORT
     return Reimport(kind, start_of(statement), bound, statements or (), statement)
-
-
-def _has_a_plain_class(module: str, name: str) -> bool:
-    return bool(found := backend_of(name)) and found is not None and HISTORY.exists(module, found[0]) > ALL >> 1
 
 
 def _statements_for(scope: Scope, module: str, name: str, bound: str) -> tuple[str, ...] | None:
     """Give statements that bind the name on the kept release and on every later one."""
     needed = ALL & after_first(scope.keep or HISTORY.exists(module, name))
     alias = "" if bound == name else f" as {bound}"
-    if (found := backend_of(name)) and _has_a_plain_class(module, name):
-        plain, statement = found[0], scope.statement
+    if found := stand_in_for(module, name):
+        (plain, adapter, *more), statement = found, scope.statement
         is_imported = any(other.name == plain and not other.asname for other in getattr(statement, "names", ()))
         # The file may give the plain name to something of its own.
         own = plain if is_imported or plain not in scope.file.code.bound_names else f"_{plain}"
@@ -58,7 +54,8 @@ def _statements_for(scope: Scope, module: str, name: str, bound: str) -> tuple[s
             if is_imported
             else (f"from {stock.dotted(module)} import {plain}{'' if own == plain else f' as {own}'}",)
         )
-        return *imports, f'{bound} = {PORT}.attention_class({own}, "{found[1]}")'
+        arguments = ", ".join([own, *(f'"{text}"' for text in more)])
+        return *imports, f"{bound} = {PORT}.{adapter}({arguments})"
     homes = [form.module for form in (*HISTORY.definitions(module, name), *HISTORY.homes(name)) if form.kind != "value"]
     for home in dict.fromkeys([module, *homes] if name not in _OF_OTHER_PACKAGES else ()):
         if not needed & ~HISTORY.exists(home, name):

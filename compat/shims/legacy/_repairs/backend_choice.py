@@ -41,5 +41,5 @@ def _checked_by_the_release(cls: type, config: Any, *args: Any, **kwargs: Any) -
 def install() -> None:
     if not hasattr(PreTrainedModel, _FOR_ANY):
         wrap(PreTrainedModel, "_check_and_adjust_attn_implementation", _choose)
-        bases = dict.fromkeys((_FOR_ANY, *_FOR_ONE.values()), classmethod(_checked_by_the_release))
+        bases: dict[str, Any] = dict.fromkeys((_FOR_ANY, *_FOR_ONE.values()), classmethod(_checked_by_the_release))
         restore_if_needed(PreTrainedModel, _CHANGE, **bases)
