@@ -67,14 +67,14 @@ def is_class(stock: Stock) -> bool:
 
 @cache
 def hidden_in_a_base(stock: Stock) -> int:
-    """The releases on which the class has only bases whose members the history does not record."""
-    classes = (
-        form
-        for form in HISTORY.definitions(stock.module, stock.name)
-        if form.kind == "class" and "," not in form.detail
-    )
+    """The releases from which most of a class's methods are in a base whose members the history does not record."""
+    classes = (form for form in HISTORY.definitions(stock.module, stock.name) if form.kind == "class")
     bases = ((form, base) for form in classes for base in HISTORY.definitions(form.module, form.detail))
-    return any_of(form.mask & base.mask for form, base in bases if base.kind == "opaque")
+    hidden = any_of(form.mask & base.mask for form, base in bases if base.kind == "opaque")
+    own = (name for name in HISTORY.names(stock.module) if name.startswith(f"{stock.name}.")) if hidden else ()
+    first = hidden & -hidden
+    stay = [bool(mask & first) for name in own if (mask := HISTORY.exists(stock.module, name)) & first >> 1]
+    return hidden if 2 * sum(stay) < len(stay) else 0
 
 
 @cache

@@ -3,18 +3,20 @@
 import ast
 
 from .. import stock
-from ..queries import last_name
+from ..queries import Code, is_constant, last_name
 from ..scope import Scope
 from ..stock import ALL, CHANGES, PREPARE
 from ..values import Method, Stock
 
 
 def _keeps_last_token(line: ast.stmt) -> bool:
-    match line:
-        case ast.Assign([target], ast.Subscript(value, ast.Tuple([ast.Slice(None, None), index]))):
-            match index.lower if isinstance(index, ast.Slice) else index:
-                case ast.UnaryOp(ast.USub(), ast.Constant(1)):
-                    return last_name(target) == last_name(value) == "input_ids"
+    if not isinstance(line, ast.Assign) or last_name(line.targets[0]) != "input_ids":
+        return False
+    for item in Code(line.value).of(ast.Subscript):
+        match item:
+            case ast.Subscript(ast.Name("input_ids"), ast.Tuple([ast.Slice(None, None), index])):
+                first = index.lower if isinstance(index, ast.Slice) else index
+                return isinstance(first, ast.UnaryOp) and is_constant(first.operand, 1)
     return False
 
 
