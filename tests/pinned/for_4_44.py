@@ -1,5 +1,8 @@
 """Code for 4.44: a class for each backend, caches with lists, and layers that return tuples."""
 
+import functools
+from unittest import mock
+
 import torch
 from tiny import IDS, PADDED, build, generated, report, with_weights
 from transformers import DynamicCache
@@ -15,7 +18,7 @@ class Window(DynamicCache):
     """It keeps the newest tokens, and damps them by their rotation."""
 
     def __init__(self, size):
-        super().__init__()
+        DynamicCache.__init__(self)
         self.size = size
 
     def update(self, key_states, value_states, layer_idx, cache_kwargs=None):
@@ -66,6 +69,38 @@ def a_patch_for_each_backend():
     both = [generated(build(backend=backend)) for backend in ("eager", "sdpa")]
     modeling_llama.LlamaAttention.forward, LlamaSdpaAttention.forward = eager, sdpa
     return *only_eager, *both, generated(build(backend="sdpa"))
+
+
+def patches_through_a_variable():
+    original, found = modeling_llama.LlamaAttention.forward, []
+
+    def doubled(self, hidden_states, attention_mask=None, past_key_value=None, **kwargs):
+        return original(self, hidden_states * 2, attention_mask, past_key_value=past_key_value, **kwargs)
+
+    def install(cls, forward):
+        cls.forward = forward
+
+    with mock.patch.object(modeling_llama.LlamaAttention, "forward", doubled):
+        found += [generated(build(backend=backend)) for backend in ("eager", "sdpa")]
+    for forward in (doubled, original):
+        install(modeling_llama.LlamaAttention, forward)
+        found += [generated(build(backend=backend)) for backend in ("eager", "sdpa")]
+    return found
+
+
+def a_prefix_from_a_model_of_any_name():
+    target = functools.reduce(lambda _, family: build(family), ["llama"], None)
+    past = target(IDS[:, :9]).past_key_values
+    inputs = {"input_ids": IDS[:, 9:11], "past_key_values": past}
+    return [target(**inputs).logits for _ in range(2)]
+
+
+def hooks_on_other_blocks_and_on_weights():
+    llama, gpt2 = build(), build("gpt2")
+    attention = llama.model.layers[0].self_attn
+    attention.register_forward_hook(lambda module, args, out: (out[0] * (2 if out[1] is None else 3), *out[1:]))
+    gpt2.transformer.h[0].register_forward_hook(lambda module, args, out: (out[0].flip(-1), *out[1:]))
+    return llama(IDS).logits, llama(IDS, output_attentions=True).logits, gpt2(IDS).logits
 
 
 def a_function_on_an_instance():
@@ -124,6 +159,9 @@ with torch.no_grad():
         a_cache_class_and_an_attention_class,
         a_class_in_the_table,
         a_patch_for_each_backend,
+        patches_through_a_variable,
+        a_prefix_from_a_model_of_any_name,
+        hooks_on_other_blocks_and_on_weights,
         a_function_on_an_instance,
         a_loop_that_evicts,
         generate_that_goes_on_from_tuples,

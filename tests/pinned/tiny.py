@@ -1,4 +1,4 @@
-"""What the pinned programs share. It uses only what every release has, and `--fix` leaves it alone."""
+"""What the pinned programs share. It uses only what every release has."""
 
 import json
 import zlib

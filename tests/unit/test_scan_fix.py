@@ -154,6 +154,21 @@ def test_what_is_left_is_said_with_its_function(fix):
     assert "it.py:6: crash: DynamicCache.layers" in output.out.partition("no behaviour to keep")[2]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"import {LLAMA} as llama\nclass Mine(llama.LlamaAttention): ...\nllama.LlamaAttention = Mine",
+        f"from unittest import mock\nmock.patch('{LLAMA}.LlamaAttention.forward', print)",
+        "def load(**more):\n transformers.AutoModel.from_pretrained(name, **more)",
+        "def load():\n transformers.AutoModel.from_pretrained(name)\n import torch",
+        "def wrap(part, old):\n def new(*args):\n  return old(*args)[0]\n part.forward = new",
+    ],
+)
+def test_a_silent_difference_that_has_no_edit_is_left_to_do(fix, text):
+    output, after = fix(before := f"import transformers\n{text}")
+    assert (output.status, after.decode()) == (1, before)
+
+
 def test_an_ignored_line_and_code_for_newer_releases_stay(fix):
     text = f"import transformers\n{START}DynamicCache().key_cache  # kvcompat: ignore[key-cache]\n"
     text += "if transformers.__version__ >= '5':\n    len(DynamicCache())\n"

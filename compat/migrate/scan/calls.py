@@ -84,7 +84,7 @@ def _call_method(scope: Scope, site: Site, method: Method) -> Value:
             return _call_module(scope, site, method, base, forms)
         is_explained = kind == "cache" and _call_cache(scope, site, owner, base, name)
         if not is_explained and (is_judged(owner, base, name) or kind == "rotary"):
-            edit = attention.rotary_edit(site.node.func) if kind == "rotary" else None
+            edit = attention.rotary_edit(scope, site.node.func) if kind == "rotary" else None
             _bind(scope, site, forms, f"{base.name}.{name}", owner, edit)
         if name in ("forward", "generate"):
             pass_pairs(scope, site)

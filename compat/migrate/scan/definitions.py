@@ -11,13 +11,13 @@ from .attributes import LISTS
 from .constants import is_concrete
 from .expressions import evaluate
 from .overrides import check_class, check_function
-from .porting.caches import port_base
-from .porting.functions import port_function
+from .porting.caches import OLD_BASE, port_base
+from .porting.functions import check_wrapper, port_function
 from .queries import chain_of, last_name
 from .roles import Definition, annotated_value, bind_parameters, find_role, is_called_by_transformers
 from .rules.config_attributes import note_settings
 from .scope import ClassDefinition, Scope
-from .values import Class, Foreign, Function, Instance, Items, Plain, Split, Stock, Sure, Value, settled, split
+from .values import Class, Foreign, Function, Instance, Items, Split, Stock, Sure, Value, settled, split
 
 Walk = Callable[[Scope, Sequence[ast.stmt]], None]
 
@@ -61,9 +61,7 @@ def _assigned_on_self(body: Sequence[ast.stmt]) -> Iterator[str]:
 
 def define_class(scope: Scope, node: ast.ClassDef, walk: Walk) -> None:
     bases = tuple(settled(evaluate(scope, base), scope.reach) for base in node.bases)
-    bases = tuple(
-        Plain.OTHER if port_base(scope, *given) else given[1] for given in zip(node.bases, bases, strict=True)
-    )
+    bases = tuple(OLD_BASE if port_base(scope, *given) else given[1] for given in zip(node.bases, bases, strict=True))
     # A base from a package that was not scanned may itself derive from transformers.
     bases = tuple(None if isinstance(base, Foreign) and _MAY_BE_STOCK.search(base.name) else base for base in bases)
     members = list(statements(node.body))
@@ -136,6 +134,8 @@ def walk_function(scope: Scope, node: Definition, function: Function, walk: Walk
         scope.learn(facts.Attribute(scope.owner.place, "config"), config)  # A model's base keeps it under that name.
     walk(scope, node.body)
     scope.reach, scope.statement = reach, node
+    if scope.keep and not role:
+        check_wrapper(scope, node)
     if role:
         check_function(scope, node, function.signature, role)
     _learn_result(scope, node, function)

@@ -126,6 +126,8 @@ def _attribute_of(scope: Scope, node: ast.Attribute, receiver: Value) -> Value:
         attention.port_class_name(scope, node)
     elif scope.keep and isinstance(receiver, Instance):
         caches.port_use(scope, node.value, receiver, node.attr)
+    elif scope.keep and isinstance(receiver, Stock):
+        caches.port_call_of_a_base(scope, node, receiver)
     if node.attr in config_attributes.SETTINGS and isinstance(node.ctx, ast.Load):
         config_attributes.check(scope, node, receiver)
     if node.attr in encode_plus.NAMES:
@@ -154,6 +156,7 @@ def _slice(scope: Scope, node: ast.Slice) -> Value:
 
 def _sequence(scope: Scope, node: ast.Tuple | ast.List) -> Value:
     items = [evaluate(scope, item) for item in node.elts]
+    attention.note_classes(scope, items)
     if not items or any(isinstance(item, ast.Starred) for item in node.elts):
         return items[0] if len(items) == 1 and items[0] else Plain.SEQUENCE
     return constants.compute(lambda *found: found, items, scope.reach) or Items(tuple(items), is_record=True)
@@ -371,6 +374,7 @@ def _call(scope: Scope, node: ast.Call) -> Value:
         return result
     callee = settled(callee, scope.reach)
     if isinstance(callee, Function):
+        attention.note_classes(scope, [*arguments, *keywords.values()])
         return constants.function(getattr(function, "id", ""), arguments, scope.reach) or call_own(scope, site, callee)
     if isinstance(callee, (Stock, Class, Method, Instance)):
         return call_stock(scope, _with_written_keywords(scope, site), callee)

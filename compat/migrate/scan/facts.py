@@ -31,6 +31,8 @@ class Trait(Fact[bool]):
 USES_TRANSFORMERS = Trait("it imports transformers")
 PASSES_CACHE_KWARGS = Trait("it gives a cache's update its own cache_kwargs")
 ASKS_FOR_EAGER = Trait("it asks for eager attention")
+HANDLES_A_MODELS_CACHE = Trait("it reads or passes past_key_values")
+PASSES_ATTENTION_CLASSES = Trait("it puts an attention class into a sequence, or passes one to a function")
 NAMES_ATTENTION_CLASSES = Trait("it has the name of an attention class in a string")
 
 
@@ -76,6 +78,12 @@ class Supplied(Fact[bool]):
 
 @dataclass(frozen=True)
 class SuppliedToModule(Fact[bool]):
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
+class ReplacedInModule(Fact[bool]):
     module: str
     name: str
 

@@ -20,7 +20,7 @@ from .queries import Code, path_of, string_of
 from .rules import loading_keywords, model_type_taken, set_rope
 from .scope import Node, Scope
 from .sites import Site
-from .stock import CACHE
+from .stock import CACHE, DYNAMIC
 from .values import (
     Class,
     Const,
@@ -121,7 +121,9 @@ def _call_adapter(scope: Scope, site: Site, name: str) -> Value:
         return Stock(first.module, first.name.removesuffix("Attention") + suffix)
     if name == "attention_classes" and isinstance(first, Stock):
         return Items((Instance(first),))
-    return None if name in ("class_of", *ADAPTERS.values()) else Plain.OTHER
+    if name == "cache" and first in (CACHE, DYNAMIC):
+        return caches.OLD_BASE
+    return None if name in ("class_of", "attention_class", *ADAPTERS.values()) else Plain.OTHER
 
 
 def call_on(scope: Scope, site: Site, function: ast.Attribute, receiver: Value) -> Value:

@@ -38,8 +38,10 @@ def write_attribute(
         holder = path_of(node.value) if isinstance(node, ast.Attribute) else None
         if name in SETTINGS or not (holder or "").endswith(("config", "cfg", "args")):  # What those get, no layer has.
             scope.learn(facts.Supplied(name))
-        if name == "forward" and isinstance(value, Function) and receiver is None:
-            scope.learn(facts.IsAForward(value.place))
+        if name == "forward" and receiver is None:
+            attention.port_patch_of_unknown(scope, node)
+            if isinstance(value, Function):
+                scope.learn(facts.IsAForward(value.place))
         return
     if isinstance(owner.of, Class) and isinstance(value, Instance) and not is_class:
         scope.learn(facts.Attribute(owner.of.place, name), value)
@@ -56,6 +58,7 @@ def _patch_module(scope: Scope, node: Node, module: StockModule, name: str, valu
     mask, old = of_module(module, name)
     if isinstance(old, Stock) and isinstance(value, Class):
         replace_module(scope, Instance(old), Instance(value))
+        attention.check_replaced_class(scope, node, old)
     if mask & scope.reach:
         crashes, silent = (~mask, 0) if must_exist else (0, ~mask)
         symbol, judged = stock.dotted(module.name, name), HISTORY.exists(module.name) or ALL

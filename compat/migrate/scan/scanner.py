@@ -17,6 +17,7 @@ from .class_rules import check_classes
 from .deprecations import NEWEST
 from .edits import Edit
 from .findings import Deprecation, Finding, PlannedEdit, Scan, Unresolved
+from .porting.calls import note_use_of_a_cache
 from .project import ScannedProject
 from .scope import Breakage, File, Scope
 from .sources import SourceFile, read_source
@@ -100,6 +101,8 @@ class _Reader:
         scope = Scope(file, ALL, file.names)
         self._unfinished.append(scope)
         try:
+            if scope.keep:
+                note_use_of_a_cache(scope)
             walk(scope, file.source.body)
             check_classes(scope)
         except RecursionError:

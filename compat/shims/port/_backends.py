@@ -64,12 +64,19 @@ def _stand_in_of(layer: Any) -> Any:
     return _stand_ins.get((type(layer), backend_of(layer))) if isinstance(layer, torch.nn.Module) else None
 
 
+def _is_plain_attention(cls: Any) -> bool:
+    is_stock = type(cls) is not _StandIn and isinstance(cls, type) and cls.__module__.startswith("transformers.models.")
+    return is_stock and cls.__name__.endswith("Attention") and not cls.__name__.endswith(SUFFIXES["sdpa"])
+
+
 def _has_backend_classes(cls: type) -> bool:
     return any(backend_class_name(cls, backend) in vars(sys.modules[cls.__module__]) for backend in SUFFIXES)
 
 
 def attention_class(cls: Any, backend: str) -> Any:
     """Give the class that `cls`, such as `LlamaAttention`, had for a backend. It can be patched and derived from."""
+    if backend == "eager" and not _is_plain_attention(cls):  # Such as a module, whose patch is for any backend.
+        return cls
     _check(cls, backend)
     name = cls.__name__ if backend == "eager" else backend_class_name(cls, backend)
     if _has_backend_classes(cls) and name in vars(sys.modules[cls.__module__]):
@@ -106,8 +113,5 @@ def attention_classes(cls: Any) -> dict[str, Any]:
 def class_of(value: Any) -> type:
     """Give `type(value)`, or for a stock attention module the class that its backend had."""
     cls = type(value)
-    is_stock_attention = cls.__module__.startswith("transformers.models.") and cls.__name__.endswith("Attention")
-    if not is_stock_attention or backend_of(value) not in SUFFIXES or _has_backend_classes(cls):
-        return cls
-    is_of_a_backend = cls.__name__.endswith(tuple(SUFFIXES.values()))
-    return cls if is_of_a_backend else attention_class(cls, backend_of(value))
+    is_of_a_backend = _is_plain_attention(cls) and backend_of(value) in SUFFIXES and not _has_backend_classes(cls)
+    return attention_class(cls, backend_of(value)) if is_of_a_backend else cls

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from .._errors import unsupported
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
-from ._forwards import ADAPTED, module_among, running_forward, split_owners
+from ._forwards import module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
 from ._keywords import KEYWORD, Expectation, declared_by
-from ._parts import BARE_SINCE, REFACTORED_IN, is_stock, kind_of, make_new
+from ._parts import ADAPTED, BARE_SINCE, REFACTORED_IN, is_stock, kind_of, make_new, returned_a_tuple, wants_weights
 from ._releases import Minor, minor_of
-from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, resized, with_tuple
+from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, model_behind, resized, with_tuple_if_plain
 
 _OLD_ORDER = (
     *("attention_mask", "position_ids", OLDEST_KEYWORD, "output_attentions"),
@@ -32,7 +32,7 @@ def called_as(callee: Any, written_for: str) -> Callable[..., Any]:
         function = _function_of(callee)
         owner = callee if isinstance(callee, torch.nn.Module) else getattr(function, "__self__", None)
         name = "forward" if owner is callee else getattr(function, "__name__", "")
-        if owner is not None and not kind_of(owner) and hasattr(owner, "config"):
+        if owner is not None and not kind_of(owner) and hasattr(model_behind(owner), "config"):
             if name == "generate":
                 return _generate(callee, args, kwargs, release)
             return (
@@ -81,16 +81,19 @@ def _call_part(
 
 def _old_result(module: Any, output: Any, cache: Any, kwargs: dict[str, Any], release: Minor) -> Any:
     output = as_it_returned(module, output, cache, kwargs, release)
-    wants_weights = release < REFACTORED_IN and TAKES_NO_TUPLES and kwargs.get("output_attentions")
-    if wants_weights and (len(output) < 2 or not isinstance(output[1], Tensor)):
+    must_have_weights = release < REFACTORED_IN and TAKES_NO_TUPLES and kwargs.get("output_attentions")
+    if must_have_weights and (len(output) < 2 or not isinstance(output[1], Tensor)):
         raise unsupported(module, "it returns no attention weights here; call its attention module, under eager")
     return output
 
 
 def as_it_returned(module: Any, output: Any, cache: Any, kwargs: dict[str, Any], release: Minor) -> Any:
     if kind_of(module) == "attention":
-        return resized(output, 3, cache) if release < REFACTORED_IN and TAKES_NO_TUPLES else output
-    if kind_of(module) != "layer" or release >= BARE_SINCE:
+        if release >= REFACTORED_IN or not TAKES_NO_TUPLES or not isinstance(output, tuple):
+            return output
+        attended, weights, cache = resized(output, 3, cache)
+        return attended, weights if wants_weights(kwargs) else None, cache
+    if release >= BARE_SINCE or not returned_a_tuple(module):
         return output
     output = (output,) if isinstance(output, Tensor) else output
     lacks_cache = TAKES_NO_TUPLES and len(output) == 1 + bool(kwargs.get("output_attentions"))
@@ -113,7 +116,5 @@ def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], rele
     if is_tuple and TAKES_NO_TUPLES:
         kwargs[USUAL_KEYWORD] = from_pairs(given)
     output = generate(*args, **kwargs)
-    cache = getattr(output, USUAL_KEYWORD, None)
     is_default = given is None and release < _GENERATES_OBJECTS_SINCE and not kwargs.get("cache_implementation")
-    is_object = type(cache).__name__ in ("DynamicCache", "EncoderDecoderCache")
-    return with_tuple(output, cache) if is_object and (is_tuple or is_default) else output
+    return with_tuple_if_plain(output) if is_tuple or is_default else output

@@ -11,11 +11,10 @@ from torch import Tensor
 from .._find import find_cache
 from .._probes import running_modules, size_that_is_unpacked
 from ._keywords import declared_by
-from ._parts import cache_keyword_of, is_stock, make_old, running_model
+from ._parts import ADAPTED, cache_keyword_of, is_stock, make_old, running_model
 from ._releases import decorator_for, minor_of, named_like
 from ._tuples import resized
 
-ADAPTED = "_kvcompat_ported"
 # The module whose old forward is running, and the keywords that it got.
 running_forward: ContextVar[tuple[Any, dict[str, Any]]] = ContextVar("running_forward", default=(None, {}))
 
@@ -27,13 +26,13 @@ def attention(forward: Callable[..., Any], written_for: str) -> Callable[..., An
     def as_the_caller_unpacks(output: Any, cache: Any) -> Any:
         return output if (size := size_that_is_unpacked()) is None else resized(output, size, cache)
 
-    return _adapted(forward, written_for, as_the_caller_unpacks)
+    return _adapted(forward, written_for, "attention", as_the_caller_unpacks)
 
 
 @decorator_for
 def decoder_layer(forward: Callable[..., Any], written_for: str) -> Callable[..., Any]:
     """Wrap a decoder layer's `forward`, which returns a tuple, in the same way."""
-    return _adapted(forward, written_for, _as_the_model_takes)
+    return _adapted(forward, written_for, "layer", _as_the_model_takes)
 
 
 def _as_the_model_takes(output: Any, cache: Any) -> Any:
@@ -45,7 +44,9 @@ def _as_the_model_takes(output: Any, cache: Any) -> Any:
     return output[0] if is_bare else output
 
 
-def _adapted(forward: Callable[..., Any], written_for: str, convert: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _adapted(
+    forward: Callable[..., Any], written_for: str, kind: str, convert: Callable[[Any, Any], Any]
+) -> Callable[..., Any]:
     release = minor_of(written_for)
     expects = declared_by(forward, cache_keyword_of(release))
 
@@ -66,7 +67,7 @@ def _adapted(forward: Callable[..., Any], written_for: str, convert: Callable[[A
             running_forward.reset(outer)
         return convert(output, cache)
 
-    setattr(adapted, ADAPTED, True)
+    setattr(adapted, ADAPTED, kind)
     return adapted
 
 

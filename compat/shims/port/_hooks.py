@@ -55,8 +55,8 @@ def _new_keywords(
     """What the hook has left alone goes on as the release passed it."""
     kwargs = under_one_name(after, next((name for name in KEYWORDS if name in given), None))
     for name in ("attention_mask", "cache_position"):
-        if name in before and kwargs.get(name) is before[name]:
-            del kwargs[name]
+        if kwargs.get(name) is before.get(name):
+            kwargs.pop(name, None)
             kwargs |= {name: given[name]} if name in given else {}
     if kind_of(module) and len(args) <= 1 and "position_embeddings" in given:
         make_new(module, args[0] if args else kwargs["hidden_states"], kwargs, given, release)

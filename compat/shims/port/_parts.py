@@ -2,31 +2,44 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
-from .._probes import running_modules
+from .._probes import parameters_of, running_modules
 from .._release import MINOR
 from . import _masks
 from ._keywords import Expectation
 from ._releases import Minor
 from ._rotary import rotary
 
+ADAPTED = "_kvcompat_ported"  # On a wrapped forward, the kind of its module.
 REFACTORED_IN = 4, 48  # Attention lost its classes, its rotary module and its third result.
 BARE_SINCE = 4, 54  # A decoder layer returns a tensor, and no tuple.
 
 _USUAL_KEYWORD_SINCE, _WITH_EVERY_ROW, _WITHOUT_POSITION_SINCE = (4, 56), (4, 38), (5, 4)
 
 
-def kind_of(module: Any) -> Literal["attention", "layer", ""]:
-    names = [kind.__name__ for kind in type(module).__mro__]
+def kind_of(module: Any) -> str:
+    """Give "attention" or "layer" for a module that follows the running release's conventions, or else ""."""
+    names = [kind.__name__ for kind in type(module).__mro__ if kind.__module__.startswith("transformers.models.")]
     if any(name.endswith("DecoderLayer") for name in names):
         return "layer"
-    return "attention" if any(name.endswith(("Attention", "FlashAttention2")) for name in names) else ""
+    if hasattr(module, "layer_idx") and any(name.endswith(("Attention", "FlashAttention2")) for name in names):
+        return "attention"
+    return str(getattr(getattr(module, "forward", None), ADAPTED, ""))
+
+
+def returned_a_tuple(module: Any) -> bool:
+    """So did the blocks of GPT-2, BERT and others, which take other keywords than a decoder layer."""
+    if kind_of(module) or not type(module).__module__.startswith("transformers.models."):
+        return kind_of(module) == "layer"
+    is_a_block = any(kind.__name__ == "GradientCheckpointingLayer" for kind in type(module).__mro__)
+    attends = any(name.endswith(("attn", "attention")) for name, _ in module.named_children())
+    return is_a_block and attends and "attention_mask" in parameters_of(type(module).forward)
 
 
 def attention_of(module: Any) -> Any:
@@ -68,7 +81,7 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     padding, positions = running_sequence(layer, hidden, cache, kwargs)
     if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
         kwargs["cache_position"] = positions()
-    flags = {"output_attentions": bool(kwargs.get("output_attentions")), "use_cache": _uses_cache(kwargs, cache)}
+    flags = {"output_attentions": wants_weights(kwargs), "use_cache": cache is not None and _flag("use_cache", kwargs)}
     is_given_all = expects.takes_any and release < BARE_SINCE
     kwargs |= {name: flag for name, flag in flags.items() if is_given_all or name in expects.names}
     mask = kwargs.get("attention_mask")
@@ -85,16 +98,22 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
         is_additive=release < _masks.NARROW_SINCE,
         has_every_row=release == _WITH_EVERY_ROW and expects.wants_position,
     )
+    if release < _WITH_EVERY_ROW and not expects.wants_position:  # With it, 4.38 would look for the mask's other rows.
+        kwargs.pop("cache_position", None)
 
 
-def _uses_cache(kwargs: dict[str, Any], cache: Any) -> bool:
-    """Some releases no longer hand the model's flag down, so that a layer passes its own default of False."""
-    if kwargs.get("use_cache") or cache is None:
-        return bool(kwargs.get("use_cache"))
+def _flag(name: str, kwargs: dict[str, Any]) -> bool:
+    """Some releases no longer hand the model's flags down, so that a layer passes its own default of False."""
+    if kwargs.get(name):
+        return True
     model, inputs = running_model()
     if model is None or not is_stock(model.forward):
-        return bool(kwargs.get("use_cache", True))
-    return bool(getattr(model.config, "use_cache", True) if inputs.get("use_cache") is None else inputs["use_cache"])
+        return bool(kwargs.get(name, name == "use_cache"))
+    return bool(getattr(model.config, name, False) if inputs.get(name) is None else inputs[name])
+
+
+def wants_weights(kwargs: dict[str, Any]) -> bool:
+    return _flag("output_attentions", kwargs)
 
 
 def is_stock(forward: Any) -> bool:
@@ -104,7 +123,7 @@ def is_stock(forward: Any) -> bool:
 def _comes_from_stock_code(module: Any) -> bool:
     """A copied model or decoder layer passes the mask that its author chose."""
     around = [part for part, _ in running_modules() if part is not module]
-    return all(is_stock(part.forward) for part in around if part is running_model()[0] or kind_of(part) == "layer")
+    return all(is_stock(part.forward) for part in around if part is running_model()[0] or hasattr(part, "self_attn"))
 
 
 def make_new(module: Any, hidden: Tensor, kwargs: dict[str, Any], given: dict[str, Any], release: Minor) -> None:

@@ -37,7 +37,7 @@ class _OldRotary:
         return self._module(*args, **kwargs) if length is None else table(self._module, args[0], length)
 
     def __getattr__(self, name: str) -> Any:
-        return self if name == "forward" else getattr(self._module, name)
+        return self if name == "forward" else getattr(vars(self).get("_module"), name)
 
 
 @functools.lru_cache(maxsize=64)

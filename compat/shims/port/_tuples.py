@@ -1,12 +1,14 @@
 """Until 4.47 a model took and returned its cache as tuples, and until 4.53 a decoder layer returned a tuple."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
 from transformers import cache_utils, modeling_utils
 from transformers.cache_utils import DynamicCache
 
+from .._errors import UnsupportedCacheError
 from .._find import USUAL_KEYWORD
 from .._view.view import view
 from ._keywords import KEYWORD
@@ -48,15 +50,33 @@ def with_tuple(output: Any, cache: Any, pairs: Callable[[Any], Iterable[Any]] = 
     return output
 
 
+def with_tuple_if_plain(output: Any) -> Any:
+    """A cache with other state, such as a hybrid model's, was an object on old releases too."""
+    for item in list(output.values() if isinstance(output, dict) else output if isinstance(output, tuple) else ()):
+        if type(item).__name__ in ("DynamicCache", "EncoderDecoderCache"):
+            with suppress(UnsupportedCacheError):
+                return with_tuple(output, item)
+    return output
+
+
+def model_behind(callee: Any) -> Any:
+    """Look through a bound method, and through a wrapper such as DataParallel."""
+    owner = getattr(callee, "__self__", callee)
+    return owner if hasattr(owner, "config") else getattr(owner, "module", owner)
+
+
 def call_with_tuples(model: Any, /, *args: Any, past_key_values: Any = None, **kwargs: Any) -> Any:
     """Call the model as 4.47 did: it takes tuples or None, leaves them as they are, and returns new ones."""
-    owner = getattr(model, "__self__", model)  # It may be a model's `forward`.
+    owner = model_behind(model)
     if not isinstance(past_key_values, (tuple, list, type(None))):
         return model(*args, **{KEYWORD: past_key_values}, **kwargs)
     if not TAKES_NO_TUPLES or not getattr(owner, "_supports_cache_class", True):
         return model(*args, **{USUAL_KEYWORD: past_key_values}, **kwargs)
-    if past_key_values is None and kwargs.get("use_cache") is False:
-        return model(*args, **kwargs)
+    # A cache that the model makes would keep only a window, so such a model is given one.
+    if past_key_values is None and (
+        kwargs.get("use_cache") is False or not getattr(owner.config, "sliding_window", None)
+    ):
+        return with_tuple_if_plain(model(*args, **kwargs))
     is_first = not past_key_values and owner.config.is_encoder_decoder
     cache = two_halves(cache_utils.EncoderDecoderCache, ()) if is_first else from_pairs(past_key_values)
     return with_tuple(model(*args, **{KEYWORD: cache}, **kwargs), cache)

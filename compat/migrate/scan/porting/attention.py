@@ -2,11 +2,13 @@
 
 import ast
 import re
+from collections.abc import Iterable
 
 from ...changes.entries import change_of
+from ...history.timeline import after_last
 from .. import facts, stock
 from ..edits import PORT, Edit, Rewrite, Splices, asked_for, end_of, renaming, replacing, start_of, wrapped
-from ..queries import chain_of, is_call_of, last_name
+from ..queries import chain_of, is_call_of, last_name, path_of
 from ..scope import Node, Scope
 from ..stock import ALL, CHANGES, HISTORY
 from ..values import Instance, Stock, Sure, Value
@@ -27,7 +29,7 @@ def member_edit(scope: Scope, node: ast.AST, owner: Instance, name: str) -> Edit
     if holder is None or owner.is_super or not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
         return None
     if name == "rotary_emb":
-        return rotary_edit(node)
+        return rotary_edit(scope, node)
     is_plain = isinstance(node, ast.Attribute) and owner.sure > Sure.NAMED and not scope.knows(facts.Supplied(name))
     base = stock.stock_bases(owner.of)[0]
     if is_plain and isinstance(node, ast.Attribute) and name in _SETTINGS and change_of(f"{base.name}.{name}"):
@@ -35,11 +37,11 @@ def member_edit(scope: Scope, node: ast.AST, owner: Instance, name: str) -> Edit
     return wrapped(Rewrite.ATTRIBUTE, holder, "attributes") if name in _MEMBERS else None
 
 
-def rotary_edit(node: ast.AST) -> Edit | None:
-    is_of_attention = isinstance(node, ast.Attribute) and "model" not in last_name(node.value)
-    if is_of_attention and isinstance(node, ast.Attribute) and node.attr == "rotary_emb":
-        return asked_for(Rewrite.ROTARY, node, "rotary")
-    return None
+def rotary_edit(scope: Scope, node: ast.AST) -> Edit | None:
+    if not isinstance(node, ast.Attribute) or node.attr != "rotary_emb" or "model" in last_name(node.value):
+        return None
+    is_asked_its_class = any(call.args[:1] == [node] for call in scope.code.calls("type", "isinstance"))
+    return None if is_asked_its_class else asked_for(Rewrite.ROTARY, node, "rotary")
 
 
 def port_unknown_holder(scope: Scope, node: ast.expr, name: str) -> bool:
@@ -48,7 +50,7 @@ def port_unknown_holder(scope: Scope, node: ast.expr, name: str) -> bool:
     if holder is None or not keeps(scope, _OLD) or not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
         return False
     if name == "rotary_emb" and last_name(holder) != "self":
-        return port(scope, node, rotary_edit(node), _OLD)
+        return port(scope, node, rotary_edit(scope, node), _OLD)
     is_named = re.search(r"(?i)(attn|attention|module)$", last_name(holder)) and scope.knows(facts.USES_TRANSFORMERS)
     return bool(is_named) and port_member(scope, holder, name)
 
@@ -83,8 +85,10 @@ def stand_in_for(module: str, name: str) -> tuple[str, ...]:
     return (plain.name, "attention_classes") if is_a_table else ()
 
 
-def stand_in_edit(node: ast.Attribute, module: str) -> Edit | None:
+def stand_in_edit(scope: Scope, node: ast.Attribute, module: str) -> Edit | None:
     if not (found := stand_in_for(module, node.attr)) or not isinstance(node.ctx, ast.Load):
+        return None
+    if scope.knows(facts.ReplacedInModule(module, found[0])):  # The plain name may no longer give the stock class.
         return None
     return wrapped(Rewrite.BACKEND, node, *found[1:], also=(renaming(node, found[0]),))
 
@@ -94,18 +98,49 @@ def releases_with_sdpa_class(attention: Stock) -> int:
     return HISTORY.exists(attention.module, plain.removesuffix("Attention") + "SdpaAttention")
 
 
+def note_classes(scope: Scope, values: Iterable[Value]) -> None:
+    if scope.keep and any(
+        isinstance(value, Stock) and releases_with_sdpa_class(value) & scope.keep for value in values
+    ):
+        scope.learn(facts.PASSES_ATTENTION_CLASSES)
+
+
+def _is_a_modules_class(scope: Scope, holder: ast.expr) -> bool:
+    """That was the class of the module's own backend."""
+    values = (holder, *scope.code.values_of(path_of(holder) or ""))
+    return any(is_call_of(value, "type", "class_of") or last_name(value) == "__class__" for value in values)
+
+
+def port_patch_of_unknown(scope: Scope, node: Node) -> None:
+    """The adapter returns anything but a plain attention class as it is."""
+    holder = holder_in(node)
+    is_a_variable = isinstance(holder, ast.Name) and keeps(scope, _OLD) and not _is_a_modules_class(scope, holder)
+    if holder and is_a_variable and scope.knows(facts.PASSES_ATTENTION_CLASSES):
+        port(scope, node, wrapped(Rewrite.BACKEND, holder, "attention_class", "eager"), _OLD)
+
+
+def check_replaced_class(scope: Scope, node: Node, replaced: Stock) -> None:
+    """While layers took the class from a table, a new value for its name did not reach them."""
+    scope.learn(facts.ReplacedInModule(replaced.module, replaced.name))
+    if stock.kind_of(replaced) == "attention" and keeps(scope, with_table := releases_with_sdpa_class(replaced)):
+        symbol = stock.dotted(replaced.module, replaced.name)
+        scope.report(node, symbol, silent=after_last(with_table), change=CHANGES["attention-classes"])
+
+
 def port_patch(scope: Scope, node: Node, patched: Stock, name: str) -> None:
     """While each backend had a class, the plain one served eager attention only."""
-    holder = holder_in(node)
-    if name == "forward" and holder and not backend_of(patched.name) and not adapter_in(scope, holder):
-        edit = wrapped(Rewrite.BACKEND, holder, "attention_class", "eager")
-        port(scope, node, edit, releases_with_sdpa_class(patched))
+    holder, with_classes = holder_in(node), releases_with_sdpa_class(patched)
+    if name == "forward" and not backend_of(patched.name) and keeps(scope, with_classes):
+        if holder is None:
+            scope.unresolved_use(node, f"a patch of {patched.name} was for eager attention only, and now is for all")
+        elif not adapter_in(scope, holder) and not _is_a_modules_class(scope, holder):
+            port(scope, node, wrapped(Rewrite.BACKEND, holder, "attention_class", "eager"), with_classes)
     elif name.startswith("__") and backend_of(patched.name) and keeps(scope, _OLD):  # No model builds that class now.
         scope.report(node, f"{patched.name}.{name}", crashes=~_OLD, change=CHANGES["attention-classes"])
 
 
 def note_class_name(scope: Scope, text: str) -> None:
-    if text.endswith(("Attention", "Attention2")) and text.isidentifier() and text in scope.file.code.strings:
+    if re.fullmatch(r"\w*(Attention2?|Sdpa|Flash)", text) and text in scope.file.code.strings:
         scope.learn(facts.NAMES_ATTENTION_CLASSES)
 
 

@@ -5,13 +5,14 @@ import re
 
 from ...history.api import union
 from .. import facts, stock
-from ..edits import Edit, Rewrite, wrapped
+from ..edits import PORT, Edit, Rewrite, wrapped
 from ..queries import is_call_of, last_name
 from ..scope import Scope
 from ..stock import CACHE, DYNAMIC, STATIC
-from ..values import Class, Instance, Value, lineage
+from ..values import Class, Foreign, Instance, Value, lineage
 from .common import before, holder_in, keeps, port, written_for
 
+OLD_BASE = Foreign(f"{PORT}.cache")  # What that adapter makes of `Cache` or `DynamicCache`.
 MEMBERS = {
     *("key_cache", "value_cache", "seen_tokens", "_seen_tokens", "to_legacy_cache", "crop", "reset", "batch_split"),
     *("get_max_length", "get_max_cache_shape", "get_usable_length"),
@@ -61,6 +62,12 @@ def class_edit(own: Value) -> Rewrite | None:
     classes = lineage(own) if isinstance(own, Class) else ()
     is_on_lists = any(isinstance(found, Class) and {CACHE, DYNAMIC} & set(found.bases) for found in classes)
     return Rewrite.CACHE_CLASS if is_on_lists else None
+
+
+def port_call_of_a_base(scope: Scope, node: ast.Attribute, receiver: Value) -> None:
+    """`DynamicCache.update(self, ...)` must reach the base that the class has now."""
+    if scope.owner and OLD_BASE in scope.owner.bases:
+        port_base(scope, node.value, receiver)
 
 
 def port_base(scope: Scope, node: ast.expr, base: Value) -> bool:

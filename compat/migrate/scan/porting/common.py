@@ -57,4 +57,8 @@ def holder_in(node: ast.AST) -> ast.expr | None:
     match node:
         case ast.Attribute(value) | ast.Call(ast.Name("getattr" | "hasattr" | "setattr"), [value, _, *_]):
             return None if isinstance(value, ast.Starred) else value
+        case ast.Call(
+            ast.Attribute(attr="object" | "setattr"), [value, ast.Constant(str()), *_]
+        ):  # As in mock.patch.object.
+            return value
     return None

@@ -12,7 +12,7 @@ from ..queries import chain_of, keyword_of, path_of
 from ..scope import Scope
 from ..stock import ALL, CHANGES, PREPARE
 from ..values import Stock
-from .common import adapter_in, port, release_given_to, written_for
+from .common import adapter_in, keeps, port, release_given_to, written_for
 
 ADAPTERS = {Rewrite.ATTENTION: "attention", Rewrite.LAYER: "decoder_layer", Rewrite.PREPARE: "prepare_inputs"}
 
@@ -47,6 +47,16 @@ def port_function(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef, ba
     edit = Decoration(kind, start_of(node), f'@{PORT}.{ADAPTERS[kind]}(written_for="{written_for(scope)}")')
     if not scope.ported and port(scope, node, edit, releases):
         scope.ported = scope.keep
+
+
+def check_wrapper(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    """Judge a function that replaces the forward of a module that is not known, and looks into what passes through."""
+    is_a_wrapper = (node.args.vararg or node.args.kwarg) and scope.knows(facts.IsAForward(scope.places[-1]))
+    if is_a_wrapper and keeps(scope, _BEFORE_THE_LAST_RENAME) and scope.knows(facts.USES_TRANSFORMERS):
+        code = scope.code
+        unpacks = code.of(ast.Subscript) or any(isinstance(target, ast.Tuple) for target, _ in code.assignments)
+        if code.keys & set(CACHE_KEYWORDS) or (unpacks and keeps(scope, CHANGES["layer-result"].works)):
+            scope.unresolved_use(node, "if this replaces the forward of attention or of a layer, it needs an adapter")
 
 
 def _knows_newer_names(scope: Scope) -> bool:

@@ -28,7 +28,7 @@ _ASKS_FOR_A_PACKAGE = re.compile(r"is_(?!tf|flax)([a-z0-9]+)_available")
 
 def name_edit(scope: Scope, node: Node, module: str, name: str) -> Edit | None:
     if isinstance(node, ast.Attribute):
-        return stand_in_edit(node, module)
+        return stand_in_edit(scope, node, module)
     statement = scope.statement
     if not isinstance(node, ast.alias) or not isinstance(statement, ast.ImportFrom):
         return None

@@ -30,7 +30,7 @@ def _choose(stock: Callable[..., Any], model: Any, requested: Any, *args: Any, *
     if chosen not in _FOR_ONE or not _overrides(cls, _FOR_ONE[chosen]):
         return chosen
     note_repair(_CHANGE, cls)
-    config._attn_implementation_internal = chosen
+    config._attn_implementation_internal = chosen if requested else "eager"
     return getattr(cls, _FOR_ONE[chosen])(config, hard_check_only=requested == "sdpa")._attn_implementation
 
 
@@ -38,8 +38,15 @@ def _checked_by_the_release(cls: type, config: Any, *args: Any, **kwargs: Any) -
     return config
 
 
+def _enable_sdpa(cls: Any, config: Any, hard_check_only: bool = False) -> Any:
+    if cls._supports_sdpa and not hard_check_only:
+        config._attn_implementation_internal = "sdpa"
+    return config
+
+
 def install() -> None:
     if not hasattr(PreTrainedModel, _FOR_ANY):
         wrap(PreTrainedModel, "_check_and_adjust_attn_implementation", _choose)
         bases: dict[str, Any] = dict.fromkeys((_FOR_ANY, *_FOR_ONE.values()), classmethod(_checked_by_the_release))
+        bases[_FOR_ONE["sdpa"]] = classmethod(_enable_sdpa)
         restore_if_needed(PreTrainedModel, _CHANGE, **bases)
