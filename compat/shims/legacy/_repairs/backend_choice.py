@@ -19,8 +19,8 @@ def _overrides(cls: type, name: str) -> bool:
     return any(name in vars(base) for base in cls.__mro__ if is_old_module(base.__module__))
 
 
-def _choose(stock: Callable[..., Any], model: Any, requested: Any, *args: Any, **kwargs: Any) -> Any:
-    cls, config = type(model), model.config
+def _choose(stock: Callable[..., Any], model: Any, attn_implementation: Any, *args: Any, **kwargs: Any) -> Any:
+    cls, config, requested = type(model), model.config, attn_implementation
     if not kwargs.get("is_init_check"):
         return stock(model, requested, *args, **kwargs)
     if _overrides(cls, _FOR_ANY):
