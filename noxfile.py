@@ -107,9 +107,9 @@ def browser(session: nox.Session) -> None:
 def readme(session: nox.Session) -> None:
     """Put the recorded matrix into the README."""
     install(session)
-    table, path = session.run("kvcompat", "report", "--format", "summary", silent=True), ROOT / "README.md"
+    table, path = session.run("python", "tests/capabilities.py", silent=True), ROOT / "README.md"
     marked = re.compile(r"(?s)(?<=<!-- matrix -->\n).*(?=<!-- /matrix -->)")
-    path.write_text(marked.sub(lambda _: f"{table}\n", path.read_text(encoding="utf-8")), encoding="utf-8")
+    path.write_text(marked.sub(lambda _: str(table), path.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 @nox.session(default=False)

@@ -22,10 +22,11 @@ FEATURES_AND_REUSE = itemgetter("features", "reused")
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (CHECKOUT / ".github" / "workflows").iterdir()}
 
 
-def test_only_one_job_can_write_and_no_pull_request_reaches_the_gpu():
+def test_only_two_jobs_can_write_and_no_pull_request_reaches_the_gpu():
     assert all(workflow["permissions"] == {"contents": "read"} for workflow in WORKFLOWS.values())
     jobs = {name: job for workflow in WORKFLOWS.values() for name, job in workflow["jobs"].items()}
-    assert [name for name, job in jobs.items() if "permissions" in job] == ["pull-request"]
+    assert {name for name, job in jobs.items() if "permissions" in job} == {"pull-request", "publish"}
+    assert not [step for step in jobs["publish"]["steps"] if "run" in step]
     assert [name for name, job in jobs.items() if job["runs-on"] != "ubuntu-latest"] == ["cuda"]
     assert set(WORKFLOWS["gpu"][True]) == {"schedule", "workflow_dispatch"}  # YAML reads `on` as true.
 

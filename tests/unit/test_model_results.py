@@ -152,7 +152,7 @@ def test_a_bug_on_a_gpu_beats_a_pass_on_a_cpu():
 
 
 def test_report_gives_ranges_and_a_pin(project, recorded):
-    out = project("report", "--model", " Jamba ").out
+    out = project("report", "--model", " Jamba ", "--format=table").out
     assert "5.0.0: stock upstream bug (wrong logits), shims pass" in out
     assert "4.56.2: absent (this release has no such model)" in out
     assert "Pin: transformers>=4.57.6,!=5.0.*,<5.2" in out
@@ -168,7 +168,7 @@ def test_a_bug_in_a_variant_is_named_and_does_not_narrow_the_pin(project, record
     recorded.update(table_of({"5.0.0": {"llama": row(**variant)}, "5.1.0": {"llama": row(window=UPSTREAM_BUG)}}))
     save_table(recorded, project.matrix.with_name("models.json"))
     out = project("report", "--model", "llama").out
-    assert "sliding_window=on, window on 5.0.0: KeyError" in out
+    assert "5.0.0: KeyError in the sliding window, with sliding_window=on." in out
     pin = SpecifierSet(json.loads(project("report", "--model", "llama", "--json").out)["pins"]["llama"])
     assert ("5.0.0" in pin, "5.1.0" in pin) == (True, False)
 

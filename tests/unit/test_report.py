@@ -1,12 +1,16 @@
 import json
 import re
 
+import capabilities
 import pytest
 from packaging.version import Version
 
 from kvcompat.cli.render.terminal import inert
 from kvcompat.matrix.record.config import bundled_path
+from kvcompat.matrix.reports.model_names import guessed_type, named_type
 from kvcompat.matrix.states import State
+
+TYPES = ["gemma", "gemma2", "gemma3", "gemma3_text", "gpt2", "llama", "qwen2", "qwen2_5_vl", "qwen3", "qwen3_moe"]
 
 
 def rows(text, feature):
@@ -24,12 +28,12 @@ def test_equal_neighbours_are_joined(project):
         "Extra `transformers`: `transformers>=4.56.2,!=4.57.0,!=4.57.1,!=5.0.*,<5.2` "
         "(releases measured: 3; patches excluded until they have run (--all-patches): 1)\n"
     )
-    assert rows(project("report").out, "write") == [["pass", "fail", "pass"]]
+    assert rows(project("report", "--format=table").out, "write") == [["pass", "fail", "pass"]]
 
 
 def test_a_minor_that_was_not_run_is_not_hidden_in_a_range(project):
     project.measure("4.56.2 5.1.0")
-    output = project("report")
+    output = project("report", "--format=table")
     assert rows(output.out, "read") == [["pass", "not run", "pass"]]
     assert "No pin" in output.out
 
@@ -60,7 +64,9 @@ def test_stock_stands_beside_shimmed(project):
         "| reset | 4.56.2..4.57.6 | upstream bug | fixed | ",
         "| reset | 5.0.0 | upstream bug | upstream bug | ",
     ]
-    assert ["4.56.2..4.57.6", "upstream bug", "fixed"] in [row[:3] for row in rows(project("report").out, "reset")]
+    assert ["4.56.2..4.57.6", "upstream bug", "fixed"] in [
+        row[:3] for row in rows(project("report", "--format=table").out, "reset")
+    ]
     project.measure("4.56.2 4.57.6 5.0.0", reset="pass")
     assert name not in project.matrix.read_text()
 
@@ -74,7 +80,7 @@ def test_many_columns_stay_within_100_characters(project):
     project.edit('"5.0.0", "5.1.0"', str(versions)[1:-1])
     project.measure(" ".join(["4.56.2", "4.57.6", *versions[::2]]))
     project.measure(" ".join(versions[1::2]), read="fail")
-    tables = project("report").out.partition("extra `")[0]
+    tables = project("report", "--format=table").out.partition("extra `")[0]
     assert max(map(len, tables.splitlines())) <= 100
     assert [cell for row in rows(tables, "read") for cell in row] == ["pass", "fail"] * 15
 
@@ -112,6 +118,43 @@ def test_the_summary_does_not_deny_a_feature_that_was_not_run_where_it_exists(pr
     ]
 
 
-def test_the_readme_shows_the_recorded_matrix(project):
-    summary = project("report", "--format", "summary", "--matrix", str(bundled_path())).out
-    assert summary in bundled_path().with_name("README.md").read_text(), "run: nox -s readme"
+def test_the_readme_shows_the_recorded_matrix():
+    assert capabilities.table() in bundled_path().with_name("README.md").read_text(), "run: nox -s readme"
+
+
+def test_the_default_has_the_pins_and_then_only_the_gaps(project):
+    project.measure()
+    project.measure("5.0.0", write="fault")
+    project.measure("5.1.0", torch="2.7.0", write="fail")
+    lines = project("report").out.splitlines()
+    assert lines[0].startswith("Extra `transformers`: transformers>=4.56.2")
+    assert [line for line in lines if line.startswith("  ")] == ["  write  fail on 5.1.0; upstream bug on 5.0.0"]
+
+
+def test_the_shipped_report_fits_a_screen(project):
+    assert len(project("report", "--matrix", str(bundled_path())).out.splitlines()) <= 60
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("Gemma 3", "gemma3"),
+        ("GPT-2", "gpt2"),
+        ("Qwen2.5-VL", "qwen2_5_vl"),
+        ("Qwen3MoeForCausalLM", "qwen3_moe"),
+        ("google/gemma-2b-it", "gemma"),
+        ("google/gemma-2-9b", "gemma2"),
+        ("Llama 3.1 8B", "llama"),
+    ],
+)
+def test_a_model_is_found_as_people_write_it(name, meant):
+    assert (named_type(name, TYPES) or guessed_type(name, TYPES)) == meant
+
+
+def test_a_models_report_starts_with_its_pin_and_a_near_miss_gets_suggestions(project):
+    shipped = "--matrix", str(bundled_path())
+    lines = project("report", "--model", "Gemma 3", *shipped).out.splitlines()
+    assert lines[0].startswith("Pin: transformers>=")
+    assert "  5.0.0 to 5.4.0: wrong logits in a call that follows generate_batch." in lines
+    missed = project("report", "--model", "mistrl", *shipped)
+    assert (missed.status, "did you mean `mistral`" in missed.err) == (2, True)

@@ -9,19 +9,20 @@ from packaging.requirements import InvalidRequirement, Requirement
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, load_matrix
 from ...matrix.record.model_history import changes_of
-from ...matrix.record.models import Cause, ModelTable, similar_model
+from ...matrix.record.models import Cause, ModelTable
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import one_release, select
 from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Release, compact, in_order
+from ...matrix.reports.model_names import did_you_mean, guessed_type, named_type
 from ...matrix.runs.model_comparisons import script_name
 from ...matrix.runs.model_fetching import why_outdated
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, matrix_for_models, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
-from ...matrix.runs.model_sources import find_source
+from ...matrix.runs.model_sources import CONFIG, ModelSource, find_source
 from ...matrix.runs.shards import Shard
 from ...matrix.states import State
-from ...matrix.system.files import write_atomically
+from ...matrix.system.files import user_path, write_atomically
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
 from ..render import models as shown
@@ -146,7 +147,7 @@ def _check_each_was_found(run: ModelRun, known: ModelTable, *, trust: bool) -> N
                 raise InputError(_needs_trust(source.name))
             notice(f"{source.name} ran on transformers' {source.model_type}; --trust-remote-code runs its own code")
         if is_lacking and source.model_type not in known.rows:
-            hint = similar_model(source.model_type, known)
+            hint = did_you_mean(source.model_type, known.models)
             raise InputError(f"none of these releases has a model type {source.model_type!r}; {hint}")
         present = [result for result in results if result.stock is not State.ABSENT]
         if source.folder and present and all(result.stock_cause is Cause.UNREADABLE_CONFIG for result in present):
@@ -178,15 +179,31 @@ def current_models(matrix: Matrix) -> ModelTable:
     return table
 
 
-def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool) -> None:
-    table, source = known_table(matrix), find_source(name)
-    name, is_own = source.name, True
-    if name not in table.models and source.folder and not source.has_own_code and source.model_type in table.models:
-        name, is_own = source.model_type, False
-        notice(f"These results are for the defaults of {name}. For this config: kvcompat models --model {source.name}")
-    if name not in table.models:
-        hint = f" ({similar_model(name, table)})" if name == source.model_type else ""
-        raise InputError(f"no results are recorded for {name}{hint}. To measure it: kvcompat models --model {name}")
+def _recorded_name(text: str, table: ModelTable) -> tuple[str, bool]:
+    """Give the name under which results are recorded, and whether a pin follows from them."""
+    models = table.models
+    if "/" not in text and not (user_path(text) / CONFIG).exists() and (found := named_type(text, models)):
+        return text if text in models else found, True
+    is_words = " " in text.strip() and not user_path(text).exists()
+    source = ModelSource(text.strip()) if is_words else find_source(text)
+    if source.name in models:
+        return source.name, True
+    measure = f"kvcompat models --model {'NAME' if is_words else source.name}"
+    if source.folder and not source.has_own_code and source.model_type in models:
+        notice(f"These results are for the defaults of {source.model_type}. For this config: {measure}")
+        return source.model_type, False
+    if not source.folder and (guess := guessed_type(source.name, models)):
+        kin = ", ".join(name for name in models if name.startswith(f"{guess}_"))
+        notice(f"Judging by its name, {source.name} has the type {guess}{kin and f' (similar types: {kin})'}.")
+        notice(f"These results are for the defaults of that type. To read its config.json and measure it: {measure}")
+        return guess, True
+    hint = "" if source.folder else f" ({did_you_mean(source.name, models)})"
+    raise InputError(f"no results are recorded for {source.name}{hint}. To measure it: {measure}")
+
+
+def report_model(text: str, matrix: Matrix, *, as_json: bool, as_markdown: bool, in_full: bool) -> None:
+    table = known_table(matrix)
+    name, is_own = _recorded_name(text, table)
     if reason := why_outdated(name, table, matrix, read_settings(), notice):
         raise InputError(f"the results for {name} are stale: {reason}. To measure it: kvcompat models --model {name}")
     stale = in_order(origin.release for origin in table.of_model(name) if origin.code != models_code())
@@ -200,7 +217,7 @@ def report_model(name: str, matrix: Matrix, *, as_json: bool, as_markdown: bool)
             }
         )
         return
-    say(shown.one_model(name, table, changes, matrix, as_markdown=as_markdown, has_pin=is_own))
+    say(shown.one_model(name, table, changes, matrix, as_markdown=as_markdown, has_pin=is_own, in_full=in_full))
     if stale:
         releases = ", ".join(compact(stale, table.releases))
         say(f"\nSTALE on {releases}: kvcompat has changed since. To measure again: kvcompat models --model {name}")

@@ -8,9 +8,11 @@ import typer
 
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, load_matrix
+from ...matrix.record.models import ModelTable
 from ...matrix.reports.comparing import compare_releases
 from ...matrix.reports.report import build_report
 from ..render import grids
+from ..render.overview import overview
 from ..render.summaries import comparison_lines, support_summary, titled_lists
 from ..render.terminal import print_json, say
 from .models import current_models, report_model
@@ -20,27 +22,35 @@ _JSON_KEYS = {"platform": "base", "new_bugs": "new_faults", "gone_bugs": "gone_f
 
 
 class Format(str, Enum):
+    overview = "overview"
     table = "table"
     markdown = "markdown"
     summary = "summary"
     html = "html"
 
 
+_AS_MARKDOWN = Format.markdown, Format.summary
+
+
 def report(
-    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to show it.")] = Format.table,
+    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to show it.")] = Format.overview,
     diff: Annotated[
         tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Show what changed between two releases.")
     ] = None,
     matrix_path: MatrixPath = None,
     as_json: Json = False,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Show what is known of one model.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show one model: a type, a class, a folder or a Hub name.")
+    ] = None,
 ) -> None:
     """Show the support that matrix.toml records, or that of one model."""
     matrix = load_matrix(matrix_path)
     if model is not None:
         if diff or form is Format.html:
             raise InputError("--model prints a table, Markdown or JSON, and takes no --diff")
-        report_model(model, matrix, as_json=as_json, as_markdown=form is not Format.table)
+        report_model(
+            model, matrix, as_json=as_json, as_markdown=form in _AS_MARKDOWN, in_full=form is not Format.overview
+        )
     elif diff:
         _print_comparison(matrix, diff, form, as_json=as_json)
     elif as_json:
@@ -48,7 +58,9 @@ def report(
     elif form is Format.html:
         from ..render.page import html_page
 
-        print(html_page(build_report(matrix), None if matrix.project else current_models(matrix)))
+        print(html_page(build_report(matrix), matrix, ModelTable() if matrix.project else current_models(matrix)))
+    elif form is Format.overview:
+        say(overview(build_report(matrix)))
     elif form is Format.table:
         grids.print_table(build_report(matrix))
     else:
@@ -70,4 +82,4 @@ def _print_comparison(matrix: Matrix, versions: tuple[str, str], form: Format, *
         )
         for found in comparisons
     }
-    say(titled_lists(lists, as_markdown=form is not Format.table))
+    say(titled_lists(lists, as_markdown=form in _AS_MARKDOWN))

@@ -15,16 +15,15 @@ from ...matrix.record.models import (
     is_uniform,
     is_wrong,
     model_pin,
-    split_check_name,
 )
 from ...matrix.releases import Release, compact, in_order
+from ...matrix.reports.model_report import Status, bugs_of, by_step, change_text, shortened, spans, status_of
 from ...matrix.runs.model_comparisons import Fault
 from ...matrix.runs.model_shards import NewFailure
 from ...matrix.states import State
 from .grids import escape
 from .summaries import titled_lists
 
-_LONGEST_REASON = 110
 _MOST_SCRIPTS_SHOWN = 12  # The text of a pull request has a limit.
 _JSON_KEYS = ("stock", "shimmed", "stock_reason", "shimmed_reason")
 
@@ -54,15 +53,11 @@ def _side(legacy: bool) -> str:
     return "shimmed" if legacy else "stock"
 
 
-def _shortened(reason: str) -> str:
-    return reason if len(reason) <= _LONGEST_REASON else f"{reason[: _LONGEST_REASON - 3]}..."
-
-
 def _words(result: CheckResult, helper: str = "shims") -> str:
-    stock = "pass" if result.stock is State.PASS else f"{result.stock} ({_shortened(result.stock_reason)})"
+    stock = "pass" if result.stock is State.PASS else f"{result.stock} ({shortened(result.stock_reason)})"
     if (result.shimmed, result.shimmed_reason) == (result.stock, result.stock_reason):
         return stock
-    shimmed = "pass" if result.shimmed.is_accepted else f"{result.shimmed} ({_shortened(result.shimmed_reason)})"
+    shimmed = "pass" if result.shimmed.is_accepted else f"{result.shimmed} ({shortened(result.shimmed_reason)})"
     return f"stock {stock}, {helper} {shimmed}"
 
 
@@ -73,40 +68,14 @@ def _by_words(results: Mapping[Release, CheckResult], releases: Sequence[Release
     return [f"{', '.join(compact(members, releases))}: {words}" for words, members in groups.items()]
 
 
-def _variant_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> list[str]:
-    """List the bugs that a variant has, and the defaults do not."""
-    groups: dict[tuple[str, str, str], list[Release]] = defaultdict(list)
-    for release, row in rows.items():
-        for name, result in row.items():
-            check, variant = split_check_name(name)
-            if is_wrong(result.stock) and not is_wrong(row[check].stock):
-                groups[variant, check, _shortened(result.stock_reason)].append(release)
-    return [
-        f"{variant}, {check} on {', '.join(compact(members, releases))}: {reason}"
-        for (variant, check, reason), members in sorted(groups.items())
-    ]
-
-
-def _by_step(changes: Iterable[Change]) -> dict[Change, list[Change]]:
-    """Group the changes of a model between the same releases. That of the defaults, if any, stands for the others."""
-    groups: dict[tuple[str, Release, Release], list[Change]] = defaultdict(list)
-    for change in changes:
-        groups[change.model, change.before, change.after].append(change)
-    return {min(members, key=lambda change: change.variant): members for members in groups.values()}
-
-
 def _change_lines(changes: Iterable[Change], *, with_model: bool) -> list[str]:
-    lines = []
-    for first, members in _by_step(changes).items():
-        only = f", with {' or '.join(change.variant for change in members)}" if first.variant else ""
-        what = f"{first.detail}, first in {first.module}" if first.module else _shortened(first.detail)
-        lines.append(f"{f'{first.model}, ' if with_model else ''}{first.before} to {first.after}{only}: {what}")
-    return lines
+    steps = by_step(changes).items()
+    return [f"{f'{first.model}, ' if with_model else ''}{change_text(first, members)}" for first, members in steps]
 
 
 def new_changes(changes: Sequence[Change], scripts: Mapping[Change | Fault, str], *, as_markdown: bool) -> str:
     blocks = [titled_lists({"New changes of logits": _change_lines(changes, with_model=True)}, as_markdown=as_markdown)]
-    shown = [change for change in _by_step(changes) if as_markdown and change in scripts]
+    shown = [change for change in by_step(changes) if as_markdown and change in scripts]
     for change in shown[:_MOST_SCRIPTS_SHOWN]:
         title = escape(f"{change.model}, {change.before} to {change.after}")
         blocks.append(f"Script for {title}:\n\n{textwrap.indent(scripts[change], '    ')}")
@@ -124,11 +93,48 @@ def one_model(
     as_markdown: bool = False,
     legacy: bool = False,
     has_pin: bool = True,
+    in_full: bool = True,
 ) -> str:
-    rows, helper = table.by_release(name), "legacy mode" if legacy else "shims"
-    checked = {release: row for release, row in rows.items() if not is_uniform(row)}
+    """Start with the pin and the bugs. `in_full` adds the result of every check."""
+    rows = table.by_release(name)
     releases = in_order([*rows, *matrix.catalog.versions])  # A range never spans a release that has not run.
+    subject = "Legacy mode" if legacy else "Stock transformers"
+    if not has_pin:
+        verdict = {"No pin": ["A release may ignore part of your configuration, which has not been measured."]}
+    elif pin := model_pin(rows, matrix.catalog, _side(legacy)):
+        verdict = {f"Pin: transformers{pin}": [f"{subject} has no known bug there in ordinary use of {name}."]}
+    else:
+        verdict = {"No pin": [f"On none of these releases does {name} generate, with no known bug in ordinary use."]}
+    pinned, others, of_variants = (
+        [f"{spans(bug.releases, releases)}: {bug.text}" for bug in group] for group in bugs_of(rows, _side(legacy))
+    )
+    lists = {
+        "Bugs that narrow the pin": pinned,
+        "Changes of logits": _change_lines((change for change in changes if change.model == name), with_model=False),
+        "Other bugs": others,
+        "Bugs with other settings than the defaults, which do not narrow the pin": of_variants,
+    }
     platforms = "; ".join(sorted({str(origin.platform) for origin in table.of_model(name)}))
+    title = f"{name} on {len(rows)} release{'' if len(rows) == 1 else 's'} ({platforms})"
+    if in_full:
+        lists[title] = _check_lines(rows, releases, "legacy mode" if legacy else "shims", as_markdown=as_markdown)
+    else:
+        lists[title] = [*_gap_lines(rows, releases), "For the result of every check, add --format table."]
+    return titled_lists(verdict | {key: found for key, found in lists.items() if found}, as_markdown=as_markdown)
+
+
+def _gap_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> list[str]:
+    gaps: dict[Status, list[Release]] = defaultdict(list)
+    for release in releases:
+        if (status := status_of(rows.get(release))) not in (Status.PASS, Status.BUG):
+            gaps[status].append(release)
+    return [f"{spans(own, releases)}: {status.value}" for status, own in gaps.items()]
+
+
+def _check_lines(
+    rows: Mapping[Release, Row], releases: Sequence[Release], helper: str, *, as_markdown: bool
+) -> list[str]:
+    checked = {release: row for release, row in rows.items() if not is_uniform(row)}
     lines = _by_words(
         {release: row["greedy"] for release, row in rows.items() if release not in checked}, releases, helper
     )
@@ -136,24 +142,7 @@ def one_model(
         found = _by_words({release: row[check] for release, row in checked.items()}, releases, helper)
         labels = [check] * len(found) if as_markdown else [check, *[""] * (len(found) - 1)]
         lines += [f"{label:<20} {line}" for label, line in zip(labels, found, strict=True)]
-    more = {
-        "Upstream bugs in variants, which do not narrow the pin": _variant_lines(checked, releases),
-        "Changes of logits": _change_lines((change for change in changes if change.model == name), with_model=False),
-    }
-    basic = ", ".join(PINNED_CHECKS)
-    subject, generate = (
-        ("Legacy mode", "generate in legacy mode") if legacy else ("Stock transformers", "stock generate")
-    )
-    if not has_pin:
-        verdict = {"No pin": ["A release may ignore part of your configuration, which has not been measured."]}
-    elif pin := model_pin(rows, matrix.catalog, _side(legacy)):
-        verdict = {f"Pin: transformers{pin}": [f"{subject} has no known bug there in {basic}."]}
-    else:
-        verdict = {"No pin": [f"On none of these releases does {generate} pass, with no upstream bug in {basic}."]}
-    title = f"{name} on {len(rows)} release{'' if len(rows) == 1 else 's'} ({platforms})"
-    return titled_lists(
-        {title: lines, **{key: found for key, found in more.items() if found}, **verdict}, as_markdown=as_markdown
-    )
+    return lines
 
 
 def _folded(row: Row) -> Row:

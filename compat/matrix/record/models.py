@@ -1,6 +1,5 @@
 """What `kvcompat models` measured: for each model and release, a row with a result for each check."""
 
-import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -257,16 +256,11 @@ def _worst(rows: Sequence[Row]) -> Row:
 def model_pin(rows: Mapping[Release, Row], catalog: Catalog, side: str = "stock") -> str | None:
     """Allow a release where, on that side, `generate` passes and no pinned check is wrong."""
     versions = {release: row for release, row in rows.items() if isinstance(release, Version)}
-    allowed = {version for version, row in versions.items() if _is_allowed(row, side)}
+    allowed = {version for version, row in versions.items() if is_allowed(row, side)}
     return specifier_for(allowed, catalog.joined(versions)) if allowed else None
 
 
-def _is_allowed(row: Row, side: str) -> bool:
+def is_allowed(row: Row, side: str) -> bool:
     states = {check: getattr(row[check], side) for check in PINNED_CHECKS}
     is_refused = any(getattr(row[check], f"{side}_cause") is Cause.REFUSED for check in BASIC_CHECKS)
     return states["greedy"] in (State.PASS, State.FIXED) and not is_refused and not any(map(is_wrong, states.values()))
-
-
-def similar_model(name: str, table: ModelTable) -> str:
-    close = difflib.get_close_matches(name, table.models, n=1)
-    return f"did you mean `{close[0]}`?" if close else "a type is the `model_type` of a config.json"

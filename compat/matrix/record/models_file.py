@@ -45,7 +45,7 @@ _CAUSE_BY_OLD_REASON = {
 }
 
 
-def results_json(table: ModelTable) -> dict[str, Any]:
+def _results_json(table: ModelTable) -> dict[str, Any]:
     origins = {origin: number for number, origin in enumerate(table.origins)}
     platforms: dict[Platform, int] = {}
     results: dict[CheckResult, int] = {}
@@ -98,7 +98,7 @@ def to_json(table: ModelTable) -> dict[str, Any]:
         for model, by_pair in table.comparisons.items()
         for pair, comparison in by_pair.items()
     ]
-    return results_json(table) | {"fingerprints": fingerprints, "comparisons": sorted(comparisons)}
+    return _results_json(table) | {"fingerprints": fingerprints, "comparisons": sorted(comparisons)}
 
 
 def _fingerprint_spans(by_origin: dict[Origin, dict[str, Fingerprint]], origins: dict[Origin, int]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ..record.pins import Pin, current_pins
 from ..record.support import Measurement
 from ..releases import Release, compact, covers, in_order
 from ..runs.current_suite import current_suite
-from ..states import State
+from ..states import State, worst_state
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Grid:
     notes: list[Note]
     untested_patches: int  # Earlier patches of the minors shown.
     stale_parts: tuple[str, ...] = ()  # Named only if the others are current.
+    stale_features: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class Report:
     features: dict[str, str] = field(default_factory=dict)  # What each one means.
     is_a_projects: bool = False
     headings: dict[str, str] = field(default_factory=dict)  # The title of each feature's part.
+
+    def state(self, release: Release, feature: str) -> State:
+        """Give the worst result of any platform. A stale one counts only where there is no other."""
+        for is_stale in (False, True):
+            own = (grid.measurement for grid in self.grids if (feature in grid.stale_features) == is_stale)
+            if states := [state for found in own if (state := found.state(release, feature)).is_conclusive]:
+                return worst_state(states)
+        return worst_state(grid.measurement.state(release, feature) for grid in self.grids)
 
 
 def build_report(matrix: Matrix) -> Report:
@@ -68,7 +77,9 @@ def build_report(matrix: Matrix) -> Report:
         stale = suite.stale_features(measurement)
         parts = tuple(part.name for part in expectations.parts if not set(stale).isdisjoint(part.features))
         some = parts if len(stale) < len(measurement.features) else ()
-        grids.append(Grid(measurement, bool(stale), join_columns(measurement, shown), notes, untested, some))
+        grids.append(
+            Grid(measurement, bool(stale), join_columns(measurement, shown), notes, untested, some, frozenset(stale))
+        )
     try:
         pins, why_not = current_pins(matrix, suite) if matrix.extras else [], ""
     except PinError as error:
