@@ -28,6 +28,7 @@ from kvcompat.matrix.record.models_file import from_json, load_table, save_table
 from kvcompat.matrix.record.source_bundle import models_code
 from kvcompat.matrix.record.support import Platform
 from kvcompat.matrix.releases import Catalog
+from kvcompat.matrix.runs.ignored_settings import why_another_model
 from kvcompat.matrix.runs.model_runs import ModelRun
 from kvcompat.matrix.runs.model_shards import save_shard
 from kvcompat.matrix.runs.model_sources import find_source
@@ -143,6 +144,13 @@ def test_a_named_model_on_which_no_check_ran_gives_no_evidence(state, named, is_
     table = table_of({"5.0.0": {"llama": row(), "mine": uniform_row(state, "")}})
     table.named = {"llama", "mine"} if named else set()
     assert ModelRun(table, is_a_shard=is_a_shard).status == status
+
+
+@pytest.mark.parametrize(("setting", "is_blamed"), [("rope_parameters", True), ("max_position_embeddings", False)])
+def test_a_release_is_not_blamed_for_ignoring_the_length_limit(setting, is_blamed):
+    use = {"effective": [], "needed": [], "sizes": [], "weights": 1, "logits": [[0.0]]}
+    uses = {Version("5.0.0"): use, Version("5.1.0"): use | {"effective": [setting], "logits": [[1.0]]}}
+    assert bool(why_another_model(Version("5.0.0"), uses)) == is_blamed
 
 
 def test_a_bug_on_a_gpu_beats_a_pass_on_a_cpu():
