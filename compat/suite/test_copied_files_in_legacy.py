@@ -118,3 +118,23 @@ def test_it_can_be_halved_saved_again_and_trained(copied, ids):
     for trained in (model, right.requires_grad_()):
         trained(input_ids=ids, labels=ids).loss.backward()
     assert_close(*(trained.get_input_embeddings().weight.grad for trained in (model, right)), "gradients")
+
+
+@pytest.mark.usefixtures("legacy_mode")
+@pytest.mark.parametrize(("requested", "chosen"), [(None, "eager"), ("sdpa", "sdpa")])
+def test_a_models_own_choice_of_attention_is_heeded(requested, chosen):
+    """Gemma 2's file chooses eager attention in this way, since sdpa has no soft cap."""
+    absent_unless(Version(transformers.__version__) >= Version("4.37.2"), "need of a file from 4.37.2")
+
+    class Capped(transformers.PreTrainedModel):
+        _supports_sdpa = True
+
+        @classmethod
+        def _check_and_enable_sdpa(cls, config, hard_check_only=False):
+            config = super()._check_and_enable_sdpa(config, hard_check_only=hard_check_only)
+            if not hard_check_only:
+                config._attn_implementation = "eager"
+            return config
+
+    options = {"attn_implementation": requested} if requested else {}
+    assert Capped._from_config(transformers.LlamaConfig(), **options).config._attn_implementation == chosen

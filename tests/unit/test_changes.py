@@ -37,7 +37,7 @@ def test_a_change_has_its_proof_and_runs_all_that_it_advises(change):
 
 def test_each_repair_of_legacy_mode_names_a_change_that_it_covers():
     folder = PACKAGE_FOLDER / "shims" / "legacy" / "_repairs"
-    calls = r'(?:note_repair\(|restore_if_needed\(\s*\w+,\s*|serve_changed\([\w"]+, )"([a-z0-9-]+)"'
+    calls = r'(?:_CHANGE = |note_repair\(|restore_if_needed\(\s*\w+,\s*|serve_changed\([\w"]+, )"([a-z0-9-]+)"'
     named = {path.stem: set(re.findall(calls, path.read_text())) for path in folder.glob("[a-z]*.py")}
     covered = {name for name, change in load_changes().items() if change.legacy == "covers"}
     assert [module for module, names in named.items() if not names or names - covered] == ["removed_members"]
