@@ -63,6 +63,8 @@ def _other_inputs(subject: Subject) -> Iterator[str]:
         else:
             made = f"torch.tensor({value.tolist()})"
         yield f"given[{name!r}] = torch.cat([{made}] * len(ids))"
+    if prompt.source and "attention_mask" not in prompt.source:
+        yield 'del given["attention_mask"]  # It would be taken for that of the source.'
     if prompt.image:
         yield "names = inspect.signature(Model.forward).parameters"
         yield 'for name in names.keys() & {"mm_token_type_ids", "token_type_ids"}:'
