@@ -11,7 +11,8 @@ from kvcompat.matrix.record.config import bundled_path
 
 @pytest.mark.slow
 def test_the_commands_for_a_feature_and_for_a_model(sandbox):
-    sandbox.matrix.write_text(bundled_path().read_text())
+    for name in ("matrix.toml", "models.json"):
+        sandbox.write(name, bundled_path().with_name(name).read_text())
     page = sandbox("report", "--format", "html").stdout
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
     index = data["releases"].index("5.4.0")
