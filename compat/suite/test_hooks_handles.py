@@ -57,7 +57,7 @@ def test_a_policy_reaches_the_cache_that_generate_made(ids):
     assert_close(view(kept[0])[1][1], view(generate_real_tokens(halved, ids, 1)[1])[1][1])
 
 
-@on_subjects(attentions=["eager"])
+@on_subjects(attentions=["eager", "sdpa"])
 @pytest.mark.parametrize("is_padded", [False, True])
 def test_queries_and_keys_before_rope(subject, ids, padded, is_padded):
     attention, made, steps = subject.model.model.layers[1].self_attn, {"q": [], "k": []}, []

@@ -1,10 +1,12 @@
 """What a step tells a method, and what becomes of a policy's masks, state and writes."""
 
 import copy
+import functools
 import pickle
 
 import pytest
 import torch
+from transformers import DynamicCache
 
 from .. import (
     AttentionStep,
@@ -51,17 +53,31 @@ def noting(policy, notes):
 
 
 @one_family
-@pytest.mark.parametrize("policy", [at_every_step, uneven])
-def test_positions_and_weights_through_evictions(subject, padded, policy):
-    found, right = [], []
+@pytest.mark.parametrize(("policy", "is_padded"), [(at_every_step, True), (uneven, True), (at_every_step, False)])
+def test_positions_and_weights_through_evictions(subject, ids, padded, policy, is_padded):
+    found, right, padded, ends = [], [], padded if is_padded else ids, [8, 9, 10, 12]
     with compress(subject.model, noting(policy, found)):
-        logits = decode(subject.model, padded, dynamic_cache(), [8, 9, 12])
-    expected = evicted_logits("llama", padded, [8, 9, 12], noting(policy, right))
+        logits = decode(subject.model, padded, dynamic_cache(), ends)
+    expected = evicted_logits("llama", padded, ends, noting(policy, right))
     subject.assert_close(logits[padded != PAD], expected[padded != PAD])
     for ours, theirs in zip(found, right, strict=True):
         assert (ours[0].tolist(), ours[1].tolist(), ours[4]) == (theirs[0].tolist(), theirs[1].tolist(), HEAD_DIM**-0.5)
         subject.assert_close(ours[2], theirs[2], "weights")
         subject.assert_close(ours[3], theirs[3], "the last weights")
+
+
+@on_subjects(["llama"], ["sdpa"])
+def test_a_replaced_update_that_stores_other_tensors_than_it_returns(subject, ids, monkeypatch):
+    stock, steps = DynamicCache.update, []
+
+    def update(cache, *args, **kwargs):
+        return tuple(tensor.clone() for tensor in stock(cache, *args, **kwargs))
+
+    monkeypatch.setattr(DynamicCache, "update", functools.wraps(stock)(update))
+    with on_attention(subject.model, steps.append):
+        logits = decode(subject.model, ids, DynamicCache(), [8, 9, 12])
+    subject.assert_close(logits, reference_forward("llama", ids).logits)
+    assert [step.keys.shape[2] for step in steps if step.layer == 0] == [8, 9, 12]
 
 
 @one_family

@@ -32,7 +32,7 @@ class Rotation(NamedTuple):
     result: Any
 
 
-_rotated: ContextVar[list[Rotation] | None] = ContextVar("rotated", default=None)
+rotations_of_pass: ContextVar[list[Rotation] | None] = ContextVar("rotated", default=None)
 
 
 def home_module(part: object) -> ModuleType | None:
@@ -86,7 +86,7 @@ def rotation_watched(module: ModuleType) -> Iterator[None]:
     @functools.wraps(rotate, updated=())
     def watched(*args: Any, **kwargs: Any) -> Any:
         pair = rotate(*args, **kwargs)
-        if (found := _rotated.get()) is not None:
+        if (found := rotations_of_pass.get()) is not None:
             found.append(Rotation(rotate, (None, None, *args[2:]), kwargs, pair))
         return pair
 
@@ -97,18 +97,18 @@ def rotation_watched(module: ModuleType) -> Iterator[None]:
 def call_with_rotation(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> tuple[Any, Rotation]:
     """Return the layer's output, and the call that gave its new queries and keys."""
     found: list[Rotation] = []
-    output = rotating_into(found, forward, **inputs)
+    output = _rotating_into(found, forward, **inputs)
     if len(found) != 1:
         raise unsupported(attention, "its forward does not call its module's apply_rotary_pos_emb exactly once")
     return output, found[0]
 
 
-def rotating_into(found: list[Rotation], forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token = _rotated.set(found)
+def _rotating_into(found: list[Rotation], forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = rotations_of_pass.set(found)
     try:
         return forward(*args, **kwargs)
     finally:
-        _rotated.reset(token)
+        rotations_of_pass.reset(token)
 
 
 class _RotatedError(Exception):
@@ -123,7 +123,7 @@ class _Stopping(list[Rotation]):
 def rotation_only(attention: Any, forward: Callable[..., Any], inputs: dict[str, Any]) -> Rotation:
     """Run the layer up to RoPE, without running its attention or changing its cache."""
     try:
-        rotating_into(_Stopping(), forward, **inputs)
+        _rotating_into(_Stopping(), forward, **inputs)
     except _RotatedError as rotated:
         rotation: Rotation = rotated.args[0]
         return rotation

@@ -3,7 +3,7 @@
 Callers go on describing the whole sequence. A subclass reaches into the layers, and gives each a mask for its slots.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +30,6 @@ from .rope import Rope
 from .slots import UNTOUCHED, Slots
 from .step import AttentionStep
 
-Policy = Callable[[AttentionStep], Any]
-
 _FAILED = "_kvcompat_failed_at"
 
 
@@ -40,12 +38,14 @@ class ForwardPass:
         """`inputs` are the decoder's. None stands for a layer that is called by itself."""
         self.decoder = decoder
         self.cache: Any = None  # What the model should hand back, where it would otherwise make a tuple.
+        self.failure: TypeError | None = None
         self.tokens = 0  # The length of the whole sequence, if the pass began with an evicted cache.
-        self._policies = [block for block in blocks if block.role != "replace"]
+        self._policies = [(block.function, block.role == "evict") for block in blocks if block.role != "replace"]
         self._replacements = [block.function for block in reversed(blocks) if block.role == "replace"]
         self._kv: CacheView | None = None
-        self._whole: Any = None  # The view shows only the decoder's half of an encoder-decoder's cache.
-        self._failure: TypeError | None = None
+        self._storage: Storage | None = None
+        self._whole: Any = None
+        self._own_cache: Any = None  # The same, or the decoder's half of an encoder-decoder's cache.
         self._implementation = decoder.config._attn_implementation
         self._masks_like = masks_like(self._implementation)
         self._is_causal = getattr(decoder.config, "is_causal", True) is not False
@@ -56,19 +56,9 @@ class ForwardPass:
         self._generation = None if inputs is None else generation.claim_step(decoder)
         self._slots: dict[int, Slots] = {}
         self._changed: dict[int, tuple[Slots, Eviction]] = {}
-        self._is_record_old = False
+        self._is_record_old, self._may_have_windows = False, True
 
     def attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # After a TypeError, 4.57 to 5.1 run the layers again, on a cache that already has the new tokens.
-        if self._failure is not None:
-            raise self._failure
-        try:
-            return self._attend(attention, forward, args, kwargs)
-        except TypeError as error:
-            self._failure = error
-            raise
-
-    def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _window(self, layer: int) -> int | None:
@@ -88,7 +78,8 @@ class ForwardPass:
     def _open(self, cache: Any) -> bool:
         """Tell whether the cache has had an eviction."""
         self._kv, self._whole = view(cache), cache
-        storage = self._kv._storage
+        storage = self._storage = self._kv._storage
+        self._own_cache = storage.cache
         history.bring_up_to_date(storage)
         positions.check_count_is_known(storage.cache)
         state = vars(storage.cache)
@@ -130,7 +121,7 @@ class ForwardPass:
             self._recall(storage)
         else:
             self._slots = last.slots
-        for layer, found in self._slots.items():
+        for layer, found in self._slots.items() if self._may_have_windows else ():
             if found.evicted_at:
                 self._check_within_window(storage, layer, self.tokens)
 
@@ -169,17 +160,12 @@ class ForwardPass:
     def _rope(self, attention: Any, calls: list[Rotation]) -> Rope:
         return Rope(calls, self.decoder, attention, self._padding.masked)
 
-    def _call_user(self, function: Policy, step: AttentionStep) -> Any:
-        return (
-            function(step) if self._kv is None else history.with_stored_length(self._kv._storage.cache, function, step)
-        )
-
     def _replaced(self, step: AttentionStep) -> Tensor | None:
         """Return what the innermost replacement computes. One that returns None leaves it to the next."""
         for attend in self._replacements:
             rules = step._rules
             rules.unread.update(name for name in ("softcap", "sinks") if getattr(rules, name) is not None)
-            if (output := self._call_user(attend, step)) is None:
+            if (output := history.with_stored_length(self._own_cache, attend, step)) is None:
                 continue
             if rules.unread:
                 raise unsupported(
@@ -192,28 +178,27 @@ class ForwardPass:
 
     def _run_policies(self, step: AttentionStep, *, may_evict: bool = True, is_stored: bool = True) -> None:
         """`is_stored` is false where the keys are another layer's."""
-        kv, layer = self._kv if is_stored else None, step.layer
+        storage, layer, generation = self._storage if is_stored else None, step.layer, self._generation
         found = before = self._slots.get(layer, UNTOUCHED)
-        eviction = None if kv is None else kv._storage.eviction(layer)
+        eviction = None if storage is None else storage.eviction(layer)
         if step.state:
             choices.check_state(step)
-        for block in self._policies:
-            if block.role == "evict" and not may_evict:
+        for function, evicts in self._policies:
+            if evicts and not may_evict:
                 continue
-            if block.role == "evict" and kv is not None and self._generation and not self._generation.counted:
-                self._note_count(kv._storage, layer, step._seen or 0)
-            chosen = self._call_user(block.function, step)
+            if evicts and generation is not None and not generation.counted and storage is not None:
+                self._note_count(storage, layer, step._seen or 0)
+            chosen = history.with_stored_length(self._own_cache, function, step)
             if step.state:
                 choices.check_state(step)
-            if block.role == "evict" and chosen is not None and (kept := choices.kept_slots(chosen, step)):
+            if evicts and chosen is not None and (kept := choices.kept_slots(chosen, step)):
                 step, found = self._evict(step, found, *kept)
-                eviction = None if kv is None else kv._storage.eviction(layer)
+                eviction = None if storage is None else storage.eviction(layer)
         if step.state and not is_stored:
             raise unsupported(self.decoder, f"layer {layer} uses another layer's keys, so it can have no step.state")
-        if kv is None or eviction is None:
-            return
-        if step.state or found.state or found is not before or self._is_record_old:
-            self._changed[layer] = found._replace(state=self._state_to_keep(kv._storage, step)), eviction
+        has_news = step.state or found.state or found is not before or self._is_record_old
+        if has_news and storage is not None and eviction is not None:
+            self._changed[layer] = found._replace(state=self._state_to_keep(storage, step)), eviction
 
     def _note_count(self, storage: Storage, layer: int, seen: int) -> None:
         if self._generation is not None and not isinstance(storage, StaticStorage):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -33,7 +33,14 @@ class AttentionCall(NamedTuple):
         return function(attention, queries, keys, values, mask, *others, **options)
 
 
-_receiver: ContextVar[tuple[Any, Callable[[AttentionCall], Any]] | None] = ContextVar("receiver", default=None)
+class Receiver(Protocol):
+    awaited: Any  # The attention module whose call it takes.
+
+    def receive(self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Stand in for `function(*args, **options)`. The mask is the fifth of `args`."""
+
+
+receiver_of_pass: ContextVar[Receiver | None] = ContextVar("receiver", default=None)
 
 
 def file_that_looks_up(forward: Any) -> ModuleType | None:
@@ -48,17 +55,6 @@ def files_of(attention: Any) -> set[ModuleType]:
     """Any of its forwards may be the one that computes attention, since one can call another."""
     forwards = [attention.forward, *(vars(kind).get("forward") for kind in type(attention).__mro__)]
     return {file for forward in forwards if (file := file_that_looks_up(forward)) and hasattr(file, _TABLE)}
-
-
-def call_receiving(
-    attention: Any, receive: Callable[[AttentionCall], Any], forward: Callable[..., Any], args: Any, kwargs: Any
-) -> Any:
-    """Run the layer. `receive` is called in place of its attention function."""
-    token = _receiver.set((attention, receive))
-    try:
-        return forward(*args, **kwargs)
-    finally:
-        _receiver.reset(token)
 
 
 @contextmanager
@@ -95,14 +91,13 @@ class _InterfaceTable:
 
 def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
     def attend(*args: Any, **kwargs: Any) -> Any:
-        receiver = _receiver.get()
-        if receiver is None or len(args) < 4 or args[0] is not receiver[0]:
+        receiver = receiver_of_pass.get()
+        if receiver is None or len(args) < 4 or args[0] is not receiver.awaited:
             return function(*args, **kwargs)
-        mask = args[4] if len(args) > 4 else kwargs.pop("attention_mask", None)
-        token = _receiver.set(None)  # The function may be the eager one, which is watched too.
+        receiver.awaited = None  # The function may be the eager one, which is watched too.
         try:
-            return receiver[1](AttentionCall(function, args[0], args[1], args[2], args[3], mask, args[5:], kwargs))
+            return receiver.receive(function, args if args[4:] else (*args, kwargs.pop("attention_mask", None)), kwargs)
         finally:
-            _receiver.reset(token)
+            receiver.awaited = args[0]
 
     return attend

@@ -16,22 +16,22 @@ from torch import Tensor
 from .._errors import unsupported
 from .._find import LENGTHS
 from .._patching import surrounded
-from .._storage.base import Storage
+from .._storage.base import Eviction, Storage
 from .._storage.own import OwnStorage
 from .._view.history import ReportedLength, reporting, with_stored_length
 from .._view.view import view
 from . import masks, scoring, untouched
 from .backends import FLASH, attends_like, check_takes_masks_by_head
 from .blocks import Block
-from .decoders import Rotation, rotating_into
+from .decoders import Rotation, rotations_of_pass
 from .flash_bugs import correct_kernel_positions
 from .forward_pass import ForwardPass, state_for
-from .interface import AttentionCall, call_receiving
+from .interface import AttentionCall, receiver_of_pass
 from .lengths import cache_among, check_owners_are_hooked
 from .plan import DecoderPlan
 from .slots import UNTOUCHED, Slots
-from .step import AttentionStep, attended
-from .untouched import Stamp, version_of
+from .step import AttentionStep, attended, quick_step
+from .untouched import Stamp
 
 
 class _Update(NamedTuple):
@@ -58,13 +58,17 @@ class InterfacePass(ForwardPass):
         self._plan, self._patches = plan, patches
         self._attends_like = attends_like(self._implementation)
         self._given: Any = None
+        self.awaited: Any = None
         self._attention: Any = None
-        self._rotations: list[Rotation] = []
+        self._rotations: list[Rotation] = []  # Of the running layer.
+        self._steps: list[tuple[AttentionStep, bool, bool]] = []  # With whether it may evict, and has its own keys.
         self._keyword = ""  # Under which the layers get the cache.
-        self._updates: dict[int, tuple[_Update, Stamp]] = {}  # By the `id` of the keys that came back.
+        self._updates: dict[int, tuple[_Update, weakref.ref[Tensor]]] = {}  # By the `id` of the keys that came back.
         self._stamps: list[Stamp] = []
         self._windows: dict[int, int] = {}  # As the layers tell their back end.
         self._plain_mask: Any = None
+        patches.callback(receiver_of_pass.reset, receiver_of_pass.set(self))
+        patches.callback(rotations_of_pass.reset, rotations_of_pass.set(self._rotations))
         if inputs is None or (cache := cache_among((), inputs)) is None:
             return
         self.cache, is_evicted = cache, self._watch(cache)
@@ -89,10 +93,14 @@ class InterfacePass(ForwardPass):
         return made + (self.tokens - new - stored)
 
     def _watch(self, cache: Any) -> bool:
-        self._given, is_evicted, storage = cache, self._open(cache), view(cache)._storage
-        self._patches.enter_context(reporting(storage.cache, ReportedLength.WHOLE_SEQUENCE))
-        self._patches.enter_context(surrounded(storage.cache, "update", partial(self._update, storage)))
+        self._given, is_evicted = cache, self._open(cache)
+        assert self._kv is not None
+        self._patches.enter_context(reporting(self._own_cache, ReportedLength.WHOLE_SEQUENCE))
+        self._watch_updates(self._kv._storage)
         return is_evicted
+
+    def _watch_updates(self, storage: Storage) -> None:
+        self._patches.enter_context(surrounded(storage.cache, "update", partial(self._update, storage)))
 
     def _update(self, storage: Storage, update: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._attention is None:
@@ -100,11 +108,14 @@ class InterfacePass(ForwardPass):
         layer = args[2] if len(args) > 2 else kwargs["layer_idx"]
         (stored, counted), eviction = _counts(storage, layer), storage.eviction(layer)
         pair = with_stored_length(storage.cache, update, *args, **kwargs)
-        found = _Update(layer, self._attention, stored, counted + eviction.tokens, self._slots.get(layer, UNTOUCHED))
-        version = version_of(pair[0]) if self.tokens else (None, 0)
-        self._stamps.append(Stamp(layer, weakref.ref(pair[0]), version, eviction))
-        self._updates[id(pair[0])] = found, self._stamps[-1]
+        self._note_update(layer, pair[0], stored, counted, eviction)
         return pair
+
+    def _note_update(self, layer: int, keys: Tensor, stored: int, counted: int, eviction: Eviction) -> None:
+        found = _Update(layer, self._attention, stored, counted + eviction.tokens, self._slots.get(layer, UNTOUCHED))
+        self._updates[id(keys)] = found, weakref.ref(keys)
+        if self.tokens:
+            self._stamps.append(untouched.stamp(layer, keys, eviction))
 
     def finish(self) -> None:
         super().finish()
@@ -116,21 +127,22 @@ class InterfacePass(ForwardPass):
         of_cache = storage.window(layer) if storage is not None and layer < storage.slots() else None
         return self._plan.window(layer) or self._windows.get(layer) or of_cache
 
-    def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._has_begun = True
+    def attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._has_begun, steps = True, self._steps
         if self._given is None or kwargs.get(self._keyword) is not self._given:
             self._meet_cache(args, kwargs)
-        steps: list[tuple[AttentionStep, bool]] = []
-        self._attention, self._rotations = attention, []
-        forward = partial(rotating_into, self._rotations, forward)
+        steps.clear()
+        self._rotations.clear()
+        self.awaited = self._attention = attention
         try:
-            output = call_receiving(attention, partial(self._receive, steps), forward, args, kwargs)
+            output = forward(*args, **kwargs)
         finally:
-            self._attention = None
+            self.awaited = self._attention = None
         if len(steps) != 1:
             raise unsupported(attention, f"it calls the attention interface {len(steps)} times in a pass, not once")
-        step, is_stored = steps.pop()
-        self._run_policies(step, may_evict=is_stored and self._may_evict(step), is_stored=is_stored)
+        step, may_evict, is_stored = steps.pop()
+        self._run_policies(step, may_evict=may_evict, is_stored=is_stored)
+        self._rotations.clear()
         return output
 
     def _meet_cache(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -154,10 +166,11 @@ class InterfacePass(ForwardPass):
             return True
         return self._plan.is_known and (step._seen or 0) < window
 
-    def _receive(self, steps: list[tuple[AttentionStep, bool]], call: AttentionCall) -> Any:
+    def receive(self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        call = AttentionCall(function, args[0], args[1], args[2], args[3], args[4], args[5:], options)
         attention, new = call.attention, call.queries.shape[2]
-        update, stamp = self._updates.get(id(call.keys), (None, None))
-        if self._kv is not None and (stamp is None or stamp.keys() is not call.keys):
+        update, updated = self._updates.get(id(call.keys), (None, None))
+        if self._kv is not None and (updated is None or updated() is not call.keys):
             raise unsupported(
                 attention, "the keys that it attends to are not those in its cache, as in latent attention"
             )
@@ -180,7 +193,7 @@ class InterfacePass(ForwardPass):
             is_by_head = masks.differs_by_head(hidden)
             call = self._with_mask_for_slots(call, update, hidden, is_by_head=is_by_head)
         step = self._step(call, update, layer, tokens, hidden, is_stored=is_stored)
-        steps.append((step, is_stored))
+        self._steps.append((step, is_stored and self._may_evict(step), is_stored))
         mixed = self._replaced(step) if self._replacements else None
         if mixed is None and is_by_head:
             check_takes_masks_by_head(self._implementation, self.cache)
@@ -248,21 +261,22 @@ class InterfacePass(ForwardPass):
             stock = scoring.StockAttention(call.attention, is_stored, partial(_on_other_tensors, call))
         rules = scoring.Scoring(visible, extras.get("softcap") or None, extras.get("s_aux"), stock)
         state = state_for(update.slots, update.stored, new, tokens) if is_stored and update.slots.state else {}
-        return AttentionStep(
-            layer,
-            queries,
-            keys,
-            values,
-            is_prefill=not update.seen,
-            state=state,
-            _padding=hidden,
-            _scale=options.get("scaling"),
-            _scoring=rules,
-            _places=update.slots.places,
-            _seen=update.seen + new,
-            _rope=self._rope(call.attention, self._rotations),
-            cache=self._whole,
-        )
+        fields = {
+            "layer": layer,
+            "queries": queries,
+            "keys": keys,
+            "values": values,
+            "is_prefill": not update.seen,
+            "state": state,
+            "cache": self._whole,
+            "_padding": hidden,
+            "_scale": options.get("scaling"),
+            "_scoring": rules,
+            "_places": update.slots.places,
+            "_seen": update.seen + new,
+            "_rope": self._rope(call.attention, self._rotations.copy()),
+        }
+        return quick_step(fields)
 
 
 def _counts(storage: Storage, layer: int) -> tuple[int, int]:

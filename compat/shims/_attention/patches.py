@@ -22,6 +22,7 @@ from .lengths import storage_among
 from .padding import Padding
 from .plan import DecoderPlan
 from .rotation_pass import RotationPass
+from .stock_pass import StockPass
 
 plans_in_force: dict[int, DecoderPlan] = {}  # By the `id` of the decoder.
 
@@ -127,7 +128,7 @@ def _around_decoder(decoder: Any, plan: DecoderPlan, forward: Callable[..., Any]
             inputs, outer = by_name(decoder, args, kwargs), _outer.get()
             if outer is not None and not Padding(inputs.get("attention_mask")).is_known:
                 inputs["attention_mask"] = outer.mask
-            current = InterfacePass(decoder, inputs, blocks, plan, stack)
+            current = (StockPass if plan.is_stock else InterfacePass)(decoder, inputs, blocks, plan, stack)
             if outer is not None and not outer.has_positions and kwargs.get("position_ids") is not None:
                 kwargs["position_ids"] = current.true_positions(kwargs["position_ids"])
         else:
@@ -148,7 +149,14 @@ def _around_attention(
     decoder: Any, plan: DecoderPlan, attention: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     if (current := _current.get()) is not None and current.decoder is decoder:
-        return current.attend(attention, forward, args, kwargs)
+        # After a TypeError, 4.57 to 5.1 run the layers again, on a cache that already has the new tokens.
+        if current.failure is not None:
+            raise current.failure
+        try:
+            return current.attend(attention, forward, args, kwargs)
+        except TypeError as error:
+            current.failure = error
+            raise
     with held_for(decoder) as blocks, ExitStack() as stack:
         if not blocks:
             return forward(*args, **kwargs)

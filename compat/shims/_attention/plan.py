@@ -16,6 +16,7 @@ class DecoderPlan:
     stored_layers: tuple[int, ...]  # Those that put keys of their own into the cache.
     uses_interface: bool
     is_known: bool = False
+    is_stock: bool = False  # It is known, and nobody has replaced a forward of its attention.
     is_probing: bool = False
     why_no_eviction: str | None = None
 

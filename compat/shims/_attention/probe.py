@@ -1,5 +1,6 @@
 """Finds out whether the hooks can be correct on a decoder, by running it on five tokens under them."""
 
+import inspect
 import textwrap
 import threading
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from .interface import file_that_looks_up, files_of
 from .patches import patched, plans_in_force
 from .plan import DecoderPlan
 from .step import AttentionStep
+from .stock_pass import is_stock_function
 
 _PROMPT, _NEW, _KEPT = 3, 2, [2]
 _LARGE_SCORE = 50.0  # A soft cap shows only on scores of its own size.
@@ -45,7 +47,9 @@ def _new_plan(decoder: Any) -> DecoderPlan:
         # A forward of the user's that borrows the model's own RoPE is reached there, however it attends.
         files = [file_that_looks_up(attention.forward) for attention in attentions]
         uses_interface = all(hasattr(file, "apply_rotary_pos_emb") for file in files)
-        return DecoderPlan(decoder.config, attentions, tuple(attentions.values()), uses_interface, is_known=True)
+        is_stock = all(is_stock_function(inspect.unwrap(attention.forward)) for attention in attentions)
+        stored = tuple(attentions.values())
+        return DecoderPlan(decoder.config, attentions, stored, uses_interface, is_known=True, is_stock=is_stock)
     candidates = [part for part in decoder.modules() if files_of(part)]
     if not candidates:
         raise unsupported(

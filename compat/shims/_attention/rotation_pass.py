@@ -61,7 +61,7 @@ class RotationPass(ForwardPass):
     def _window(self, layer: int) -> int | None:
         return self._sliding_window
 
-    def _attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._has_begun, inputs = True, all_by_name(attention, args, kwargs)
         kv, layer, hidden_states = self._cache_for(attention, inputs), attention.layer_idx, inputs["hidden_states"]
         past, new = 0 if kv is None else kv.stored_tokens(layer), hidden_states.shape[1]

@@ -11,7 +11,7 @@ from .rope import Rope
 from .scoring import Scoring
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class AttentionStep:
     """One layer in one forward pass. Queries and keys are after RoPE. Do not change the tensors in place."""
 
@@ -27,7 +27,7 @@ class AttentionStep:
     _scoring: Scoring | None = field(default=None, repr=False)
     _places: Tensor | str | None = field(default=None, repr=False)  # Of the first keys. The others end the sequence.
     _seen: int | None = field(default=None, repr=False)  # The length of the sequence.
-    _rope: Rope | None = field(default=None, repr=False)
+    _rope: tuple[Any, ...] | None = field(default=None, repr=False)  # The items of a `Rope`.
     cache: Any = field(default=None, repr=False)  # None if the pass has none.
 
     @property
@@ -44,7 +44,7 @@ class AttentionStep:
     def _known_rope(self) -> Rope:
         if self._rope is None:
             raise ValueError("RoPE can be undone only in a step that a hook has made")
-        return self._rope
+        return Rope(*self._rope)
 
     @property
     def is_padding(self) -> Tensor:
@@ -102,8 +102,16 @@ class AttentionStep:
 
     @property
     def _rules(self) -> Scoring:
-        """A step that a user has made, to test a policy, has plain causal attention."""
-        return self._scoring or Scoring(scoring.visibility(None, self.keys, self.is_padding))
+        """Without rules of its own, as when a user has made it to test a policy, it has plain causal attention."""
+        hidden = None if self._scoring or self._padding is None else self.is_padding
+        return self._scoring or Scoring(scoring.visibility(None, self.keys, hidden))
+
+
+def quick_step(fields: dict[str, Any]) -> AttentionStep:
+    """Make a step without the constructor of a frozen class, which sets each field through a call."""
+    step = object.__new__(AttentionStep)
+    object.__setattr__(step, "__dict__", fields)
+    return step
 
 
 def attended(step: AttentionStep, dropout: float = 0.0) -> Tensor:

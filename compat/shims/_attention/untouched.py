@@ -10,12 +10,8 @@ from .._storage.positions import PADDING_RECORDS
 from .._storage.states import is_stock
 from .slots import Slots
 
-
-class Stamp(NamedTuple):
-    layer: int
-    keys: "weakref.ref[Tensor]"  # Weak, since they must not outlive an eviction.
-    version: tuple[int | None, int]
-    eviction: Eviction
+# A layer, its keys, their version and address, and its eviction. The keys must not outlive an eviction.
+Stamp = tuple[int, "weakref.ref[Tensor]", int | None, int, Eviction]
 
 
 class LastPass(NamedTuple):
@@ -28,9 +24,9 @@ class LastPass(NamedTuple):
 _last: "weakref.WeakKeyDictionary[Any, LastPass]" = weakref.WeakKeyDictionary()
 
 
-def version_of(keys: Tensor) -> tuple[int | None, int]:
+def stamp(layer: int, keys: Tensor, eviction: Eviction) -> Stamp:
     """Tensors made in inference mode do not count their changes, and none counts an assignment to `data`."""
-    return None if keys.is_inference() else keys._version, keys.data_ptr()
+    return layer, weakref.ref(keys), None if keys.is_inference() else keys._version, keys.data_ptr(), eviction
 
 
 def note(storage: Storage, seen: int, slots: dict[int, Slots], stamps: list[Stamp]) -> None:
@@ -43,10 +39,11 @@ def last_pass(storage: Storage) -> LastPass | None:
     last = _last.pop(storage.cache, None) if is_stock(storage.cache) else None
     if last is None or last.records is not vars(storage.cache).get(PADDING_RECORDS):
         return None
-    for layer, ref, version, eviction in last.stamps:
+    for layer, ref, version, address, eviction in last.stamps:
         pair = storage.plain(layer)
-        if pair is None or id(pair[0]) != id(ref()) or storage.eviction(layer) != eviction:
+        if pair is None or id(keys := pair[0]) != id(ref()) or storage.eviction(layer) != eviction:
             return None
-        if version != version_of(pair[0]) or (version[0] is None and len(pair[0]) > 1):  # Rows could have been swapped.
+        has_changed = len(keys) > 1 if version is None else version != keys._version  # Rows could have been swapped.
+        if has_changed or address != keys.data_ptr():
             return None
     return last

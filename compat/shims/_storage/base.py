@@ -111,6 +111,10 @@ class Storage(ABC):
     def max_tokens(self) -> int | None:
         return None
 
+    def has_records(self) -> bool:
+        """False says quickly that no layer has had an eviction."""
+        return True
+
     @abstractmethod
     def eviction(self, layer: int) -> Eviction: ...
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 from torch import Tensor
@@ -115,6 +116,9 @@ class LayerStorage(Storage):
         if others and not counts and len(others) == self.slots():
             raise unsupported(self.cache, "none of its layers counts tokens")
         return max(counts, default=0)
+
+    def has_records(self) -> bool:
+        return any(map(hasattr, self.cache.layers, repeat(EVICTION_ATTRIBUTE)))
 
     def eviction(self, layer: int) -> Eviction:
         if layer >= len(self.cache.layers):

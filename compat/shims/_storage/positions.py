@@ -34,7 +34,7 @@ def seen_by_layer(storage: Storage, layer: int) -> int:
 
 
 def has_evictions(storage: Storage) -> bool:
-    return any(storage.eviction(layer).tokens for layer in range(storage.slots()))
+    return storage.has_records() and any(storage.eviction(layer).tokens for layer in range(storage.slots()))
 
 
 def has_fillers(cache: Any) -> bool:

@@ -94,6 +94,9 @@ class StaticStorage(Storage):
     def max_tokens(self) -> int | None:
         return min((self.capacity(layer) for layer in self._layers() if not self.slides(layer)), default=None)
 
+    def has_records(self) -> bool:
+        return hasattr(self.cache, EVICTION_ATTRIBUTE)
+
     def eviction(self, layer: int) -> Eviction:
         record = Eviction(*getattr(self.cache, EVICTION_ATTRIBUTE, {}).get(layer, NO_EVICTION))
         # Fewer tokens than the eviction left means that the cache's own reset() was called.

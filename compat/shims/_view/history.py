@@ -177,7 +177,7 @@ def get_mask_sizes(cache: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def update(cache: Any, *args: Any, **kwargs: Any) -> Any:
-    stock = _stock(cache, "update")
+    stock = super(type(cache), cache).update
     if (args[2] if len(args) > 2 else kwargs.get("layer_idx")) == vars(cache).get(_FIRST_LAYER, 0):
         check_running_call(cache)
         bring_up_to_date(storage_for(cache))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,6 +33,25 @@ def _check(cls: Any, backend: str) -> None:
         raise ValueError(f"backend must be one of eager, {', '.join(SUFFIXES)}, not {backend!r}")
 
 
+class ByBackend:
+    """A member of the plain attention class, which a layer takes from the class of its backend if that has one."""
+
+    def __init__(self, base: type, name: str, class_of_layer: Callable[[Any], Any]) -> None:
+        self._name, self._class_of_layer = name, class_of_layer
+        self._before = inspect.getattr_static(base, name, _MISSING)
+
+    def member_for(self, layer: Any) -> Any:
+        own = self._class_of_layer(layer)
+        found = self._before if own is None else vars(own).get(self._name, self._before)
+        if found is _MISSING:
+            raise AttributeError(self._name)
+        return found
+
+    def __get__(self, layer: Any, cls: Any = None) -> Any:
+        found = self.member_for(layer)
+        return found.__get__(layer, cls) if hasattr(found, "__get__") else found
+
+
 class _StandIn(type):
     """The class of one backend. What is set on it applies to the layers that use this backend."""
 
@@ -43,21 +63,9 @@ class _StandIn(type):
         if cls in _stand_ins.values():
             if name.startswith("__") and callable(value):
                 raise unavailable(cls.__name__, f"no model builds this class, so its {name} cannot be replaced")
-            if not isinstance(vars(base).get(name), _ByBackend):
-                setattr(base, name, _ByBackend(name, inspect.getattr_static(base, name, _MISSING)))
+            if not isinstance(vars(base).get(name), ByBackend):
+                setattr(base, name, ByBackend(base, name, _stand_in_of))
         super().__setattr__(name, value)
-
-
-class _ByBackend:
-    def __init__(self, name: str, before: Any) -> None:
-        self._name, self._before = name, before
-
-    def __get__(self, layer: Any, cls: Any = None) -> Any:
-        own = _stand_in_of(layer)
-        found = self._before if own is None else vars(own).get(self._name, self._before)
-        if found is _MISSING:
-            raise AttributeError(self._name)
-        return found.__get__(layer, cls) if hasattr(found, "__get__") else found
 
 
 def _stand_in_of(layer: Any) -> Any:

@@ -14,7 +14,7 @@ from .._storage.lineage import halves, overrides
 from . import _cache_methods as old
 from ._lists import HAS_LAYERS, LISTS_AND_COUNTERS
 from ._own_lists import OwnLists
-from ._parts import running_sequence
+from ._parts import running_model, running_sequence
 from ._releases import minor_of
 
 _WINDOWS_SINCE = 4, 55  # From then on a sliding layer holds only its window.
@@ -136,7 +136,7 @@ def _cache_kwargs(own: Any) -> dict[str, Any]:
     if not isinstance(hidden := given.get("hidden_states"), Tensor):
         return {}
     rotation = dict(zip(("cos", "sin"), given.get("position_embeddings") or (), strict=False))
-    return {**rotation, "cache_position": running_sequence(attention, hidden, own, given)[1]()}
+    return {**rotation, "cache_position": running_sequence(attention, hidden, own, given, running_model()[1])[1]()}
 
 
 def _ignoring_zero(crop: Callable[..., Any]) -> Callable[..., Any]:

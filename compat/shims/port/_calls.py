@@ -12,7 +12,17 @@ from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
 from ._forwards import module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
 from ._keywords import KEYWORD, Expectation, declared_by
-from ._parts import ADAPTED, BARE_SINCE, REFACTORED_IN, is_stock, kind_of, make_new, returned_a_tuple, wants_weights
+from ._parts import (
+    ADAPTED,
+    BARE_SINCE,
+    REFACTORED_IN,
+    is_stock,
+    kind_of,
+    make_new,
+    pick_every_row,
+    returned_a_tuple,
+    wants_weights,
+)
 from ._releases import Minor, minor_of
 from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, model_behind, resized, with_tuple_if_plain
 
@@ -71,10 +81,11 @@ def _call_part(
         kwargs.update(zip(_REFACTORED_ORDER if is_refactored else _OLD_ORDER, inputs[1:], strict=False))
         args, shown = (*owners, *inputs[:1]), dict(kwargs)
         expects.fit(kwargs)
+        hidden = inputs[0] if inputs else kwargs["hidden_states"]
         if "position_embeddings" in expects.names:
-            make_new(
-                module, inputs[0] if inputs else kwargs["hidden_states"], kwargs, running_forward.get()[1], release
-            )
+            make_new(module, hidden, kwargs, running_forward.get()[1], release)
+        else:
+            pick_every_row(module, hidden, kwargs)
         expects.drop_unknown(kwargs)
     return _old_result(module, callee(*args, **kwargs), cache, shown, release)
 

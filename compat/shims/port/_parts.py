@@ -55,10 +55,9 @@ def running_model() -> tuple[Any, dict[str, Any]]:
 
 
 def running_sequence(
-    layer: Any, hidden: Tensor, cache: Any, kwargs: dict[str, Any]
+    layer: Any, hidden: Tensor, cache: Any, kwargs: dict[str, Any], inputs: dict[str, Any]
 ) -> tuple[Tensor | None, Callable[[], Tensor]]:
-    """Give the model's mask if it has two axes, and a way to get the `cache_position` of the new tokens."""
-    inputs = running_model()[1]
+    """Give the model's mask if it has two axes, and a way to get the `cache_position`. `inputs` are the model's."""
     padding = inputs.get("attention_mask") if getattr(inputs.get("attention_mask"), "ndim", 0) == 2 else None
 
     def positions() -> Tensor:
@@ -77,11 +76,14 @@ def running_sequence(
 
 def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expectation, release: Minor) -> None:
     """Turn the keywords that the running release passed into those that `release` would have passed."""
-    layer, cache = attention_of(module), find_cache((), kwargs)
-    padding, positions = running_sequence(layer, hidden, cache, kwargs)
+    layer, cache, call = attention_of(module), find_cache((), kwargs), running_model()
+    padding, positions = running_sequence(layer, hidden, cache, kwargs, call[1])
     if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
         kwargs["cache_position"] = positions()
-    flags = {"output_attentions": wants_weights(kwargs), "use_cache": cache is not None and _flag("use_cache", kwargs)}
+    flags = {
+        "output_attentions": _flag("output_attentions", kwargs, *call),
+        "use_cache": cache is not None and _flag("use_cache", kwargs, *call),
+    }
     is_given_all = expects.takes_any and release < BARE_SINCE
     kwargs |= {name: flag for name, flag in flags.items() if is_given_all or name in expects.names}
     mask = kwargs.get("attention_mask")
@@ -94,7 +96,7 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
         mask,
         hidden,
         positions,
-        padding=padding if is_narrowed and _comes_from_stock_code(module) else None,
+        padding=padding if is_narrowed and _comes_from_stock_code(module, call[0]) else None,
         is_additive=release < _masks.NARROW_SINCE,
         has_every_row=release == _WITH_EVERY_ROW and expects.wants_position,
     )
@@ -102,28 +104,37 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
         kwargs.pop("cache_position", None)
 
 
-def _flag(name: str, kwargs: dict[str, Any]) -> bool:
+def _flag(name: str, kwargs: dict[str, Any], model: Any, inputs: dict[str, Any]) -> bool:
     """Some releases no longer hand the model's flags down, so that a layer passes its own default of False."""
     if kwargs.get(name):
         return True
-    model, inputs = running_model()
     if model is None or not is_stock(model.forward):
         return bool(kwargs.get(name, name == "use_cache"))
     return bool(getattr(model.config, name, False) if inputs.get(name) is None else inputs[name])
 
 
 def wants_weights(kwargs: dict[str, Any]) -> bool:
-    return _flag("output_attentions", kwargs)
+    return _flag("output_attentions", kwargs, *running_model())
 
 
 def is_stock(forward: Any) -> bool:
     return str(getattr(inspect.unwrap(forward), "__module__", "")).startswith("transformers.")
 
 
-def _comes_from_stock_code(module: Any) -> bool:
+def _comes_from_stock_code(module: Any, model: Any) -> bool:
     """A copied model or decoder layer passes the mask that its author chose."""
     around = [part for part, _ in running_modules() if part is not module]
-    return all(is_stock(part.forward) for part in around if part is running_model()[0] or hasattr(part, "self_attn"))
+    return all(is_stock(part.forward) for part in around if part is model or hasattr(part, "self_attn"))
+
+
+def pick_every_row(module: Any, hidden: Tensor, kwargs: dict[str, Any]) -> None:
+    """Llama on 4.38 picks the rows of its mask with `cache_position`, and at first raised without one."""
+    mask = kwargs.get("attention_mask")
+    if kwargs.get("cache_position") is not None or getattr(mask, "shape", ())[2:3] != hidden.shape[1:2]:
+        return
+    has_static_cache = vars(attention_of(module)).get(OLDEST_KEYWORD) is not None  # It would write at those rows.
+    if "causal_mask" in getattr(running_model()[0], "_buffers", ()) and not has_static_cache:
+        kwargs["cache_position"] = torch.arange(hidden.shape[1], device=hidden.device)
 
 
 def make_new(module: Any, hidden: Tensor, kwargs: dict[str, Any], given: dict[str, Any], release: Minor) -> None:

@@ -10,14 +10,14 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ...port._backends import SUFFIXES, backend_class_name, backend_of
+from ...port._backends import SUFFIXES, ByBackend, backend_class_name, backend_of
 from ...port._refusals import refusal
 from ...port._releases import Minor
 from .._inspection.age import Age, age, unknown_release
 from .._inspection.call_sites import parsed, siblings
 from .._inspection.callers import is_old_module, old_function
 from .._inspection.restoring import IfNeeded
-from .._state.mode import MISSING, MODE
+from .._state.mode import MODE
 from .lost_members import BACKEND_CLASSES
 from .placeholders import USE_HOOKS
 
@@ -37,22 +37,15 @@ class _BackendClass(type):
             if name.startswith("__") and inspect.isfunction(value):
                 raise refusal(f"No model builds a {cls.__name__}, whose {name} is replaced", USE_HOOKS)
             if not isinstance(vars(base).get(name), _ByBackend):
-                MODE.patch(base, name, _ByBackend(name, inspect.getattr_static(base, name, MISSING)))
+                MODE.patch(base, name, _ByBackend(base, name, _class_of))
         super().__setattr__(name, value)
 
 
-class _ByBackend:
-    def __init__(self, name: str, before: Any) -> None:
-        self._name, self._before = name, before
-
+class _ByBackend(ByBackend):
     def __get__(self, layer: Any, cls: Any = None) -> Any:
-        own = _class_of(layer)
-        found = self._before if own is None else vars(own).get(self._name, self._before)
-        if found is MISSING:
-            raise AttributeError(self._name)
-        if isinstance(found, IfNeeded):
+        if isinstance(found := self.member_for(layer), IfNeeded):
             return found.serve(layer, cls, sys._getframe(1))
-        return found.__get__(layer, cls) if hasattr(found, "__get__") else found
+        return super().__get__(layer, cls)
 
 
 def _class_of(layer: Any) -> Any:
