@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import inspect
 import pickle
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -78,6 +80,33 @@ def test_a_replaced_update_that_stores_other_tensors_than_it_returns(subject, id
         logits = decode(subject.model, ids, DynamicCache(), [8, 9, 12])
     subject.assert_close(logits, reference_forward("llama", ids).logits)
     assert [step.keys.shape[2] for step in steps if step.layer == 0] == [8, 9, 12]
+
+
+@on_subjects(["llama"], ["sdpa"])
+def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkeypatch):
+    attention, cache, steps = subject.model.model.layers[0].self_attn, DynamicCache(), []
+    stock = type(attention).forward
+    if "ALL_ATTENTION_FUNCTIONS" not in inspect.unwrap(stock).__code__.co_names:
+        pytest.skip("absent: this release has no attention interface")
+
+    @functools.wraps(stock)
+    def on_the_last_keys(layer, *args, **kwargs):
+        narrowed = SimpleNamespace(update=lambda *a, **k: [side[:, :, -4:] for side in cache.update(*a, **k)])
+        is_decoding = layer is attention and cache.get_seq_length()
+        return stock(layer, *args, **{k: narrowed if v is cache and is_decoding else v for k, v in kwargs.items()})
+
+    monkeypatch.setattr(type(attention), "forward", on_the_last_keys)
+    with on_attention(subject.model, steps.append), pytest.raises(UnsupportedCacheError, match="not those in its"):
+        decode(subject.model, ids, cache, [8, 9])
+
+
+@one_family
+def test_a_list_cache_with_a_number_called_layers(subject, ids):
+    cache = ListCache()
+    cache.layers = 3
+    with compress(subject.model, shared):
+        logits = decode(subject.model, ids, cache, [8, 9, 12])
+    subject.assert_close(logits, subject.oracle(ids, [8, 9, 12], shared))
 
 
 @one_family

@@ -86,7 +86,8 @@ def rotation_watched(module: ModuleType) -> Iterator[None]:
     @functools.wraps(rotate, updated=())
     def watched(*args: Any, **kwargs: Any) -> Any:
         pair = rotate(*args, **kwargs)
-        if (found := rotations_of_pass.get()) is not None:
+        # Two are enough to show that there was more than one. A policy may run a whole other model.
+        if (found := rotations_of_pass.get()) is not None and len(found) < 2:
             found.append(Rotation(rotate, (None, None, *args[2:]), kwargs, pair))
         return pair
 

@@ -131,15 +131,15 @@ class InterfacePass(ForwardPass):
         self._has_begun, steps = True, self._steps
         if self._given is None or kwargs.get(self._keyword) is not self._given:
             self._meet_cache(args, kwargs)
-        steps.clear()
+        earlier = len(steps)  # A replacement may call another layer.
         self._rotations.clear()
         self.awaited = self._attention = attention
         try:
             output = forward(*args, **kwargs)
         finally:
             self.awaited = self._attention = None
-        if len(steps) != 1:
-            raise unsupported(attention, f"it calls the attention interface {len(steps)} times in a pass, not once")
+        if (calls := len(steps) - earlier) != 1:
+            raise unsupported(attention, f"it calls the attention interface {calls} times in a pass, not once")
         step, may_evict, is_stored = steps.pop()
         self._run_policies(step, may_evict=may_evict, is_stored=is_stored)
         self._rotations.clear()

@@ -1,6 +1,5 @@
 """Finds out whether the hooks can be correct on a decoder, by running it on five tokens under them."""
 
-import inspect
 import textwrap
 import threading
 from collections.abc import Callable
@@ -47,7 +46,7 @@ def _new_plan(decoder: Any) -> DecoderPlan:
         # A forward of the user's that borrows the model's own RoPE is reached there, however it attends.
         files = [file_that_looks_up(attention.forward) for attention in attentions]
         uses_interface = all(hasattr(file, "apply_rotary_pos_emb") for file in files)
-        is_stock = all(is_stock_function(inspect.unwrap(attention.forward)) for attention in attentions)
+        is_stock = all(is_stock_function(attention.forward) for attention in attentions)
         stored = tuple(attentions.values())
         return DecoderPlan(decoder.config, attentions, stored, uses_interface, is_known=True, is_stock=is_stock)
     candidates = [part for part in decoder.modules() if files_of(part)]

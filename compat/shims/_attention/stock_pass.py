@@ -19,15 +19,17 @@ from .step import quick_step
 
 
 def is_stock_function(function: Any) -> bool:
-    """`__module__` would not tell, since a wrapper copies it."""
-    return str(getattr(function, "__globals__", {}).get("__name__")).startswith("transformers.")
+    """`__module__` would not tell, since a wrapper copies it. With `kernels` installed, that wraps each attention."""
+    if not str(getattr(function, "__globals__", {}).get("__name__")).startswith(("transformers.", "kernels.")):
+        return False
+    return not hasattr(function, "__wrapped__") or is_stock_function(function.__wrapped__)
 
 
 def _only_appends(storage: Storage) -> bool:
     cache = storage.cache
     if type(storage) not in (LayerStorage, ListStorage) or "update" in vars(cache):
         return False
-    layers = getattr(cache, "layers", ())
+    layers = cache.layers if type(storage) is LayerStorage else ()
     kinds: set[Any] = {*map(type, layers), getattr(cache, "layer_class_to_replicate", None)} - {None}
     if any(kind.__name__ != "DynamicLayer" for kind in kinds) or "update" in set().union(*map(vars, layers)):
         return False

@@ -63,7 +63,7 @@ class _StandIn(type):
         if cls in _stand_ins.values():
             if name.startswith("__") and callable(value):
                 raise unavailable(cls.__name__, f"no model builds this class, so its {name} cannot be replaced")
-            if not isinstance(vars(base).get(name), ByBackend):
+            if type(vars(base).get(name)) is not ByBackend:  # Legacy mode has a subclass, for its own classes.
                 setattr(base, name, ByBackend(base, name, _stand_in_of))
         super().__setattr__(name, value)
 

@@ -81,10 +81,10 @@ def _call_part(
         kwargs.update(zip(_REFACTORED_ORDER if is_refactored else _OLD_ORDER, inputs[1:], strict=False))
         args, shown = (*owners, *inputs[:1]), dict(kwargs)
         expects.fit(kwargs)
-        hidden = inputs[0] if inputs else kwargs["hidden_states"]
-        if "position_embeddings" in expects.names:
+        hidden = inputs[0] if inputs else kwargs.get("hidden_states")
+        if hidden is not None and "position_embeddings" in expects.names:
             make_new(module, hidden, kwargs, running_forward.get()[1], release)
-        else:
+        elif hidden is not None:
             pick_every_row(module, hidden, kwargs)
         expects.drop_unknown(kwargs)
     return _old_result(module, callee(*args, **kwargs), cache, shown, release)
