@@ -141,6 +141,13 @@ def models_cost(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/models_cost.py")
 
 
+@nox.session(name="command-cost", default=False)
+def command_cost(session: nox.Session) -> None:
+    """Time the commands that run no tests, and `require`, on small and large inputs."""
+    install(session)
+    session.run("python", "tests/benchmarks/command_cost.py", env={"PYTHONDONTWRITEBYTECODE": None})
+
+
 @nox.session(name="diff-cost", default=False)
 def diff_cost(session: nox.Session) -> None:
     """Measure the CPU time and memory that `kvcompat diff` adds, on SmolLM2-135M-Instruct, which is downloaded."""

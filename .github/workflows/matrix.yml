@@ -147,6 +147,7 @@ jobs:
             matrix.toml models.json compat/supported.json pyproject.toml README.md docs/migration.md docs/upstream.md
             compat/migrate/history/history.json compat/migrate/history/history.zip compat/migrate/explain/covered.json
             compat/matrix/record/fingerprints.json compat/shims/legacy/_imports/lost_members.py
+            compat/matrix/record/code_hashes.json
           )
           git apply "${files[@]/#/--include=}" "$RUNNER_TEMP/proposal.patch"
           # This fails if the patch has any other file, since a part of the patch would not pass the checks.

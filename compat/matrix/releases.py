@@ -104,7 +104,8 @@ def covers(spans: Iterable[Span], release: Release) -> bool:
 
 def compact(chosen: Collection[Release], among: Sequence[Release]) -> list[str]:
     """Write `chosen` as ranges of neighbours in `among`. main stands alone."""
-    groups = itertools.groupby(among, key=lambda release: (release in chosen, isinstance(release, str)))
+    members = set(chosen)
+    groups = itertools.groupby(among if members else (), lambda release: (release in members, isinstance(release, str)))
     runs = [list(run) for (is_chosen, _), run in groups if is_chosen]
     return [str(run[0]) if len(run) == 1 else f"{run[0]}..{run[-1]}" for run in runs]
 

@@ -4,9 +4,7 @@ import ast
 import re
 from collections import defaultdict
 
-import typer.main
-
-from kvcompat.cli.commands.root import app
+from kvcompat.cli.commands.root import COMMANDS
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
 
 PAGE = (PACKAGE_FOLDER.parent / "docs" / "reference.md").read_text()
@@ -36,7 +34,7 @@ def test_the_names():
 
 
 def test_the_commands():
-    assert set(re.findall(r"`kvcompat (\w+)`", PAGE)) == set(typer.main.get_command(app).commands)
+    assert set(re.findall(r"`kvcompat (\w+)`", PAGE)) == set(COMMANDS)
 
 
 def test_every_folder_is_in_the_wheel():

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import typer.main
-
-from kvcompat.cli.commands.root import app
+from kvcompat.cli.commands.root import COMMANDS, load_command
 
 
 def test_the_commands_keep_their_flags():
-    commands = typer.main.get_command(app).commands
+    commands = {name: load_command(name) for name in COMMANDS}
     for line in (Path(__file__).with_name("released") / "flags.txt").read_text().splitlines():
         name, *flags = line.split()
         assert set(flags) <= {flag for parameter in commands[name].params for flag in parameter.opts}

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvcompat.matrix.record.source_bundle import SourceBundle
+from kvcompat.matrix.record.code_hashes import code_hash
+from kvcompat.matrix.record.source_bundle import SourceBundle, hashed_files
 from kvcompat.matrix.system.ast_hash import ast_hash
 
 SOURCES = {name: text for name, text in SourceBundle.take().files.items() if name.startswith("shims/_")}
@@ -101,3 +102,12 @@ def test_a_comment_on_any_line_of_a_shim_does_not(name, data):
 def test_comments_in_pytests_settings():
     assert ast_hash("a.ini", "[pytest]\n# Why.\n\nx = 1\n") == ast_hash("a.ini", "[pytest]\nx = 1")
     assert ast_hash("a.ini", "[pytest]\nx = 1") != ast_hash("a.ini", "[pytest]\nx = 2")
+
+
+def test_a_stored_hash_is_the_one_that_would_be_computed():
+    files = hashed_files()
+    assert {name: code_hash(name, text) for name, text in files.items()} == {
+        name: ast_hash(name, text) for name, text in files.items()
+    }
+    edited = files["fa2.py"] + "x = 1\n"
+    assert code_hash("fa2.py", edited) == ast_hash("fa2.py", edited) != code_hash("fa2.py", files["fa2.py"])

@@ -1,26 +1,83 @@
-"""Prints what `kvcompat diff` found."""
+"""The `diff` command."""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Annotated
+
+import typer
 
 from ...differential.trace import TOLERANCE
-from ...matrix.errors import BAD_INPUT, NO_ENVIRONMENT, worst_status
+from ...matrix.environments.context import run_context
+from ...matrix.errors import BAD_INPUT, NO_ENVIRONMENT, InputError, worst_status
+from ...matrix.record.config import load_matrix
+from ...matrix.record.published import find_published, one_release, select
 from ...matrix.states import State
+from ...matrix.system.settings import read_settings
 from ...migrate.diff.causes import source_lines
-from ...migrate.diff.run import DiffOptions, DiffResults, ReleaseDiff
+from ...migrate.diff.options import DEFAULT_MAX_GIGABYTES
+from ...migrate.diff.run import DiffOptions, DiffResults, ReleaseDiff, run_diff
 from ...migrate.diff.verdicts import Sameness
 from ...migrate.diff.words import counted, describe_difference, describe_dtypes, describe_unreached, place_of
 from ...migrate.explain.explanation import explain_text
 from ...migrate.range.segments import FAILING, Diagnosis, diagnose, shown_path
-from ..render.terminal import complain, print_json, say
+from ..render.terminal import complain, notice, print_json, say
 from .explanations import as_record, describe
+from .jobs import (
+    Groups,
+    JobOptions,
+    MaxRecord,
+    NoLock,
+    NoProject,
+    Short,
+    Tiny,
+    With,
+    record_options,
+    without_suite_packages,
+)
+from .options import Flags, Json, MatrixPath, with_settings
 
 _RUNS_DIFFERENTLY = "diff runs half precision as float32. `kvcompat exec` runs the command as it is."
 _STYLES = {Sameness.SAME: "green", Sameness.INCONCLUSIVE: "yellow"}
 _LONGEST_LINE, _MOST_TESTS = 200, 5
 _LARGEST_ERROR = 100  # Beyond this, the old side is all but zero.
 _BAR, _DECADES = 32, 8  # A full bar is an error of 1, and an empty one 1e-8.
+
+
+@with_settings("jobs")
+def diff(
+    context: typer.Context,
+    flags: Flags,
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The release that you trust, such as 4.44.")],
+    new: Annotated[list[str] | None, typer.Argument(metavar="[NEW]...", help="The newest release by default.")] = None,
+    tiny: Tiny = False,
+    short: Short = False,
+    before: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="Run this commit on OLD, and the working tree on NEW.")
+    ] = None,
+    legacy: Annotated[bool, typer.Option("--legacy", help="Run NEW in legacy mode.")] = False,
+    plot: Annotated[bool, typer.Option("--plot", help="Show the error after each layer.")] = False,
+    max_record: MaxRecord = DEFAULT_MAX_GIGABYTES,
+    packages: With = None,
+    groups: Groups = None,
+    no_project: NoProject = False,
+    no_lock: NoLock = False,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    matrix = without_suite_packages(load_matrix(matrix_path))
+    if not context.obj and not matrix.project:
+        raise InputError("diff takes a command after --, as in: kvcompat diff 4.44 5.27 -- python demo.py")
+    record, first = record_options(tiny=tiny, short=short, gigabytes=max_record), one_release(matrix, old, "OLD")
+    chosen = select(matrix, new) if new else find_published(matrix, notice).everything.versions[-1:]
+    options = DiffOptions(old=first, new=chosen, record=record, before=before, legacy=legacy, plot=plot)
+    job, results = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock).job(matrix), DiffResults()
+    # One run at a time, since they share the working folder.
+    with run_context(matrix, replace(read_settings(**flags), jobs=1), notice, len(chosen) + 1) as running:
+        run_diff(job, options, running, results)
+    if running.signal:
+        raise typer.Exit(128 + running.signal)
+    raise typer.Exit(print_diff(results, options, as_json=as_json))
 
 
 def print_diff(results: DiffResults, options: DiffOptions, *, as_json: bool) -> int:

@@ -1,7 +1,10 @@
-"""Prints what `kvcompat explain` makes of a traceback."""
+"""The `explain` command."""
 
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ...matrix.errors import INCOMPATIBLE, SUCCESS, InputError
 from ...matrix.system.files import decode_leniently
@@ -9,8 +12,16 @@ from ...migrate.changes.entries import LEGACY
 from ...migrate.explain.explanation import Explanation, explain_text, near_misses, users_frame
 from ...migrate.history.api import load_history
 from ..render.terminal import notice, print_json, say
+from .options import Json
 
 MAX_BYTES = 5_000_000
+
+
+def explain(
+    file: Annotated[Path | None, typer.Argument(help="A traceback; standard input by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    raise typer.Exit(explain_and_print(file, as_json=as_json))
 
 
 def explain_and_print(file: Path | None, *, as_json: bool) -> int:

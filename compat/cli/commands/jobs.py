@@ -1,5 +1,6 @@
 """Turns the options that `range`, `diff` and `exec` share into a job, and a job back into a command line."""
 
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,11 @@ import typer
 from ...matrix.downstream.job import Job
 from ...matrix.downstream.own_tests import project_job
 from ...matrix.downstream.project import find_root
+from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix
+from ...matrix.record.published import one_release
 from ...matrix.releases import Release
+from ...migrate.diff.options import DEFAULT_MAX_GIGABYTES, RecordOptions
 
 _WITH_HELP = "Also install a requirement, a folder, `.[extra]` or a requirements file. May be repeated."
 
@@ -29,6 +33,20 @@ SameAs = Annotated[
     str | None,
     typer.Option(metavar="RELEASE", help="Pass a release only if the models compute the same as on this one."),
 ]
+
+
+def same_as_release(matrix: Matrix, text: str | None, *, tiny: bool) -> Release | None:
+    if tiny and text is None:
+        raise InputError("--tiny goes with --same-as")
+    return None if text is None else one_release(matrix, text, "--same-as")
+
+
+def record_options(*, tiny: bool, short: bool, gigabytes: float = DEFAULT_MAX_GIGABYTES) -> RecordOptions:
+    if short and not tiny:
+        raise InputError("--short goes with --tiny")
+    if not math.isfinite(gigabytes):
+        raise InputError("--max-record must be a number of gigabytes")
+    return RecordOptions(tiny=tiny, short=short, max_gigabytes=gigabytes)
 
 
 def without_suite_packages(matrix: Matrix) -> Matrix:

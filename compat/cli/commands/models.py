@@ -1,4 +1,4 @@
-"""The `models` command, and `report --model`."""
+"""The `models` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,21 +8,18 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from ...matrix.errors import InputError
 from ...matrix.record.config import Matrix, load_matrix
-from ...matrix.record.model_history import changes_of
 from ...matrix.record.models import Cause, ModelTable
 from ...matrix.record.models_file import known_table, path_beside
 from ...matrix.record.published import one_release, select
-from ...matrix.record.source_bundle import models_code
-from ...matrix.releases import Release, compact, in_order
-from ...matrix.reports.model_names import did_you_mean, guessed_type, named_type
+from ...matrix.releases import Release, in_order
+from ...matrix.reports.model_names import did_you_mean
 from ...matrix.runs.model_comparisons import script_name
-from ...matrix.runs.model_fetching import why_outdated
 from ...matrix.runs.model_runs import ModelRequest, ModelRun, matrix_for_models, run_models
 from ...matrix.runs.model_shards import record_models, save_shard
-from ...matrix.runs.model_sources import CONFIG, ModelSource, find_source
+from ...matrix.runs.model_sources import find_source
 from ...matrix.runs.shards import Shard
 from ...matrix.states import State
-from ...matrix.system.files import user_path, write_atomically
+from ...matrix.system.files import write_atomically
 from ...matrix.system.settings import read_settings
 from ...matrix.system.store import Store
 from ..render import models as shown
@@ -57,7 +54,6 @@ def models(
     against: Annotated[str | None, typer.Option(metavar="VERSION", help=_AGAINST_HELP)] = None,
     scripts: Scripts = None,
 ) -> None:
-    """Check every architecture, or your own model, on many releases, and compare its logits between them."""
     matrix, part = load_matrix(matrix_path), Shard() if shard is None else Shard.parse(shard)
     settings = read_settings(**flags)
     if write:
@@ -167,57 +163,3 @@ def _print_run(run: ModelRun, matrix: Matrix, *, as_json: bool, legacy: bool) ->
         )
     elif run.table.rows:
         say(shown.overview(run.table, run.changes))
-
-
-def current_models(matrix: Matrix) -> ModelTable:
-    """Give the recorded results, without those of a configuration that has changed."""
-    table = known_table(matrix)
-    for name in sorted(table.named):
-        if reason := why_outdated(name, table, matrix, read_settings(), notice):
-            notice(f"The results for {name} are left out: {reason}")
-            table.forget(name)
-    return table
-
-
-def _recorded_name(text: str, table: ModelTable) -> tuple[str, bool]:
-    """Give the name under which results are recorded, and whether a pin follows from them."""
-    models = table.models
-    if "/" not in text and not (user_path(text) / CONFIG).exists() and (found := named_type(text, models)):
-        return text if text in models else found, True
-    is_words = " " in text.strip() and not user_path(text).exists()
-    source = ModelSource(text.strip()) if is_words else find_source(text)
-    if source.name in models:
-        return source.name, True
-    measure = f"kvcompat models --model {'NAME' if is_words else source.name}"
-    if source.folder and not source.has_own_code and source.model_type in models:
-        notice(f"These results are for the defaults of {source.model_type}. For this config: {measure}")
-        return source.model_type, False
-    if not source.folder and (guess := guessed_type(source.name, models)):
-        kin = ", ".join(name for name in models if name.startswith(f"{guess}_"))
-        notice(f"Judging by its name, {source.name} has the type {guess}{kin and f' (similar types: {kin})'}.")
-        notice(f"These results are for the defaults of that type. To read its config.json and measure it: {measure}")
-        return guess, True
-    hint = "" if source.folder else f" ({did_you_mean(source.name, models)})"
-    raise InputError(f"no results are recorded for {source.name}{hint}. To measure it: {measure}")
-
-
-def report_model(text: str, matrix: Matrix, *, as_json: bool, as_markdown: bool, in_full: bool) -> None:
-    table = known_table(matrix)
-    name, is_own = _recorded_name(text, table)
-    if reason := why_outdated(name, table, matrix, read_settings(), notice):
-        raise InputError(f"the results for {name} are stale: {reason}. To measure it: kvcompat models --model {name}")
-    stale = in_order(origin.release for origin in table.of_model(name) if origin.code != models_code())
-    changes = changes_of(table, name)
-    if as_json:
-        print_json(
-            {
-                **shown.as_json(table, [name], changes, matrix),
-                **({} if is_own else {"pins": {name: None}}),
-                "stale": stale,
-            }
-        )
-        return
-    say(shown.one_model(name, table, changes, matrix, as_markdown=as_markdown, has_pin=is_own, in_full=in_full))
-    if stale:
-        releases = ", ".join(compact(stale, table.releases))
-        say(f"\nSTALE on {releases}: kvcompat has changed since. To measure again: kvcompat models --model {name}")

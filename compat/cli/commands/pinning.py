@@ -1,22 +1,39 @@
-"""Prints how the pins in pyproject.toml compare with the measured ones."""
+"""The `pin` command: how the pins in pyproject.toml compare with the measured ones."""
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ...matrix.downstream.declarations import Declared
 from ...matrix.downstream.locks import UPDATED_BY, find_lock
 from ...matrix.downstream.pin_targets import pin_target
-from ...matrix.errors import INCOMPATIBLE, SUCCESS
-from ...matrix.record.config import Matrix
+from ...matrix.errors import INCOMPATIBLE, SUCCESS, InputError
+from ...matrix.record import code_hashes
+from ...matrix.record.config import PACKAGE_FOLDER, Matrix, load_matrix
 from ...matrix.record.models_file import load_table, path_beside
 from ...matrix.record.pins import current_pins, pin_name, require_all_run, require_nothing_stale
 from ...matrix.record.published import find_published
+from ...matrix.record.source_bundle import hashed_files
 from ...matrix.record.staleness import Suite
 from ...matrix.record.supported import supported_path, supported_text
 from ...matrix.runs.current_suite import current_suite
 from ...matrix.system.files import write_atomically
 from ..render.grids import describe_pin
 from ..render.terminal import complain, notice, print_json, say
+from .options import Json, MatrixPath
+
+
+def pin(
+    check: Annotated[bool, typer.Option("--check", help="Fail if pyproject.toml differs.")] = False,
+    write: Annotated[bool, typer.Option("--write", help="Update pyproject.toml.")] = False,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+) -> None:
+    if check and write:
+        raise InputError("give --check or --write, not both")
+    raise typer.Exit(pin_and_print(load_matrix(matrix_path), check=check, write=write, as_json=as_json))
 
 
 def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, as_json: bool = False) -> int:
@@ -56,6 +73,8 @@ def _keep_supported(matrix: Matrix, suite: Suite, *, write: bool) -> bool:
     """In a checkout of kvcompat, write or check the file that `require` reads. Tell whether it was current."""
     if (path := supported_path(matrix)) is None:
         return True
+    if write and (hashes := path.parent / code_hashes.PATH.relative_to(PACKAGE_FOLDER)).exists():
+        write_atomically(hashes, code_hashes.code_hashes_text(hashed_files()).encode())
     text = supported_text(matrix, suite, load_table(path_beside(matrix)))
     if path.read_text(encoding="utf-8") == text:
         return True

@@ -1,21 +1,117 @@
-"""Prints what `kvcompat range` measured."""
+"""The `range` command."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ...matrix.downstream.command_runner import RunResult
+from ...matrix.downstream.declarations import find_declared, require_declared
 from ...matrix.downstream.lost_tests import describe_lost
+from ...matrix.errors import InputError
+from ...matrix.record.config import load_matrix
 from ...matrix.releases import compact
+from ...matrix.runs.shards import Shard
 from ...matrix.states import State
+from ...matrix.system.settings import read_settings
+from ...migrate.diff.options import DEFAULT_MAX_GIGABYTES
+from ...migrate.diff.same_as import runner_for
+from ...migrate.range.plan import RangeOptions, choose_mode, plan_range
+from ...migrate.range.run import run_range
 from ...migrate.range.segments import Segment, shown_state
 from ...migrate.range.summary import RangeReport
 from ..render.progress import Display
-from ..render.terminal import print_json, say
+from ..render.terminal import notice, print_json, say
 from .explanations import as_record, describe
-from .jobs import JobOptions
+from .jobs import (
+    Groups,
+    JobOptions,
+    MaxRecord,
+    NoLock,
+    NoProject,
+    SameAs,
+    Short,
+    Tiny,
+    With,
+    record_options,
+    same_as_release,
+    without_suite_packages,
+)
+from .options import AllowSkips, AllPatches, Flags, Json, MatrixPath, Versions, with_settings
 from .range_notes import conclude
 
 _MOST_SUSPECTS = 4
 _LONGEST_MESSAGE = 400
+
+
+@with_settings()
+def range_(
+    context: typer.Context,
+    flags: Flags,
+    versions: Versions = None,
+    exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Run the releases that --check would.")] = False,
+    all_patches: AllPatches = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start an interrupted run again.")] = False,
+    packages: With = None,
+    no_project: NoProject = False,
+    check: Annotated[bool, typer.Option("--check", help="Fail if an allowed release fails.")] = False,
+    write: Annotated[bool, typer.Option("--write", help="Declare the measured range.")] = False,
+    declared_in: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the range is declared.")] = None,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+    groups: Groups = None,
+    no_lock: NoLock = False,
+    allow_skips: AllowSkips = False,
+    fail_on_deprecation: Annotated[
+        bool, typer.Option("--fail-on-deprecation", help="Fail if the code causes a deprecation warning.")
+    ] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="With --check, run part I of N.")] = None,
+    same_as: SameAs = None,
+    tiny: Tiny = False,
+    short: Short = False,
+    max_record: MaxRecord = DEFAULT_MAX_GIGABYTES,
+) -> None:
+    mode = choose_mode(check=check, write=write, shard=shard)
+    matrix = without_suite_packages(load_matrix(matrix_path))
+    if not context.obj and not matrix.project:
+        raise InputError("range takes a command after --, as in: kvcompat range -- pytest")
+    old, record = (
+        same_as_release(matrix, same_as, tiny=tiny),
+        record_options(tiny=tiny, short=short, gigabytes=max_record),
+    )
+    others = _environment_options(flags, matrix_path)
+    job_options = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock, others, old, record.flags)
+    job = job_options.job(matrix)
+    declared = (require_declared if check or write or declared_in else find_declared)(job.root, declared_in)
+    if write and declared:
+        declared.require_writable()
+    settings = read_settings(**flags)
+    options = RangeOptions(
+        versions=versions or (),
+        declared=declared,
+        mode=mode,
+        exhaustive=exhaustive,
+        all_patches=all_patches,
+        shard=Shard() if shard is None else Shard.parse(shard),
+        allow_skips=allow_skips,
+        fail_on_deprecation=fail_on_deprecation,
+    )
+    plan = plan_range(options, matrix, notice)
+    if job.root:
+        notice(f"Project: {job.root}")
+    display = RangeDisplay(len(plan.releases))
+    with display.shown():
+        results = run_range(partial(runner_for, job, old, record), plan, matrix, settings, display, fresh=fresh)
+    report = RangeReport(options, plan, results)
+    print_range(report, job_options, as_json=as_json)
+    raise typer.Exit(report.status)
+
+
+def _environment_options(flags: Flags, matrix_path: Path | None) -> dict[str, object]:
+    names = "device", "torch_from", "main", "cache_dir"
+    return {**{name.replace("_", "-"): flags[name] for name in names}, "matrix": matrix_path}
 
 
 class RangeDisplay(Display):

@@ -15,7 +15,6 @@ from ..render import grids
 from ..render.overview import overview
 from ..render.summaries import comparison_lines, support_summary, titled_lists
 from ..render.terminal import print_json, say
-from .models import current_models, report_model
 from .options import Json, MatrixPath
 
 _JSON_KEYS = {"platform": "base", "new_bugs": "new_faults", "gone_bugs": "gone_faults"}
@@ -43,11 +42,12 @@ def report(
         str | None, typer.Option(metavar="NAME", help="Show one model: a type, a class, a folder or a Hub name.")
     ] = None,
 ) -> None:
-    """Show the support that matrix.toml records, or that of one model."""
     matrix = load_matrix(matrix_path)
     if model is not None:
         if diff or form is Format.html:
             raise InputError("--model prints a table, Markdown or JSON, and takes no --diff")
+        from .model_reports import report_model
+
         report_model(
             model, matrix, as_json=as_json, as_markdown=form in _AS_MARKDOWN, in_full=form is not Format.overview
         )
@@ -57,6 +57,7 @@ def report(
         print_json(grids.as_json(build_report(matrix)))
     elif form is Format.html:
         from ..render.page import html_page
+        from .model_reports import current_models
 
         print(html_page(build_report(matrix), matrix, ModelTable() if matrix.project else current_models(matrix)))
     elif form is Format.overview:

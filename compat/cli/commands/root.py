@@ -1,38 +1,74 @@
-"""The commands and their options."""
+"""The list of commands. Only the one that runs is imported, so that each starts quickly."""
 
+import importlib
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
-from importlib import metadata
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer.core import TyperGroup
 
-from ...matrix.downstream.installation import execute_job
-from ...matrix.environments.execute import execute
-from ...matrix.environments.installed import find_installed
-from ...matrix.errors import NO_ENVIRONMENT, SUCCESS, InputError, KvcompatError
+from ...matrix.errors import NO_ENVIRONMENT, SUCCESS, KvcompatError
 from ...matrix.logins import redact
-from ...matrix.record.config import bundled_matrix, load_matrix
-from ...matrix.record.published import select
-from ...matrix.runs.runner import Request
-from ...matrix.runs.shards import Shard
-from ...matrix.system.settings import read_settings
-from ...matrix.system.store import Store
-from ..render.terminal import complain, notice, say
-from .jobs import Groups, JobOptions, NoLock, NoProject, With, without_suite_packages
-from .machines import merge, releases
-from .migration import diff, explain, init, range_, scan
-from .models import models
-from .options import OUT, AllowSkips, AllPatches, CacheDir, Flags, Fresh, Json, MatrixPath, Versions, with_settings
-from .pinning import pin_and_print
-from .reporting import report
-from .running import run_and_print
+from ..interrupts import ctrl_c_postponed
+from ..render.terminal import complain, say
+
+
+class _Command(NamedTuple):
+    module: str
+    function: str
+    summary: str
+
+
+COMMANDS = {
+    "run": _Command("running", "run", "Run the suite, by default on every minor. Arguments after -- go to pytest."),
+    "exec": _Command("executing", "exec_", "Run the command after -- inside one release's environment."),
+    "pin": _Command("pinning", "pin", "Derive each extra's transformers range from matrix.toml."),
+    "clean": _Command("cleaning", "clean", "Delete the stored environments, results and logs."),
+    "models": _Command(
+        "models",
+        "models",
+        "Check every architecture, or your own model, on many releases, and compare its logits between them.",
+    ),
+    "report": _Command("reporting", "report", "Show the support that matrix.toml records, or that of one model."),
+    "merge": _Command(
+        "merging", "merge", "Record results from other machines in matrix.toml, and say what newly fails."
+    ),
+    "releases": _Command("new_releases", "releases", "List the releases that the index has added or yanked."),
+    "diff": _Command(
+        "diffs",
+        "diff",
+        "Tell whether the command after -- computes the same on two releases, and if not, where they part.",
+    ),
+    "range": _Command("ranges", "range_", "Measure on which releases the command after -- passes."),
+    "init": _Command(
+        "scaffolding",
+        "init",
+        "Give this project a matrix.toml, a noxfile and a workflow. A command after -- replaces pytest.",
+    ),
+    "scan": _Command(
+        "scanning", "scan", "List the lines that other releases break, or rewrite them, without running anything."
+    ),
+    "explain": _Command("explanations", "explain", "Name the change of transformers behind a traceback."),
+}
+
+
+def load_command(name: str) -> Any:
+    module, function, summary = COMMANDS[name]
+    alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+    # `exec` has its own words for arguments that belong after `--`.
+    declare = alone.command(name, help=summary, context_settings={"allow_extra_args": name == "exec"})
+    declare(getattr(importlib.import_module(f".{module}", __package__), function))
+    return typer.main.get_command(alone)
 
 
 class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            with ctrl_c_postponed():
+                self.commands[args[0]] = load_command(args[0])
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -56,6 +92,8 @@ app = typer.Typer(
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
+        from importlib import metadata
+
         say(f"kvcompat {metadata.version('kvcompat')}")
         raise typer.Exit
 
@@ -69,109 +107,8 @@ def _options(
     pass
 
 
-@app.command()
-@with_settings()
-def run(
-    context: typer.Context,
-    flags: Flags,
-    versions: Versions = None,
-    all_patches: AllPatches = False,
-    fresh: Fresh = False,
-    write: Annotated[bool, typer.Option("--write", help="Record the support in matrix.toml.")] = False,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `merge`.")] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help=f"Write results, JUnit and a summary here; with --shard, {OUT}."),
-    ] = None,
-    matrix_path: MatrixPath = None,
-    as_json: Json = False,
-    stale: Annotated[
-        bool, typer.Option("--stale", help="Run only what matrix.toml has no current results for.")
-    ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
-    allow_skips: AllowSkips = False,
-    here: Annotated[bool, typer.Option("--here", help="Test the installed transformers, and install nothing.")] = False,
-    require_flash_attn: Annotated[
-        bool, typer.Option("--require-flash-attn", help="With --device cuda, do not fall back on PyTorch's kernel.")
-    ] = False,
-) -> None:
-    """Run the suite, by default on every minor. Arguments after -- go to pytest."""
-    matrix = load_matrix(matrix_path)
-    settings = read_settings(**flags, require_flash_attn="1" if require_flash_attn else None)
-    part = None if shard is None else Shard.parse(shard)
-    if not here:
-        chosen = select(matrix, versions or [], all_patches=all_patches)
-        request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
-    elif versions or all_patches or stale or flags["main"]:
-        raise InputError(
-            "--here tests the installed transformers, so it takes no version, --all-patches, --stale or --main"
-        )
-    else:
-        matrix, installed = bundled_matrix() if matrix.project else matrix, find_installed(settings.torch_from)
-        request = Request([installed.release], context.obj, write=write, installed=installed, parts=part or Shard())
-    out = out or (OUT if part else None)
-    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out, verbose=verbose))
-
-
-@app.command("exec", context_settings={"allow_extra_args": True})
-@with_settings("jobs", "timeout", "fork")
-def exec_(
-    context: typer.Context,
-    flags: Flags,
-    version: Annotated[str, typer.Argument(help="4.54, 4.54.0 or main.")],
-    matrix_path: MatrixPath = None,
-    project: Annotated[
-        bool, typer.Option("--project", help="Install the project around here, as `range` does.")
-    ] = False,
-    packages: With = None,
-    groups: Groups = None,
-    no_project: NoProject = False,
-    no_lock: NoLock = False,
-) -> None:
-    """Run the command after -- inside one release's environment."""
-    matrix = load_matrix(matrix_path)
-    chosen = select(matrix, [version])
-    if len(chosen) != 1 or context.args or not (context.obj or (project and matrix.project)):
-        raise InputError("exec takes one release and a command: kvcompat exec 4.54 -- python script.py")
-    if project and no_project:
-        raise InputError("give --project or --no-project, not both")
-    settings = read_settings(**flags)
-    if not (project or packages or groups or no_project or no_lock):
-        raise typer.Exit(execute(matrix, settings, chosen[0], context.obj, notice))
-    job = JobOptions(context.obj, packages or (), groups or (), no_project, no_lock).job(matrix)
-    job = replace(job, provides_kvcompat=job.provides_kvcompat or not project)
-    raise typer.Exit(execute_job(without_suite_packages(matrix), settings, chosen[0], job, notice))
-
-
-@app.command()
-def pin(
-    check: Annotated[bool, typer.Option("--check", help="Fail if pyproject.toml differs.")] = False,
-    write: Annotated[bool, typer.Option("--write", help="Update pyproject.toml.")] = False,
-    matrix_path: MatrixPath = None,
-    as_json: Json = False,
-) -> None:
-    """Derive each extra's transformers range from matrix.toml."""
-    if check and write:
-        raise InputError("give --check or --write, not both")
-    raise typer.Exit(pin_and_print(load_matrix(matrix_path), check=check, write=write, as_json=as_json))
-
-
-@app.command()
-def clean(cache_dir: CacheDir = None) -> None:
-    """Delete the stored environments, results and logs."""
-    store = Store(read_settings(cache_dir=cache_dir).cache_dir)
-    say(f"Removed {store.root}" if store.clean() else f"Nothing to remove in {store.root.parent}")
-
-
-app.command()(models)
-app.command()(report)
-app.command()(merge)
-app.command()(releases)
-app.command()(diff)
-app.command("range")(range_)
-app.command()(init)
-app.command()(scan)
-app.command()(explain)
+for _name, _command in COMMANDS.items():
+    app.command(_name, help=_command.summary)(lambda: None)  # It stands in the help until it is loaded.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,13 +1,18 @@
-"""Runs the suite and prints what came of it, for `kvcompat run` and for nox sessions alike."""
+"""The `run` command. Nox sessions run the suite and print its results in the same way."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from ...matrix.environments.installed import find_installed
 from ...matrix.errors import SUCCESS, InputError
-from ...matrix.record.config import Matrix
+from ...matrix.record.config import Matrix, bundled_matrix, load_matrix
 from ...matrix.record.expectations import Expectations
+from ...matrix.record.published import select
 from ...matrix.record.results import Result
 from ...matrix.record.source_bundle import other_checkout
 from ...matrix.releases import Release, compact
@@ -15,14 +20,57 @@ from ...matrix.reports.junit import junit_xml
 from ...matrix.runs.runner import Request, Run, run_suite
 from ...matrix.runs.shards import Part, Shard, save_part
 from ...matrix.system.files import write_atomically
-from ...matrix.system.settings import Settings
+from ...matrix.system.settings import Settings, read_settings
 from ..render.conclusion import last_line, with_every_minor
 from ..render.features import print_differences, print_everything
 from ..render.progress import Display
 from ..render.summaries import run_summary
 from ..render.terminal import notice, print_json, say
+from .options import OUT, AllowSkips, AllPatches, Flags, Fresh, Json, MatrixPath, Versions, with_settings
 
 _SHOWN_FOR_EACH_RELEASE = 10
+
+
+@with_settings()
+def run(
+    context: typer.Context,
+    flags: Flags,
+    versions: Versions = None,
+    all_patches: AllPatches = False,
+    fresh: Fresh = False,
+    write: Annotated[bool, typer.Option("--write", help="Record the support in matrix.toml.")] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, for `merge`.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help=f"Write results, JUnit and a summary here; with --shard, {OUT}."),
+    ] = None,
+    matrix_path: MatrixPath = None,
+    as_json: Json = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Run only what matrix.toml has no current results for.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every feature, and every reason.")] = False,
+    allow_skips: AllowSkips = False,
+    here: Annotated[bool, typer.Option("--here", help="Test the installed transformers, and install nothing.")] = False,
+    require_flash_attn: Annotated[
+        bool, typer.Option("--require-flash-attn", help="With --device cuda, do not fall back on PyTorch's kernel.")
+    ] = False,
+) -> None:
+    matrix = load_matrix(matrix_path)
+    settings = read_settings(**flags, require_flash_attn="1" if require_flash_attn else None)
+    part = None if shard is None else Shard.parse(shard)
+    if not here:
+        chosen = select(matrix, versions or [], all_patches=all_patches)
+        request = Request(chosen, context.obj, fresh, write, stale, allow_skips)
+    elif versions or all_patches or stale or flags["main"]:
+        raise InputError(
+            "--here tests the installed transformers, so it takes no version, --all-patches, --stale or --main"
+        )
+    else:
+        matrix, installed = bundled_matrix() if matrix.project else matrix, find_installed(settings.torch_from)
+        request = Request([installed.release], context.obj, write=write, installed=installed, parts=part or Shard())
+    out = out or (OUT if part else None)
+    raise typer.Exit(run_and_print(matrix, settings, request, as_json=as_json, shard=part, out=out, verbose=verbose))
 
 
 def run_and_print(

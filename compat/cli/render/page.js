@@ -101,7 +101,7 @@ function featureView({ feature: name, release, platform: chosen = "0" }) {
   };
   return [
     text("h1", name),
-    data.features[name].tested && text("p", `What the tests require: ${data.features[name].tested}`),
+    data.features[name] && text("p", `What the tests require: ${data.features[name]}`),
     data.platforms.map((platform, number) => platform.states[name] && onPlatform(platform, number)),
   ];
 }

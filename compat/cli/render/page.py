@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from ...matrix.record.config import Matrix
 from ...matrix.record.model_history import changes_of
@@ -127,32 +126,22 @@ def _model(
 def page_data(report: Report, matrix: Matrix, table: ModelTable) -> dict[str, object]:
     measured = (release for grid in report.grids for release in grid.measurement.results)
     releases = in_order([*matrix.catalog.versions, *measured, *table.releases])
-    rows, results = _Numbering(), _Numbering()
+    rows, results, last_patches = _Numbering(), _Numbering(), set(matrix.catalog.last_patches)
     models = {name: _model(name, table, releases, matrix.catalog, rows) for name in table.models}
+    features = dict.fromkeys(name for grid in report.grids for name in grid.measurement.features)
     largest_first = sorted(report.grids, key=lambda grid: -len(grid.measurement.results))
     numbered = [list(map(results.of, row)) for row in rows if isinstance(row, tuple)]
     return {
         "releases": list(map(str, releases)),
-        "minors": [
-            index
-            for index, found in enumerate(releases)
-            if isinstance(found, Version) and found in matrix.catalog.last_patches
-        ],
+        "minors": [index for index, found in enumerate(releases) if found in last_patches],
         "states": {
             state.name: {"value": state.value, "label": str(state), "meaning": _MEANINGS[state]} for state in State
         },
         "statuses": {status.name: status.value for status in Status},
         "pins": [_pin(pin, report, matrix) for pin in report.pins],
         "whyNoPins": report.why_no_pins,
-        "features": {
-            name: {"tested": report.features.get(name, ""), "group": report.headings.get(name, "Other features")}
-            for grid in report.grids
-            for name in grid.measurement.features
-        },
-        "combined": {
-            name: _runs([report.state(release, name).name for release in releases])
-            for name in dict.fromkeys(name for grid in report.grids for name in grid.measurement.features)
-        },
+        "features": {name: report.features.get(name, "") for name in features},
+        "combined": {name: _runs([report.state(release, name).name for release in releases]) for name in features},
         "platforms": [_platform(grid, report, releases) for grid in largest_first],
         "modelPlatforms": list(dict.fromkeys(str(origin.platform) for origin in table.origins)),
         "uses": [USES[check] for check in CHECKS],

@@ -3,11 +3,12 @@
 import json
 import re
 import sys
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from ...matrix.logins import redact
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 WIDTH = 100
 
@@ -22,16 +23,18 @@ def inert(text: str) -> str:
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", visible)
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console  # It takes longer to import than some commands take to run.
+
     stream = sys.stderr if stderr else sys.stdout
     return Console(stderr=stderr, width=None if stream.isatty() else WIDTH, markup=False, emoji=False, highlight=False)
 
 
-def say(text: str = "", style: str = "", *, to: Console | None = None) -> None:
+def say(text: str = "", style: str = "", *, to: "Console | None" = None) -> None:
     target = to or console()
     # The encoding may be ASCII, and paths may hold bytes that are not text.
     printable = inert(text).encode(target.encoding, "backslashreplace").decode(target.encoding)
-    target.print(Text(printable, style=style), soft_wrap=True)
+    target.print(printable, style=style, soft_wrap=True)
 
 
 def notice(text: str) -> None:

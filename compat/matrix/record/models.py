@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -138,6 +139,7 @@ def is_uniform(row: Row) -> bool:
     )
 
 
+@cache  # A report asks a million times.
 def is_wrong(state: State) -> bool:
     return state.is_conclusive and not state.is_accepted and state is not State.ABSENT
 

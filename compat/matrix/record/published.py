@@ -12,7 +12,7 @@ from packaging.version import Version
 from ..errors import InputError, SetupError
 from ..releases import Catalog, Release, Span, UnlistedReleaseError, exact_version, minor_of
 from ..system.indexes import read_index_settings
-from .config import Matrix, bundled_matrix
+from .config import Matrix, bundled_matrix, bundled_path
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def one_release(matrix: Matrix, text: str, role: str) -> Release:
 
 def known_releases(matrix: Matrix) -> Catalog:
     """Give those that are known without an index: the file's own, and those that kvcompat ships."""
-    shipped = matrix.catalog if matrix.is_bundled else bundled_matrix().catalog
+    shipped = matrix.catalog if matrix.path.resolve() == bundled_path().resolve() else bundled_matrix().catalog
     return matrix.catalog.joined(shipped.versions, shipped.yanked)
 
 

@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..system.ast_hash import ast_hash
 from ..system.files import digest
-from ..system.store import Store
+from .code_hashes import code_hash
 from .config import PACKAGE_FOLDER, Matrix
 from .expectations import TABLES, read_expectations
 from .parts import SuitePart
+
+if TYPE_CHECKING:
+    from ..system.store import Store
 
 MONITOR_FOLDER, MONITOR_PACKAGE = "for-commands", "kvcompat_monitor"
 
@@ -41,7 +44,7 @@ def _read(*folders: str, package: Path = PACKAGE_FOLDER) -> dict[str, str]:
 
 
 def _name_code(files: dict[str, str]) -> str:
-    return digest({name: ast_hash(name, text) for name, text in files.items()})
+    return digest({name: code_hash(name, text) for name, text in files.items()})
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class SourceBundle:
             keys.append(f"{part.name}:{key}")
         return " ".join(keys)
 
-    def install(self, store: Store) -> Path:
+    def install(self, store: "Store") -> Path:
         """Return a folder for PYTHONPATH that holds this code, and what `require` answers from."""
 
         def write(folder: Path) -> None:
@@ -118,16 +121,20 @@ def other_checkout(matrix: Matrix) -> Path | None:
     return package if is_checkout and _read(*_RUN_TIME, package=package) != _read(*_RUN_TIME) else None
 
 
+def hashed_files() -> dict[str, str]:
+    """Give every file whose code is named by what it does."""
+    return _read("architectures", "differential", *_RUN_TIME)
+
+
 def runner_code() -> str:
     """Name the code that runs and watches the tests, so that its results are not reused after a change."""
-    return _name_code(_read("matrix"))
+    return digest(_read("matrix"))
 
 
 @cache
 def models_code() -> str:
     """Name the code that decides the results of `kvcompat models`."""
-    files = _read("architectures", "differential", *_RUN_TIME)
-    return _name_code({name: text for name, text in files.items() if _OF_MODELS.match(name)})
+    return _name_code({name: text for name, text in hashed_files().items() if _OF_MODELS.match(name)})
 
 
 @cache

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 
 from ..releases import MAIN, Catalog, Release, Span, compact, covers, exact_release, in_order
 from ..states import State
@@ -99,16 +100,20 @@ def read_measurement(table: Table) -> Measurement:
 
 def _read_states(table: Table, releases: Sequence[Release]) -> dict[Release, dict[str, State]]:
     results: dict[Release, dict[str, State]] = {release: {} for release in releases}
+
+    @cache  # Most features have the same few spans.
+    def rows_in(spans: tuple[Span, ...]) -> list[tuple[Release, dict[str, State]]]:
+        return [(release, row) for release, row in results.items() if covers(spans, release)]
+
     for name in table.names():
         if not FEATURE_NAME.fullmatch(name):
             raise table.error(name, "is not a feature name")
         states = table.table(name, [state.value for state in State])
         for state in states.names():
-            spans = states.each(state, Span.parse)
-            for release in (release for release in results if covers(spans, release)):
-                if name in results[release]:
+            for release, row in rows_in(tuple(states.each(state, Span.parse))):
+                if name in row:
                     raise table.error(name, f"gives {release} two states")
-                results[release][name] = State(state)
+                row[name] = State(state)
     return results
 
 

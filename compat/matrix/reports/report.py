@@ -55,7 +55,6 @@ class Report:
     why_no_pins: str = ""
     features: dict[str, str] = field(default_factory=dict)  # What each one means.
     is_a_projects: bool = False
-    headings: dict[str, str] = field(default_factory=dict)  # The title of each feature's part.
 
     def state(self, release: Release, feature: str) -> State:
         """Give the worst result of any platform. A stale one counts only where there is no other."""
@@ -84,8 +83,7 @@ def build_report(matrix: Matrix) -> Report:
         pins, why_not = current_pins(matrix, suite) if matrix.extras else [], ""
     except PinError as error:
         pins, why_not = [], str(error)
-    headings = {feature: part.title for part in expectations.parts for feature in part.features}
-    return Report(grids, pins, why_not, expectations.features, matrix.project is not None, headings)
+    return Report(grids, pins, why_not, expectations.features, matrix.project is not None)
 
 
 def join_columns(measurement: Measurement, releases: list[Release]) -> list[Column]:

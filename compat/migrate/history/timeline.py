@@ -7,7 +7,7 @@ from functools import cache, reduce
 from packaging.version import Version
 
 from ...matrix.record.pins import specifier_for
-from ...matrix.releases import Catalog, Release, Span, compact, covers, minor_name, minor_of
+from ...matrix.releases import Catalog, Release, Span, compact, minor_name, minor_of
 
 NO_RELEASE = "<0"
 
@@ -19,6 +19,7 @@ class Timeline:
         self.all = (1 << len(releases)) - 1
         self.specifier = cache(self._specifier)
         self.describe = cache(self._describe)
+        self._of_span = cache(lambda span: self.where(span.__contains__))
 
     def where(self, holds: Callable[[Version], object]) -> int:
         return sum(1 << index for index, release in enumerate(self.releases) if holds(release))
@@ -28,8 +29,7 @@ class Timeline:
         return self.where(lambda known: known == release)
 
     def spanning(self, spans: Iterable[Span]) -> int:
-        chosen = list(spans)
-        return self.where(lambda release: covers(chosen, release))
+        return any_of(map(self._of_span, spans))
 
     def members(self, mask: int) -> list[Version]:
         return [release for index, release in enumerate(self.releases) if mask >> index & 1]

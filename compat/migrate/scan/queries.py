@@ -69,7 +69,7 @@ class Code:
     def __init__(self, *roots: ast.AST) -> None:
         self._nodes: dict[type, list[Any]] = defaultdict(list)
         pending: list[Any] = list(roots)
-        for node in pending:  # This is the scan's hottest loop, and ast.walk takes three times as long.
+        for node in pending:  # This is the scan's hottest loop, and ast.walk is slower.
             kind = type(node)
             if kind is list:
                 pending += node

@@ -44,15 +44,15 @@ def rotary_edit(scope: Scope, node: ast.AST) -> Edit | None:
     return None if is_asked_its_class else asked_for(Rewrite.ROTARY, node, "rotary")
 
 
-def port_unknown_holder(scope: Scope, node: ast.expr, name: str) -> bool:
+def port_unknown_holder(scope: Scope, node: ast.expr, name: str) -> None:
     """Both adapters give an object's own member if it has one, so they suit what only may be attention."""
     holder = holder_in(node)
     if holder is None or not keeps(scope, _OLD) or not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-        return False
+        return
     if name == "rotary_emb" and last_name(holder) != "self":
-        return port(scope, node, rotary_edit(scope, node), _OLD)
-    is_named = re.search(r"(?i)(attn|attention|module)$", last_name(holder)) and scope.knows(facts.USES_TRANSFORMERS)
-    return bool(is_named) and port_member(scope, holder, name)
+        port(scope, node, rotary_edit(scope, node), _OLD)
+    elif re.search(r"(?i)(attn|attention|module)$", last_name(holder)) and scope.knows(facts.USES_TRANSFORMERS):
+        port_member(scope, holder, name)
 
 
 def port_member(scope: Scope, holder: ast.expr, name: str) -> bool:

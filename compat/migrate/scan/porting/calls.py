@@ -12,7 +12,7 @@ from ..sites import Site
 from ..stock import ALL, CHANGES
 from ..values import Const, Instance, Method, Plain, Stock, Sure, Value, Written
 from .common import adapter_in, before, keeps, port, written_for
-from .functions import takes_a_cache_object
+from .functions import BEFORE_THE_LAST_RENAME, takes_a_cache_object
 
 MODEL_NAME = re.compile(r"(?i)model|\.generate$|\bl?lm\b|decoder|transformer\b")
 
@@ -37,8 +37,10 @@ def _called_as(scope: Scope, site: Site, releases: int) -> bool:
 
 def port_call(scope: Scope, site: Site, callee: Value) -> bool:
     """Attach the adapter to a call of a model, or of what may be the forward that this function replaces."""
+    if not scope.keep:
+        return False
     callee = None if callee is Plain.OTHER and not adapter_in(scope, site.node.func) else callee
-    if not scope.keep or not (callee is None or isinstance(callee, (Instance, Method))):
+    if not (callee is None or isinstance(callee, (Instance, Method))):
         return False
     if (
         callee is None
@@ -116,7 +118,7 @@ def port_module_call(scope: Scope, site: Site, base: Stock) -> Rewrite | None:
     """Attach the adapter to a call of attention or of a decoder layer. Give its kind if it suits the call."""
     if _hands_on(scope, site) or not (releases := takes_a_cache_object(base)):
         return None
-    _called_as(scope, site, releases & (before(5, 24)))
+    _called_as(scope, site, releases & BEFORE_THE_LAST_RENAME)
     return Rewrite.CALL
 
 

@@ -23,7 +23,8 @@ def keeps(scope: Scope, releases: int) -> bool:
 
 
 def written_for(scope: Scope) -> str:
-    return "".join(f"{release.major}.{release.minor}" for release in HISTORY.timeline.members(scope.keep))
+    kept = HISTORY.timeline.releases[scope.keep.bit_length() - 1]
+    return f"{kept.major}.{kept.minor}" if scope.keep else ""
 
 
 def port(scope: Scope, node: Node, edit: Edit | None, releases: int) -> bool:

@@ -16,7 +16,7 @@ from .common import adapter_in, keeps, port, release_given_to, written_for
 
 ADAPTERS = {Rewrite.ATTENTION: "attention", Rewrite.LAYER: "decoder_layer", Rewrite.PREPARE: "prepare_inputs"}
 
-_BEFORE_THE_LAST_RENAME = CHANGES["keyword-past-key-values"].works | CHANGES["keyword-past-key-value"].works
+BEFORE_THE_LAST_RENAME = CHANGES["keyword-past-key-values"].works | CHANGES["keyword-past-key-value"].works
 _ANOTHER_PART = re.compile(r"(?i)(proj|mlp|norm|head|embed\w*|_emb|act_fn|fc\d?|dense|linear|conv\w*)$")
 
 
@@ -35,7 +35,7 @@ def port_function(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef, ba
         ("lm", PREPARE): Rewrite.PREPARE,
     }
     kind = kinds.get((stock.kind_of(base), scope.role))
-    if kind is None or not (releases := takes_a_cache_object(base) & _BEFORE_THE_LAST_RENAME):
+    if kind is None or not (releases := takes_a_cache_object(base) & BEFORE_THE_LAST_RENAME):
         return
     given = next((found for found in node.decorator_list if adapter_in(scope, found) == ADAPTERS[kind]), None)
     scope.ported = (
@@ -52,7 +52,7 @@ def port_function(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef, ba
 def check_wrapper(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
     """Judge a function that replaces the forward of a module that is not known, and looks into what passes through."""
     is_a_wrapper = (node.args.vararg or node.args.kwarg) and scope.knows(facts.IsAForward(scope.places[-1]))
-    if is_a_wrapper and keeps(scope, _BEFORE_THE_LAST_RENAME) and scope.knows(facts.USES_TRANSFORMERS):
+    if is_a_wrapper and keeps(scope, BEFORE_THE_LAST_RENAME) and scope.knows(facts.USES_TRANSFORMERS):
         code = scope.code
         unpacks = code.of(ast.Subscript) or any(isinstance(target, ast.Tuple) for target, _ in code.assignments)
         if code.keys & set(CACHE_KEYWORDS) or (unpacks and keeps(scope, CHANGES["layer-result"].works)):
@@ -86,7 +86,7 @@ def port_hook(scope: Scope, call: ast.Call, hook: HookRole) -> tuple[ast.Call, H
         return call, hook
     is_a_part = hook.module is None or stock.kind_of(hook.module) in ("attention", "layer")
     has_changed = hook.has_kwargs or (hook.is_after and is_a_part)
-    releases = _BEFORE_THE_LAST_RENAME if hook.has_kwargs else CHANGES["layer-result"].works
+    releases = BEFORE_THE_LAST_RENAME if hook.has_kwargs else CHANGES["layer-result"].works
     if has_changed and not _ANOTHER_PART.search(chain_of(call.func).rpartition(".")[0]):
         edit = wrapped(Rewrite.HOOK, given, "hook", written_for(scope))
         return call, hook._replace(is_ported=port(scope, given, edit, releases & ALL))

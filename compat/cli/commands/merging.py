@@ -1,4 +1,4 @@
-"""The commands that CI needs beside `run`: `merge` and `releases`."""
+"""The `merge` command."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -31,7 +31,6 @@ def merge(
     as_json: Json = False,
     scripts: Scripts = None,
 ) -> None:
-    """Record results from other machines in matrix.toml, and say what newly fails."""
     matrix = load_matrix(matrix_path)
     matrix.require_own_file("merge")
     settings = read_settings(cache_dir=cache_dir)
@@ -77,27 +76,3 @@ def merge(
     if models.table.rows:
         notice(f"Recorded the models of {len(models.table.releases)} releases in {path_beside(matrix)}")
     raise typer.Exit(status)
-
-
-def releases(
-    write: Annotated[bool, typer.Option("--write", help="Update matrix.toml.")] = False,
-    cache_dir: CacheDir = None,
-    matrix_path: MatrixPath = None,
-    as_json: Json = False,
-) -> None:
-    """List the releases that the index has added or yanked."""
-    from ...matrix.record.index import find_news, write_news
-
-    matrix = load_matrix(matrix_path)
-    if write:
-        matrix.require_own_file("--write")
-    news = find_news(matrix.catalog)
-    if write:
-        write_news(matrix, news, Store(read_settings(cache_dir=cache_dir).cache_dir))
-    if as_json:
-        print_json({"new": news.added, "yanked": news.yanked, "versions": news.catalog.versions})
-    else:
-        for title, versions in (("New", news.added), ("Newly yanked", news.yanked)):
-            say(f"{title}: {', '.join(map(str, versions)) or 'none'}")
-    if write and news.added:
-        notice(f"Updated {matrix.path}. Run: kvcompat run {' '.join(map(str, news.added))} --write")
