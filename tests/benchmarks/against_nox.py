@@ -1,6 +1,7 @@
-"""Times `kvcompat range`, plain nox with uv, and `tox -p` with tox-uv, one after the other, on the same 20 tests.
+"""Times `kvcompat range`, plain nox with uv, and `tox -p` with tox-uv, one after the other, on the same tests.
 
-All get the same torch, and a uv cache that already holds every download.
+All get the same torch, and a uv cache that already holds every download. With --other, a second set of tests runs
+through `python -m pytest`.
 """
 
 import json
@@ -22,15 +23,15 @@ import nox
 @nox.parametrize("release", {releases!r})
 def tests(session, release):
     session.install(*{torch!r}, f"transformers=={{release}}", "pytest")
-    session.run("pytest", "-q")
+    session.run(*{command!r})
 """
 
 
-def tox_config(releases, torch):
+def tox_config(releases, torch, command):
     names = {f"r{release.replace('.', '_')}": release for release in releases}
     lines = [f"env_list = {json.dumps(list(names))}", "[env_run_base]", "skip_install = true"]
     # Like kvcompat, it runs releases side by side, so each gets one thread.
-    lines += ['commands = [["pytest", "-q"]]', 'pass_env = ["*"]', 'set_env = { OMP_NUM_THREADS = "1" }']
+    lines += [f"commands = {json.dumps([command])}", 'pass_env = ["*"]', 'set_env = { OMP_NUM_THREADS = "1" }']
     for name, release in names.items():
         lines += [f"[env.{name}]", f"deps = {json.dumps([torch, f'transformers=={release}', 'pytest'])}"]
     return "\n".join(lines)
@@ -46,7 +47,10 @@ def timed(label, command, folder, env, releases):
     return seconds
 
 
-def main(versions):
+def main(arguments):
+    versions, is_other = [text for text in arguments if text != "--other"], "--other" in arguments
+    command = ["python", "-m", "pytest", "-q"] if is_other else ["pytest", "-q"]
+    tests = Path(__file__).with_name("other_tests.py" if is_other else "small_tests.py")
     releases = [str(release) for release in bundled_matrix().catalog.select(versions)]
     kvcompat, nox, tox = ([sys.executable, "-m", name] for name in ("kvcompat", "nox", "tox"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,7 +60,7 @@ def main(versions):
         def new_and_reused(name, new, reused, files):
             folder = Path(scratch, name)
             folder.mkdir()
-            shutil.copy(Path(__file__).with_name("small_tests.py"), folder / "test_small.py")
+            shutil.copy(tests, folder / "test_small.py")
             for file, text in files.items():
                 (folder / file).write_text(text)
             first = timed(f"{name}, new environments", new, folder, env, releases)
@@ -64,7 +68,7 @@ def main(versions):
             shutil.rmtree(folder)
             return first, second
 
-        measure = [*kvcompat, "range", *releases, "--json", "--", "pytest", "-q"]
+        measure = [*kvcompat, "range", *releases, "--json", *["--with=pytest"] * is_other, "--", *command]
         ours = new_and_reused("kvcompat", measure, measure, {})
 
         ask = [*kvcompat, "exec", releases[-1], "--", "python", "-c", "import torch; print(torch.__version__)"]
@@ -72,9 +76,10 @@ def main(versions):
         places = pip_setting("find-links").split()
         env |= {"UV_FIND_LINKS": ",".join(places)} if places else {"UV_TORCH_BACKEND": "cpu"}
         side_by_side = [*tox, "-p", str(os.cpu_count())]
+        noxfile = NOXFILE.format(releases=releases, torch=[torch], command=command)
         peers = {
-            "nox + uv": (nox, [*nox, "-R"], {"noxfile.py": NOXFILE.format(releases=releases, torch=[torch])}),
-            "tox -p + tox-uv": (side_by_side, side_by_side, {"tox.toml": tox_config(releases, torch)}),
+            "nox + uv": (nox, [*nox, "-R"], {"noxfile.py": noxfile}),
+            "tox -p + tox-uv": (side_by_side, side_by_side, {"tox.toml": tox_config(releases, torch, command)}),
         }
         for name, peer in peers.items():
             new, reused = (theirs / own for theirs, own in zip(new_and_reused(name, *peer), ours, strict=True))

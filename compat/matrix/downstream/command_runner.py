@@ -7,15 +7,16 @@ import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..environments.companions import missing_builds
 from ..environments.context import RunContext
 from ..environments.environments import Environment
 from ..environments.execute import find_program
-from ..errors import InputError, SetupError
+from ..errors import InputError, KvcompatError, SetupError
 from ..record.source_bundle import MONITOR_PACKAGE, runner_code
 from ..releases import Release
 from ..states import State
@@ -92,7 +93,12 @@ class CommandRunner:
         with results_folder(self._store, self._children, command, run, fresh=fresh) as self._results:
             if any(self._results.iterdir()):
                 self._notify("Resuming an interrupted run; --fresh starts it again")
+            self._launcher.spare_work.extend(partial(self._install_ahead, r) for r in releases[self._settings.jobs :])
             yield
+
+    def _install_ahead(self, release: Release) -> None:
+        with suppress(KvcompatError, OSError):  # The release's own turn reports what is wrong.
+            self._installations.prepare(release, lambda: self._notify(f"{release}: installing"))
 
     def run(self, release: Release, on_stage: Callable[[str], None]) -> RunResult:
         """Raises InputError where going on with other releases is of no use."""

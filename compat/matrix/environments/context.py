@@ -17,7 +17,7 @@ class RunContext:
         self.matrix, self.settings, self.notify = matrix, settings, notify
         self.children = Children()
         self.store = Store(settings.cache_dir, self.children.check_cancelled)
-        self.launcher = Launcher(settings, self.children, releases)
+        self.launcher = Launcher(settings, self.children, self.store, releases)
 
     @cached_property
     def environments(self) -> Environments:

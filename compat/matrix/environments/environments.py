@@ -264,12 +264,18 @@ def _edited_file(folder: Path) -> Path | None:
     """Find a source file of transformers that is not as published."""
     site = _site_packages(folder)
     for name, recorded, *_ in csv.reader((_transformers(folder).read_text("RECORD") or "").splitlines()):
-        if name.endswith(".py") and recorded.startswith("sha256="):
-            path = site / name
-            found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes() if path.exists() else b"").digest())
-            if found.decode().rstrip("=") != recorded.removeprefix("sha256="):
-                return path
+        if name.endswith(".py") and recorded.startswith("sha256=") and recorded != _record_of(f"{site}/{name}"):
+            return site / name
     return None
+
+
+def _record_of(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  # pathlib would take as long as the hashing.
+            found = hashlib.sha256(file.read()).digest()
+    except FileNotFoundError:
+        return ""
+    return f"sha256={base64.urlsafe_b64encode(found).decode().rstrip('=')}"
 
 
 def _check_revision(folder: Path, release: Release, source: Source) -> None:

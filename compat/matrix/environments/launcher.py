@@ -7,7 +7,8 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -15,6 +16,7 @@ from typing import IO, Any, Protocol
 from ..errors import SetupError
 from ..system.processes import POLL_SECONDS, Children
 from ..system.settings import Settings
+from ..system.store import Store
 from .environments import Environment
 from .installed import Installed
 
@@ -61,8 +63,9 @@ class _Forked:
 class Launcher:
     """Serves one run. Variables that Python or torch read at their start must be the same throughout it."""
 
-    def __init__(self, settings: Settings, children: Children, releases: int) -> None:
-        self._children, self._device = children, settings.device
+    def __init__(self, settings: Settings, children: Children, store: Store, releases: int) -> None:
+        self._children, self._store, self._device = children, store, settings.device
+        self.spare_work: deque[Callable[[], None]] = deque()  # For threads that would wait for a server to start.
         self._may_fork = settings.fork and releases > 1 and sys.platform == "linux"
         self._servers: list[socket.socket] = []
         self._lock, self._stack = threading.Lock(), ExitStack()
@@ -96,6 +99,7 @@ class Launcher:
                 "env": self._children.marked(env),
                 "prefix": str(environment.folder),
                 "site_packages": str(environment.site_packages),
+                "bytecode": str(self._store.folder("bytecode")),
             }
             with _request(server, order, output) as channel:
                 process = _Forked(channel)
@@ -116,15 +120,28 @@ class Launcher:
 
     def _candidates(self, environment: Environment, env: Mapping[str, str]) -> Iterator[socket.socket]:
         for index in range(MAX_SERVERS):
-            with self._lock:
-                is_new = index == len(self._servers)
-                if is_new and self._may_fork:
-                    self._start_server(environment, env)
-                if index >= len(self._servers):
-                    return
+            is_new = index >= len(self._servers) and self._start_or_await(index, environment, env)
+            if index >= len(self._servers):
+                return
             yield self._servers[index]
             if is_new:
                 return  # What differs is in the user's own folders.
+
+    def _start_or_await(self, index: int, environment: Environment, env: Mapping[str, str]) -> bool:
+        """Tell whether it was this thread's turn to start the server."""
+        while not self._lock.acquire(timeout=0 if self.spare_work else POLL_SECONDS):
+            try:
+                work = self.spare_work.popleft()
+            except IndexError:
+                continue
+            work()
+        try:
+            is_new = index == len(self._servers)
+            if is_new and self._may_fork:
+                self._start_server(environment, env)
+            return is_new
+        finally:
+            self._lock.release()
 
     def _start_server(self, environment: Environment, env: Mapping[str, str]) -> None:
         control, theirs = socket.socketpair()

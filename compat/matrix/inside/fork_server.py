@@ -43,7 +43,7 @@ def _load_sibling(name: str) -> Any:
     return module
 
 
-_export_list = _load_sibling("export_list")
+_export_list, _shared_bytecode = _load_sibling("export_list"), _load_sibling("shared_bytecode")
 
 
 class _Misses:
@@ -115,6 +115,7 @@ def _become(order: dict[str, Any], standard_library: list[str]) -> None:
     sys.path[:] = [*given, *standard_library]
     sys.path_importer_cache.clear()
     site.addsitedir(order["site_packages"])
+    _shared_bytecode.share_bytecode(order["site_packages"], order["bytecode"])
     _export_list.remember_exports(order["site_packages"])
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, _first_on_path(order["arguments"]))
