@@ -15,18 +15,18 @@ def _numbers(page, pattern):
 def places_found():
     """How many labelled places `scan` finds, in each folder of tests/labelled."""
     patterns = r"Finds (\d+) of the \d+ places", r"\(\.\./tests/labelled/held-out\).*\| (\d+) of \d+ \|\n"
-    developed_on, held_out = (_numbers("downstream.md", pattern)[0] for pattern in patterns)
+    developed_on, held_out = (_numbers("scan.md", pattern)[0] for pattern in patterns)
     return {"developed-on": developed_on, "held-out": held_out}
 
 
 def files_flagged():
     """In how many modeling files `scan` flags the first failure, and in how many of those that fail silently."""
-    return _numbers("downstream.md", r"first failure in (\d+) of .* in (\d+) of the \d+ that fail silently")
+    return _numbers("scan.md", r"first failure in (\d+) of .* in (\d+) of the \d+ that fail silently")
 
 
 def files_right(sets):
     """How many modeling files are right, by set and minor. The table has a row for each set, in order."""
-    table = re.search(r"(?m)^\| Files \|.*\n(\|.*\n)+", (DOCS / "model-files.md").read_text())[0]
+    table = re.search(r"(?m)^\| Files \|.*\n(\|.*\n)+", (DOCS / "legacy.md").read_text())[0]
     minors, _, *rows = (line.replace("|", " ").split()[1:] for line in re.sub(r"(?m)^\|[^|]*", "x", table).splitlines())
     return {
         (name, minor): int(count)

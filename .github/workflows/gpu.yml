@@ -1,6 +1,6 @@
 name: GPU
 
-# No pull request starts this, since its code would run on the runner. docs/gpu.md has the set-up.
+# No pull request starts this, since its code would run on the runner. docs/environments.md has the set-up.
 on:
   schedule:
     - cron: "23 3 * * 3"

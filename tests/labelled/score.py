@@ -1,6 +1,6 @@
 """Scores `scan` on libraries from PyPI. A model listed the places that break in each, without seeing scan's output.
 
-python score.py [developed-on|held-out]     It exits 1 below the figures in docs/downstream.md.
+python score.py [developed-on|held-out]     It exits 1 below the figures in docs/scan.md.
 """
 
 import subprocess

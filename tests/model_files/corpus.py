@@ -1,7 +1,7 @@
 """Makes model folders from old wheels, and has `kvcompat models --legacy --against` judge them.
 
 python corpus.py [--set NAME] [--only REGEX] [RELEASE...]
-It exits 1 if a file newly goes wrong, or below the figures in docs/model-files.md.
+It exits 1 if a file newly goes wrong, or below the figures in docs/legacy.md.
 """
 
 import argparse

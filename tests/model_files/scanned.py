@@ -1,7 +1,7 @@
 """Counts the corpus's files that fail on 5.27, and in which `scan` flags the cause of the first failure.
 
 python scanned.py [FOLDER]     With a folder, the runs are kept there and used again.
-It exits 1 below the figures in docs/downstream.md.
+It exits 1 below the figures in docs/scan.md.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""docs/reference.md lists exactly what is public."""
+"""docs/commands.md lists exactly what is public."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from collections import defaultdict
 from kvcompat.cli.commands.root import COMMANDS
 from kvcompat.matrix.record.config import PACKAGE_FOLDER
 
-PAGE = (PACKAGE_FOLDER.parent / "docs" / "reference.md").read_text()
+PAGE = (PACKAGE_FOLDER.parent / "docs" / "commands.md").read_text()
 FILES = {
     "kvcompat": "__init__.py",
     "kvcompat.fa2": "fa2.py",
@@ -28,13 +28,15 @@ def exported(name):
 
 def test_the_names():
     listed = defaultdict(set)
-    for module, names in re.findall(r"(?m)^\| `([\w.]+)` \| (.*?) \|", PAGE):
+    for module, names in re.findall(
+        r"(?m)^\| `([\w.]+)` \| (.*?) \|", PAGE.partition("## Public names")[2].partition("\n## ")[0]
+    ):
         listed[module].update(re.findall(r"`(\w+)`", names))
     assert listed == {module: exported(name) for module, name in FILES.items()}
 
 
 def test_the_commands():
-    assert set(re.findall(r"`kvcompat (\w+)`", PAGE)) == set(COMMANDS)
+    assert set(re.findall(r"(?m)^\| `kvcompat (\w+)", PAGE)) == set(COMMANDS)
 
 
 def test_every_folder_is_in_the_wheel():

@@ -12,7 +12,7 @@ from ..history.timeline import any_of
 from .tracebacks import Failure
 
 _IN_TRANSFORMERS = re.compile(r"[/\\]transformers[/\\]")
-_OTHER_RELEASE = "Use another release. `kvcompat report` lists the bugs of each."
+_OTHER_RELEASE = "Use another release. `kvcompat report --format table` lists the bugs of each."
 
 
 class _Symptom(NamedTuple):

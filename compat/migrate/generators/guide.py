@@ -1,4 +1,4 @@
-"""Writes the migration guide from the history and its changes."""
+"""Writes docs/migration.md from the history and its changes."""
 
 import itertools
 import textwrap
@@ -15,12 +15,12 @@ _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "phi3", 
 _LEGACY = {"covers": "covers it", "refuses": "refuses it", "none": "does not cover it"}
 
 _INTRODUCTION = f"""\
-# Migration guide
+# Changes in transformers
 
 <!-- `nox -s history` makes this page from compat/migrate/changes/changes.toml and history.json. -->
 
 What broke between transformers {_TIMELINE.releases[0]} and {_TIMELINE.releases[-1]}, oldest first, and what to
-write instead. [`kvcompat scan`](downstream.md#scan) finds these in your code. Releases are those of Llama;
+write instead. [`kvcompat scan`](scan.md#scan) finds these in your code. Releases are those of Llama;
 [other models](#by-model) differ.
 
 `nox -s migration` runs both examples of each change. In them `model` is a tiny Llama, with its `config`, its first

@@ -11,8 +11,8 @@ _INTRODUCTION = """\
 ## Bugs
 
 [upstream_bugs.toml](../compat/suite/upstream_bugs.toml) and [flash_bugs.toml](../compat/suite/flash_bugs.toml) record
-each bug of stock transformers that the suite reproduces, with its releases and symptom. `kvcompat report` lists them
-beside the result of the same steps through the shims:
+each bug of stock transformers that the suite reproduces, with its releases and symptom.
+`kvcompat report --format table` lists them beside the result of the same steps through the shims:
 
 | Shimmed | Meaning |
 | --- | --- |
@@ -25,7 +25,7 @@ Some bugs exist only in an earlier patch of a minor, such as 4.42.0, 4.54.0 and 
 ## Silent changes
 
 These change meaning between releases with no exception. Each named test runs on every release that has the feature.
-The [migration guide](migration.md) has the changes that raise an exception too, with code before and after.
+The [list of changes](migration.md) has the changes that raise an exception too, with code before and after.
 
 | What changes upstream | What to use | Test |
 | --- | --- | --- |\
