@@ -67,7 +67,14 @@ def test_each_view_is_small_and_only_the_page_scrolls(opened, view, width):
 
 @pytest.mark.parametrize(
     ("query", "first"),
-    [("Gemma 3", "gemma3"), ("google/gemma-2b-it", "gemma"), ("Qwen2ForCausalLM", "qwen2"), ("mistrl", "mistral")],
+    [
+        ("Gemma 3", "gemma3"),
+        ("google/gemma-2b-it", "gemma"),
+        ("Qwen2ForCausalLM", "qwen2"),
+        ("mistrl", "mistral"),
+        ("Qwen/Qwen2.5-7B/", "qwen2"),
+        ("Gemma3ForCausalLM", "gemma3_text"),
+    ],
 )
 def test_a_model_is_found_as_people_write_it_with_the_keyboard_alone(opened, query, first):
     page = opened()
@@ -89,6 +96,11 @@ def test_a_models_pin_is_copied_alone_and_explains_what_it_excludes(opened):
     reasons = page.locator("details li").all_inner_texts()
     assert any("4.57.0" in line and line.endswith("yanked from PyPI") for line in reasons)
     assert any("5.0.0 to 5.4.0" in line and line.endswith("has a bug") for line in reasons)
+
+
+def test_a_release_with_a_bug_outside_ordinary_use_is_not_shown_as_clean(opened):
+    page = opened("model=gemma3&release=5.15.0")
+    expect(page.locator("aside h2")).to_contain_text("has other bugs")
 
 
 def test_a_failing_result_says_so_first_and_can_be_closed(opened):

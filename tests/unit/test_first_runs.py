@@ -50,6 +50,17 @@ def test_damaged_bytecode_is_compiled_again(imported, tmp_path):
     assert [imported("second", 1), imported("third", 1)] == [True, False]
 
 
+def test_a_warning_of_the_compiler_still_fails_where_warnings_are_errors(imported, tmp_path):
+    statuses = []
+    for name, flags in (("lenient", []), ("strict", ["-Werror"])):
+        (site := tmp_path / name).mkdir()
+        (site / "library.py").write_text('def value():\n    return "\\d"\n')
+        command = [sys.executable, *flags, "-c", PROGRAM, site, tmp_path / "stored", site]
+        done = subprocess.run(command, capture_output=True, text=True)
+        statuses.append((done.returncode, "SyntaxError: invalid escape" in done.stderr))
+    assert statuses == [(0, False), (1, True)]
+
+
 def test_a_thread_works_while_another_starts_a_server_and_never_waits_for_a_second_one(monkeypatch):
     launcher = Launcher(SimpleNamespace(device="cpu", fork=True), None, None, releases=3)
     starting, may_end = threading.Event(), threading.Event()

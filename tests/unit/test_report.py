@@ -156,5 +156,10 @@ def test_a_models_report_starts_with_its_pin_and_a_near_miss_gets_suggestions(pr
     lines = project("report", "--model", "Gemma 3", *shipped).out.splitlines()
     assert lines[0].startswith("Pin: transformers>=")
     assert "  5.0.0 to 5.4.0: wrong logits in a call that follows generate_batch." in lines
+    assert "gemma3_text" in lines[1]
+    as_a_class = project("report", "--model", "Gemma3ForCausalLM", "--json", *shipped)
+    assert list(json.loads(as_a_class.out)["pins"]) == ["gemma3_text"]
+    guessed = project("report", "--model", "meta-llama/Llama-3.2-1B", *shipped).out.splitlines()
+    assert ("This is a guess" in guessed[1], "may need a newer release" in guessed[2]) == (True, True)
     missed = project("report", "--model", "mistrl", *shipped)
     assert (missed.status, "did you mean `mistral`" in missed.err) == (2, True)

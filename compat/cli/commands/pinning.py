@@ -73,7 +73,7 @@ def _keep_supported(matrix: Matrix, suite: Suite, *, write: bool) -> bool:
     """In a checkout of kvcompat, write or check the file that `require` reads. Tell whether it was current."""
     if (path := supported_path(matrix)) is None:
         return True
-    if write and (hashes := path.parent / code_hashes.PATH.relative_to(PACKAGE_FOLDER)).exists():
+    if write and (hashes := path.parent / code_hashes.PATH.relative_to(PACKAGE_FOLDER)).parent.exists():
         write_atomically(hashes, code_hashes.code_hashes_text(hashed_files()).encode())
     text = supported_text(matrix, suite, load_table(path_beside(matrix)))
     if path.read_text(encoding="utf-8") == text:

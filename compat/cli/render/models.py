@@ -94,6 +94,7 @@ def one_model(
     legacy: bool = False,
     has_pin: bool = True,
     in_full: bool = True,
+    caveats: Sequence[str] = (),
 ) -> str:
     """Start with the pin and the bugs. `in_full` adds the result of every check."""
     rows = table.by_release(name)
@@ -105,6 +106,7 @@ def one_model(
         verdict = {f"Pin: transformers{pin}": [f"{subject} has no known bug there in ordinary use of {name}."]}
     else:
         verdict = {"No pin": [f"On none of these releases does {name} generate, with no known bug in ordinary use."]}
+    verdict = {heading: [*caveats, *lines] for heading, lines in verdict.items()}
     pinned, others, of_variants = (
         [f"{spans(bug.releases, releases)}: {bug.text}" for bug in group] for group in bugs_of(rows, _side(legacy))
     )
@@ -119,14 +121,16 @@ def one_model(
     if in_full:
         lists[title] = _check_lines(rows, releases, "legacy mode" if legacy else "shims", as_markdown=as_markdown)
     else:
-        lists[title] = [*_gap_lines(rows, releases), "For the result of every check, add --format table."]
+        yanked = ", ".join(map(str, sorted(matrix.catalog.yanked)))
+        gaps = [*_gap_lines(rows, releases), *([f"{yanked}: yanked from PyPI"] if yanked else [])]
+        lists[title] = [*gaps, "For the result of every check, add --format table."]
     return titled_lists(verdict | {key: found for key, found in lists.items() if found}, as_markdown=as_markdown)
 
 
 def _gap_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> list[str]:
     gaps: dict[Status, list[Release]] = defaultdict(list)
     for release in releases:
-        if (status := status_of(rows.get(release))) not in (Status.PASS, Status.BUG):
+        if (status := status_of(rows.get(release))) not in (Status.PASS, Status.OTHER_BUG, Status.BUG):
             gaps[status].append(release)
     return [f"{spans(own, releases)}: {status.value}" for status, own in gaps.items()]
 

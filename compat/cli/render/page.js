@@ -13,7 +13,7 @@ function modelsView(asked) {
       label: "Search models", placeholder: "Gemma 3, Qwen/Qwen2.5-7B or LlamaForCausalLM",
       place: { view: "models" }, names: modelNames, row, query: asked.q ?? "",
     }),
-    note("A name on the Hub only suggests a type. The model_type in its config.json decides."),
+    note("A name on the Hub only suggests a type. The model_type in its config.json decides, and a checkpoint's settings may need a newer release."),
   ];
 }
 
@@ -30,7 +30,10 @@ function modelPanel(name, index) {
   const model = data.models[name];
   const order = Object.values(data.states).map((state) => state.value);
   const severity = ([, stock]) => (["absent", "not run"].includes(stock) ? 0.5 : order.indexOf(stock));
-  const groups = Map.groupBy(resultsOf(model, index).sort((a, b) => severity(b) - severity(a)), resultText);
+  const groups = new Map(); // Map.groupBy needs Safari 17.4.
+  for (const result of resultsOf(model, index).sort((a, b) => severity(b) - severity(a))) {
+    groups.set(resultText(result), [...(groups.get(resultText(result)) ?? []), result]);
+  }
   const lines = [...groups].map(([result, own]) => [text("b", capital(result)), `: ${own.length === data.uses.length ? "every check" : own.map(([use]) => use).join("; ")}`]);
   const command = model.command.replace("{release}", releases[index]) + (model.onGpu.includes(index) ? " --device cuda" : "");
   const title = `${name} on ${releases[index]}: ${statusLabel(valueAt(model.statuses, index))}`;
@@ -113,8 +116,9 @@ function compareView(asked) {
   if (old < 0 || now < 0) return [text("h1", "Compare two releases"), choices];
   const differing = (names, runsOf, labelOf, key) => names
     .map((name) => [name, valueAt(runsOf(name), old), valueAt(runsOf(name), now)])
-    .filter(([, before, after]) => before !== after && before !== "NO_MODEL")
+    .filter(([, before, after]) => before !== after && before !== "NO_MODEL" && after !== "NO_MODEL")
     .map(([name, before, after]) => [link({ [key]: name, release: chosen.new }, name), `: ${labelOf(before)} \u2192 ${labelOf(after)}`]);
+  const isAbsent = (name, index) => valueAt(data.models[name].statuses, index) === "NO_MODEL";
   const isBetween = ([, after]) => Math.min(old, now) < after && after <= Math.max(old, now);
   const changed = modelNames
     .map((name) => [name, data.models[name].changes.filter(isBetween).map((change) => change[2])])
@@ -123,6 +127,7 @@ function compareView(asked) {
   const sections = [
     section("Cache features", differing(featureNames, (name) => data.combined[name], stateLabel, "feature")),
     section("Models that both releases have", differing(modelNames, (name) => data.models[name].statuses, statusLabel, "model")),
+    section("Models that only the first has", modelNames.filter((name) => !isAbsent(name, old) && isAbsent(name, now)).map((name) => link({ model: name }, name))),
     section("Changes of logits on the way, some of which undo others", changed),
   ];
   return [text("h1", `From ${chosen.old} to ${chosen.new}`), choices, sections, !sections.some(Boolean) && text("p", "No difference was measured.")];

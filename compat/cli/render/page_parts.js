@@ -4,7 +4,8 @@ const { releases } = data;
 
 // Each has a sign as well, so that colour is never the only difference.
 const LOOKS = {
-  PASS: ["#8fd19a", "\u2713"], FIXED: ["#9ccbf0", "+"], PARTIAL: ["#f2e5a0", "~"], BUG: ["#f08a7a", "\u2717"],
+  PASS: ["#8fd19a", "\u2713"], FIXED: ["#9ccbf0", "+"], PARTIAL: ["#f2e5a0", "~"], OTHER_BUG: ["#f5c48a", "!"],
+  BUG: ["#f08a7a", "\u2717"],
   UPSTREAM_BUG: ["#f08a7a", "\u2717"], FAIL: ["#e0604f", "F"], TIMEOUT: ["#e0604f", "T"], CRASH: ["#e0604f", "C"],
   ABSENT: ["#ececec", "\u2013"], NO_MODEL: ["#ececec", "\u2013"], NOT_RUN: ["#c9c9c9", "\u00b7"],
   UNKNOWN: ["#c9b8e0", "?"], ENVIRONMENT_ERROR: ["#c9b8e0", "?"],
@@ -97,9 +98,17 @@ const letters = (name) => name.toLowerCase().replace(/[^a-z0-9]/g, "");
 
 // Names that the query means or contains come first. If there are none, those that are spelt most like it.
 function search(query, names) {
-  const own = query.trim().split("/").at(-1).replace(/(?<=\w)(For[A-Z]\w+|LMHeadModel|Model|Config)$/, "");
+  const own = query.trim().replace(/\/+$/, "").split("/").at(-1).replace(/(?<=\w)(For[A-Z]\w+|LMHeadModel|Model|Config)$/, "");
   const wanted = letters(own.replace(/(?<![a-z0-9])\d+(\.\d+)?(x\d+)?[bm](?![a-z]).*/i, ""));
-  const rank = (name) => (name === wanted ? 0 : name.startsWith(wanted) ? 1 : wanted.includes(name) && name.length > 2 ? 2 - name.length / 100 : name.includes(wanted) ? 3 : Infinity);
+  const exact = [/ForCausalLM$/.test(query.trim()) && `${wanted}text`, wanted]; // Gemma3ForCausalLM is gemma3_text.
+  // In "Qwen2.5" a version follows the type. In "gemma3_t" the query is the start of a longer one.
+  const isWithin = (name) => name.length > 2 && wanted.includes(name);
+  const hasVersion = (name) => wanted.startsWith(name) && /^\d+$/.test(wanted.slice(name.length));
+  const rank = (name) => {
+    if (exact.includes(name)) return exact.indexOf(name) - 2;
+    if (isWithin(name)) return (hasVersion(name) ? 1 : 3) - name.length / 100;
+    return name.startsWith(wanted) ? 2 : name.includes(wanted) ? 4 : Infinity;
+  };
   const ranked = (score) => names.map((name) => [score(letters(name)), name]).filter(([found]) => found < Infinity).sort(([a], [b]) => a - b);
   const found = ranked(rank).map(([, name]) => name);
   if (found.length) return { found, isNear: false };

@@ -20,7 +20,10 @@ def _key(name: str, text: str) -> str:
 
 @cache
 def _stored() -> dict[str, str]:
-    return dict(json.loads(PATH.read_bytes()))
+    try:
+        return dict(json.loads(PATH.read_bytes()))
+    except (OSError, ValueError):  # As after a merge conflict. `pin --write` must still be able to write it again.
+        return {}
 
 
 @cache

@@ -20,7 +20,8 @@ def _by_letters(types: Collection[str]) -> dict[str, str]:
 def named_type(name: str, types: Collection[str]) -> str | None:
     """Case, spaces and punctuation do not matter."""
     by_letters = _by_letters(types)
-    spellings = (name, _CLASS_ENDING.sub("", name.strip()))
+    # Gemma3ForCausalLM is the text-only model, whose type is gemma3_text.
+    spellings = (name, re.sub("ForCausalLM$", "Text", name.strip()), _CLASS_ENDING.sub("", name.strip()))
     return next(filter(None, (by_letters.get("".join(_words(text))) for text in spellings)), None)
 
 

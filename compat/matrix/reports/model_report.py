@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..record.model_history import Change
 from ..record.models import (
     BASIC_CHECKS,
+    CHECKS,
     OTHER_RELEASES,
     PINNED_CHECKS,
     Cause,
@@ -59,6 +60,7 @@ class Status(str, Enum):
 
     PASS = "no bug found"
     PARTIAL = "no bug found, but some checks gave no result"
+    OTHER_BUG = "works in ordinary use, but has other bugs"
     BUG = "has a bug"
     UNKNOWN = "could not be checked"
     NO_MODEL = "does not have this model"
@@ -93,9 +95,11 @@ def status_of(row: Row | None) -> Status:
         return Status.BUG
     if not is_allowed(row, "stock"):
         return Status.UNKNOWN
+    if any(is_wrong(result.stock) for result in row.values()):
+        return Status.OTHER_BUG
     # A check of something that the model lacks, such as a window, leaves no gap.
     has_basics = all(row[check].stock is State.PASS for check in BASIC_CHECKS)
-    is_whole = has_basics and all(row[check].stock.is_conclusive for check in PINNED_CHECKS)
+    is_whole = has_basics and all(row[check].stock.is_conclusive for check in CHECKS)
     return Status.PASS if is_whole else Status.PARTIAL
 
 
