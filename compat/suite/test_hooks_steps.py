@@ -100,7 +100,7 @@ def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkey
         decode(subject.model, ids, cache, [8, 9])
 
 
-@one_family
+@on_subjects(["mistral"], ["sdpa"])
 def test_a_list_cache_with_a_number_called_layers(subject, ids):
     cache = ListCache()
     cache.layers = 3
