@@ -114,8 +114,9 @@ def test_a_failing_result_says_so_first_and_can_be_closed(opened):
 
 
 def test_a_release_with_checks_that_gave_no_result_is_not_shown_as_clean(opened):
-    page = opened("model=gemma3&release=4.55.4")
+    page = opened("model=gpt_oss&release=5.27.1")
     expect(page.locator("aside h2")).to_contain_text("some checks gave no result")
+    page = opened("model=gemma3")
     page.get_by_label("Results on release").select_option("5.4.0")
     expect(page.locator("aside h2")).to_have_text("gemma3 on 5.4.0: has a bug")
     assert page.locator("aside li").first.inner_text().startswith("Upstream bug")

@@ -16,7 +16,7 @@ from kvcompat.architectures.flash import kernel_for
 from kvcompat.architectures.outcomes import AbsentError
 from kvcompat.architectures.sides import StockSide
 from kvcompat.architectures.verdicts import CHECKS
-from kvcompat.differential.sizes import COMPARED_INPUTS
+from kvcompat.differential.sizes import PLAIN
 
 BASIC = {name: CHECKS[name] for name in ("decode", "greedy", "padding", "beam")}
 
@@ -29,7 +29,7 @@ def failure(folder):
     record, passed = transfer.read_record(kept(folder)), json.loads((kept(folder) / recording.PASSED).read_text())
     try:
         subject = transfer.load(kept(folder), record, trust=True)
-        if transfer.difference(subject, record, COMPARED_INPUTS[0]):
+        if transfer.difference(subject, record, PLAIN):
             return {"kind": "silent"}
         for name, check in BASIC.items():
             subject.forget()
