@@ -160,6 +160,19 @@ def test_a_write_to_the_old_lists_moves_the_length_and_not_the_counter(ids):
         assert [[float(side.sum()) for side in pair] for pair in old] == [[16, -16]]
 
 
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+def test_a_cache_of_4_37_is_updated_in_place(llama, ids):
+    call, cache, right = port.called_as(llama, "4.37"), DynamicCache(), llama(ids, use_cache=False).logits
+    for first, stop in ((0, 8), (8, 9)):
+        output = call(ids[:, first:stop], past_key_values=cache, use_cache=True)
+        assert_close(output.logits, right[:, first:stop])
+        assert (output.past_key_values is cache, cache.get_seq_length()) == (True, stop)
+
+    cache, options = DynamicCache(), {"max_new_tokens": 3, "min_new_tokens": 3, "do_sample": False}
+    found = port.called_as(llama.generate, "4.37")(ids, past_key_values=cache, **options)
+    assert (found.tolist(), cache.get_seq_length()) == (llama.generate(ids, **options).tolist(), 14)
+
+
 def test_a_decoder_layer_of_4_37_that_calls_stock_attention(padded):
     def forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
         attention = port.called_as(self.self_attn, "4.37")

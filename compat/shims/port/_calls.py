@@ -11,6 +11,7 @@ from .._errors import unsupported
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
 from ._forwards import module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
+from ._in_place import updated_in_place
 from ._keywords import KEYWORD, Expectation, declared_by
 from ._parts import (
     ADAPTED,
@@ -117,7 +118,8 @@ def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
     if slots is not None and lacks_positions and MAKES_POSITIONS and not takes.wants_position:
         kwargs["position_ids"] = slots[None]  # They used to follow from it.
     if release >= REFACTORED_IN or not TAKES_NO_TUPLES or len(args) > 3:
-        return callee(*args, **kwargs)
+        with updated_in_place(find_cache(args, kwargs), release):
+            return callee(*args, **kwargs)
     return call_with_tuples(callee, *args, **kwargs)
 
 
@@ -126,6 +128,7 @@ def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], rele
     is_tuple = isinstance(given, (tuple, list))
     if is_tuple and TAKES_NO_TUPLES:
         kwargs[USUAL_KEYWORD] = from_pairs(given)
-    output = generate(*args, **kwargs)
+    with updated_in_place(given, release):
+        output = generate(*args, **kwargs)
     is_default = given is None and release < _GENERATES_OBJECTS_SINCE and not kwargs.get("cache_implementation")
     return with_tuple_if_plain(output) if is_tuple or is_default else output

@@ -1,0 +1,58 @@
+"""On 4.37 a model updates the cache object that it is given. From 4.38 to 4.40 Llama works on a copy instead."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from transformers.cache_utils import Cache, DynamicCache
+
+from .._patching import shared, surrounded
+from .._probes import outside_caller
+from ._releases import Minor
+from ._tuples import TAKES_NO_TUPLES
+
+_COPIES_SINCE = 4, 38
+
+_given: ContextVar[Any] = ContextVar("given_cache", default=None)
+
+
+@contextmanager
+def updated_in_place(cache: Any, release: Minor) -> Iterator[None]:
+    """Keep a model from turning this cache into a new one, and from returning it as tuples."""
+    is_converted = isinstance(cache, Cache) and hasattr(type(cache), "to_legacy_cache") and not TAKES_NO_TUPLES
+    if release >= _COPIES_SINCE or not is_converted:
+        yield
+        return
+    token = _given.set(cache)
+    try:
+        with shared(__name__, _not_copying), surrounded(cache, "to_legacy_cache", partial(_as_it_is, cache)):
+            yield
+    finally:
+        _given.reset(token)
+
+
+def _is_asked_by_a_model() -> bool:
+    return outside_caller().startswith("transformers.models.")
+
+
+def _as_it_is(cache: Any, to_tuples: Callable[[], Any]) -> Any:
+    return cache if _is_asked_by_a_model() else to_tuples()
+
+
+@contextmanager
+def _not_copying() -> Iterator[None]:
+    owner: Any = DynamicCache
+    stock = vars(owner)["from_legacy_cache"]
+
+    def from_legacy_cache(cls: type, past_key_values: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if past_key_values is not None and past_key_values is _given.get() and _is_asked_by_a_model():
+            return past_key_values
+        return stock.__get__(None, cls)(past_key_values, *args, **kwargs)
+
+    owner.from_legacy_cache = classmethod(from_legacy_cache)
+    try:
+        yield
+    finally:
+        owner.from_legacy_cache = stock
