@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
+from .._storage.lineage import overrides
+
 NARROW_SINCE = 4, 53
 SPARE_COLUMN_SINCE = 4, 43  # For every model. Each got it together with `cache_position`.
 
@@ -34,6 +36,14 @@ def exactly_as_wide(
     if mask.shape[-1] <= (total := padding.shape[1]):
         return mask
     return _of_the_whole_sequence(layer, torch.arange(total - new, total, device=hidden.device), padding)
+
+
+def from_the_given_mask(layer: Any, mask: Tensor, new: int, cache: Any, padding: Tensor | None) -> Tensor:
+    """On 4.37 the new tokens ended the given mask. Later releases place them by a subclass's `get_seq_length`."""
+    counts_itself = isinstance(cache, DynamicCache) and overrides(cache, "get_seq_length")
+    if padding is None or not counts_itself or mask.shape[-1] < (total := padding.shape[1]):
+        return mask
+    return _of_the_whole_sequence(layer, torch.arange(total - new, total, device=mask.device), padding)
 
 
 def as_it_was(
