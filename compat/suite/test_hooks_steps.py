@@ -82,12 +82,17 @@ def test_a_replaced_update_that_stores_other_tensors_than_it_returns(subject, id
     assert [step.keys.shape[2] for step in steps if step.layer == 0] == [8, 9, 12]
 
 
+def need_attention_interface(model):
+    if "ALL_ATTENTION_FUNCTIONS" not in inspect.unwrap(model.model.layers[0].self_attn.forward).__code__.co_names:
+        pytest.skip("absent: this release has no attention interface")
+
+
 @on_subjects(["llama"], ["sdpa"])
-def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkeypatch):
+@pytest.mark.parametrize("is_wrapped_late", [False, True])
+def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkeypatch, is_wrapped_late):
     attention, cache, steps = subject.model.model.layers[0].self_attn, DynamicCache(), []
     stock = type(attention).forward
-    if "ALL_ATTENTION_FUNCTIONS" not in inspect.unwrap(stock).__code__.co_names:
-        pytest.skip("absent: this release has no attention interface")
+    need_attention_interface(subject.model)
 
     @functools.wraps(stock)
     def on_the_last_keys(layer, *args, **kwargs):
@@ -95,9 +100,24 @@ def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkey
         is_decoding = layer is attention and cache.get_seq_length()
         return stock(layer, *args, **{k: narrowed if v is cache and is_decoding else v for k, v in kwargs.items()})
 
+    made_before = on_attention(subject.model, steps.append)
     monkeypatch.setattr(type(attention), "forward", on_the_last_keys)
-    with on_attention(subject.model, steps.append), pytest.raises(UnsupportedCacheError, match="not those in its"):
+    hook = made_before if is_wrapped_late else on_attention(subject.model, steps.append)
+    with hook, pytest.raises(UnsupportedCacheError, match="not those in its"):
         decode(subject.model, ids, cache, [8, 9])
+
+
+@on_subjects(["llama"], ["sdpa"])
+def test_layers_that_are_renumbered_inside_a_block(subject, ids):
+    model, cache, steps = copy.deepcopy(subject.model), DynamicCache(), []
+    need_attention_interface(model)
+    with on_attention(model, steps.append):
+        layers = model.model.layers
+        layers[0], layers[1] = layers[1], layers[0]
+        layers[0].self_attn.layer_idx, layers[1].self_attn.layer_idx = 0, 1
+        logits = decode(model, ids, cache, [8, 9])
+    subject.assert_close(logits, model(ids[:, :9], use_cache=False).logits)
+    assert [step.layer for step in steps] == 2 * list(range(len(layers)))
 
 
 @on_subjects(["mistral"], ["sdpa"])

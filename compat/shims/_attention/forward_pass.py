@@ -3,7 +3,7 @@
 Callers go on describing the whole sequence. A subclass reaches into the layers, and gives each a mask for its slots.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,9 +43,7 @@ class ForwardPass:
         self._policies = [(block.function, block.role == "evict") for block in blocks if block.role != "replace"]
         self._replacements = [block.function for block in reversed(blocks) if block.role == "replace"]
         self._kv: CacheView | None = None
-        self._storage: Storage | None = None
         self._whole: Any = None
-        self._own_cache: Any = None  # The same, or the decoder's half of an encoder-decoder's cache.
         self._implementation = decoder.config._attn_implementation
         self._masks_like = masks_like(self._implementation)
         self._is_causal = getattr(decoder.config, "is_causal", True) is not False
@@ -56,13 +54,16 @@ class ForwardPass:
         self._generation = None if inputs is None else generation.claim_step(decoder)
         self._slots: dict[int, Slots] = {}
         self._changed: dict[int, tuple[Slots, Eviction]] = {}
-        self._is_record_old, self._may_have_windows = False, True
+        self._is_record_old = False
 
     def attend(self, attention: Any, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _window(self, layer: int) -> int | None:
         raise NotImplementedError
+
+    def _may_have_windows(self) -> bool:
+        return True
 
     def finish(self) -> None:
         if self._kv is not None and self._changed:
@@ -78,8 +79,7 @@ class ForwardPass:
     def _open(self, cache: Any) -> bool:
         """Tell whether the cache has had an eviction."""
         self._kv, self._whole = view(cache), cache
-        storage = self._storage = self._kv._storage
-        self._own_cache = storage.cache
+        storage = self._kv._storage
         history.bring_up_to_date(storage)
         positions.check_count_is_known(storage.cache)
         state = vars(storage.cache)
@@ -121,7 +121,7 @@ class ForwardPass:
             self._recall(storage)
         else:
             self._slots = last.slots
-        for layer, found in self._slots.items() if self._may_have_windows else ():
+        for layer, found in self._slots.items() if self._may_have_windows() else ():
             if found.evicted_at:
                 self._check_within_window(storage, layer, self.tokens)
 
@@ -160,12 +160,16 @@ class ForwardPass:
     def _rope(self, attention: Any, calls: list[Rotation]) -> Rope:
         return Rope(calls, self.decoder, attention, self._padding.masked)
 
+    def _ask(self, function: Callable[..., Any], step: AttentionStep) -> Any:
+        """A user's function sees the cache's stored length, while the model sees that of the whole sequence."""
+        return history.with_stored_length(None if self._kv is None else self._kv._storage.cache, function, step)
+
     def _replaced(self, step: AttentionStep) -> Tensor | None:
         """Return what the innermost replacement computes. One that returns None leaves it to the next."""
         for attend in self._replacements:
             rules = step._rules
             rules.unread.update(name for name in ("softcap", "sinks") if getattr(rules, name) is not None)
-            if (output := history.with_stored_length(self._own_cache, attend, step)) is None:
+            if (output := self._ask(attend, step)) is None:
                 continue
             if rules.unread:
                 raise unsupported(
@@ -178,7 +182,8 @@ class ForwardPass:
 
     def _run_policies(self, step: AttentionStep, *, may_evict: bool = True, is_stored: bool = True) -> None:
         """`is_stored` is false where the keys are another layer's."""
-        storage, layer, generation = self._storage if is_stored else None, step.layer, self._generation
+        storage = self._kv._storage if is_stored and self._kv is not None else None
+        layer, generation = step.layer, self._generation
         found = before = self._slots.get(layer, UNTOUCHED)
         eviction = None if storage is None else storage.eviction(layer)
         if step.state:
@@ -188,7 +193,7 @@ class ForwardPass:
                 continue
             if evicts and generation is not None and not generation.counted and storage is not None:
                 self._note_count(storage, layer, step._seen or 0)
-            chosen = history.with_stored_length(self._own_cache, function, step)
+            chosen = self._ask(function, step)
             if step.state:
                 choices.check_state(step)
             if evicts and chosen is not None and (kept := choices.kept_slots(chosen, step)):

@@ -95,8 +95,9 @@ class InterfacePass(ForwardPass):
     def _watch(self, cache: Any) -> bool:
         self._given, is_evicted = cache, self._open(cache)
         assert self._kv is not None
-        self._patches.enter_context(reporting(self._own_cache, ReportedLength.WHOLE_SEQUENCE))
-        self._watch_updates(self._kv._storage)
+        storage = self._kv._storage
+        self._patches.enter_context(reporting(storage.cache, ReportedLength.WHOLE_SEQUENCE))
+        self._watch_updates(storage)
         return is_evicted
 
     def _watch_updates(self, storage: Storage) -> None:

@@ -27,7 +27,7 @@ class AttentionStep:
     _scoring: Scoring | None = field(default=None, repr=False)
     _places: Tensor | str | None = field(default=None, repr=False)  # Of the first keys. The others end the sequence.
     _seen: int | None = field(default=None, repr=False)  # The length of the sequence.
-    _rope: tuple[Any, ...] | None = field(default=None, repr=False)  # The items of a `Rope`.
+    _rope: Rope | None = field(default=None, repr=False)
     cache: Any = field(default=None, repr=False)  # None if the pass has none.
 
     @property
@@ -44,7 +44,7 @@ class AttentionStep:
     def _known_rope(self) -> Rope:
         if self._rope is None:
             raise ValueError("RoPE can be undone only in a step that a hook has made")
-        return Rope(*self._rope)
+        return self._rope
 
     @property
     def is_padding(self) -> Tensor:
@@ -103,8 +103,9 @@ class AttentionStep:
     @property
     def _rules(self) -> Scoring:
         """Without rules of its own, as when a user has made it to test a policy, it has plain causal attention."""
-        hidden = None if self._scoring or self._padding is None else self.is_padding
-        return self._scoring or Scoring(scoring.visibility(None, self.keys, hidden))
+        if self._scoring is not None:
+            return self._scoring
+        return Scoring(scoring.visibility(None, self.keys, None if self._padding is None else self.is_padding))
 
 
 def quick_step(fields: dict[str, Any]) -> AttentionStep:

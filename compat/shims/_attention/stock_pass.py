@@ -45,20 +45,23 @@ class StockPass(InterfacePass):
         if self._appending is None:
             super()._watch_updates(storage)
             return
-        self._may_have_windows = sliding_window(self.decoder.config) is not None
         is_unpadded = self._padding.is_known and self._padding.masked is None
         is_causal_sdpa = self._is_causal and self._implementation == "sdpa"
-        self._is_plain = is_unpadded and is_causal_sdpa and not self._replacements and not self._may_have_windows
+        self._is_plain = is_unpadded and is_causal_sdpa and not self._replacements and not self._may_have_windows()
+
+    def _may_have_windows(self) -> bool:
+        return self._appending is None or sliding_window(self.decoder.config) is not None
 
     def receive(self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if (storage := self._appending) is None:
             return super().receive(function, args, options)
         attention, queries, keys = args[0], args[1], args[2]
-        layer, new, tokens = self._plan.attentions[attention], queries.shape[2], keys.shape[2]
+        layer, new, tokens = attention.layer_idx, queries.shape[2], keys.shape[2]
+        if storage.raw(layer, "keys") is not keys:  # Something between the layer and its cache is not stock after all.
+            return super().receive(function, args, options)
         eviction, (hidden, places, _, _, state) = storage.eviction(layer), self._slots.get(layer, UNTOUCHED)
         if args[4] is not None or hidden is not None or state or new > 1 or tokens == 1 or not self._is_plain:
-            if storage.raw(layer, "keys") is keys:
-                self._note_update(layer, keys, tokens - new, tokens - new, eviction)
+            self._note_update(layer, keys, tokens - new, tokens - new, eviction)
             return super().receive(function, args, options)
         if self.tokens:
             self._stamps.append(untouched.stamp(layer, keys, eviction))
@@ -73,7 +76,7 @@ class StockPass(InterfacePass):
             "_scale": options.get("scaling"),
             "_places": places,
             "_seen": tokens + eviction[0],
-            "_rope": (self._rotations.copy(), self.decoder, attention, None),
+            "_rope": self._rope(attention, self._rotations.copy()),
         }
         self._steps.append((quick_step(fields), True, True))
         return function(*args, **options)
