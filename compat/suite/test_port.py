@@ -171,6 +171,43 @@ def test_a_cache_of_4_37_is_updated_in_place(llama, ids):
     cache, options = DynamicCache(), {"max_new_tokens": 3, "min_new_tokens": 3, "do_sample": False}
     found = port.called_as(llama.generate, "4.37")(ids, past_key_values=cache, **options)
     assert (found.tolist(), cache.get_seq_length()) == (llama.generate(ids, **options).tolist(), 14)
+    chat = torch.cat([found, ids[:, :2]], 1)
+    found = port.called_as(llama.generate, "4.37")(chat, past_key_values=cache, **options)
+    assert (found.tolist(), cache.get_seq_length()) == (llama.generate(chat, **options).tolist(), 19)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize("surplus", [0, 1])
+def test_the_mask_of_4_37_beside_a_cache_that_counts_its_tokens_itself(padded, surplus, is_edited):
+    class Counts(port.cache(DynamicCache)):
+        def get_usable_length(self, new_seq_length, layer_idx=0):
+            return self.key_cache[layer_idx].shape[2] if layer_idx < len(self.key_cache) else 0
+
+        def get_seq_length(self, layer_idx=0):
+            return (stored := self.get_usable_length(1, layer_idx)) and stored + surplus
+
+    def forward(self, hidden_states, attention_mask=None, position_ids=None, past_key_value=None, **kwargs):
+        shown.append(attention_mask[..., -2:, :] == 0)
+        _, k, v = projected(self, hidden_states, position_ids)
+        past_key_value.update(k, v, self.layer_idx)
+        return hidden_states, None, past_key_value
+
+    def hide_a_token(module, args, kwargs):
+        column = torch.tensor([7], device=padded.device)
+        kwargs["attention_mask"] = kwargs["attention_mask"].index_fill(-1, column, -1e9)
+
+    model, cache, shown = tiny_model("llama", "eager", device=padded.device), Counts(), []
+    for layer in model.model.layers:
+        layer.self_attn.forward = MethodType(port.attention(forward, "4.37"), layer.self_attn)
+        if is_edited:
+            layer.self_attn.register_forward_pre_hook(port.hook(hide_a_token, "4.37"), with_kwargs=True)
+    for first, stop in ((0, 9), (9, 11)):
+        shown.clear()
+        is_real, places = padded[:, :stop] != PAD, torch.arange(stop, device=padded.device)
+        inputs = {"attention_mask": is_real.long(), "position_ids": places[None, first:], "past_key_values": cache}
+        port.called_as(model, "4.37")(padded[:, first:stop], **inputs, use_cache=True)
+        right = (places <= places[-2:, None]) & is_real[:, None, None] & ((places != 7) | (not is_edited))
+        assert [mask.tolist() for mask in shown] == [right.tolist()] * len(model.model.layers)
 
 
 def test_a_decoder_layer_of_4_37_that_calls_stock_attention(padded):

@@ -118,7 +118,7 @@ def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
     if slots is not None and lacks_positions and MAKES_POSITIONS and not takes.wants_position:
         kwargs["position_ids"] = slots[None]  # They used to follow from it.
     if release >= REFACTORED_IN or not TAKES_NO_TUPLES or len(args) > 3:
-        with updated_in_place(find_cache(args, kwargs), release):
+        with updated_in_place(model_behind(callee), find_cache(args, kwargs), release):
             return callee(*args, **kwargs)
     return call_with_tuples(callee, *args, **kwargs)
 
@@ -128,7 +128,7 @@ def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], rele
     is_tuple = isinstance(given, (tuple, list))
     if is_tuple and TAKES_NO_TUPLES:
         kwargs[USUAL_KEYWORD] = from_pairs(given)
-    with updated_in_place(given, release):
+    with updated_in_place(model_behind(generate), given, release):
         output = generate(*args, **kwargs)
     is_default = given is None and release < _GENERATES_OBJECTS_SINCE and not kwargs.get("cache_implementation")
     return with_tuple_if_plain(output) if is_tuple or is_default else output

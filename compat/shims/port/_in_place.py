@@ -1,36 +1,52 @@
 """On 4.37 a model updates the cache object that it is given. From 4.38 to 4.40 Llama works on a copy instead."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import torch
+from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicCache
 
+from .._find import USUAL_KEYWORD
 from .._patching import shared, surrounded
 from .._probes import outside_caller
+from ._lists import counter
+from ._parts import is_stock
 from ._releases import Minor
 from ._tuples import TAKES_NO_TUPLES
 
 _COPIES_SINCE = 4, 38
+_GENERATE_COUNTS_FROM_ZERO = not hasattr(GenerationMixin, "_get_initial_cache_position")
+_PREPARE = "prepare_inputs_for_generation"
 
 _given: ContextVar[Any] = ContextVar("given_cache", default=None)
 
 
 @contextmanager
-def updated_in_place(cache: Any, release: Minor) -> Iterator[None]:
+def updated_in_place(model: Any, cache: Any, release: Minor) -> Iterator[None]:
     """Keep a model from turning this cache into a new one, and from returning it as tuples."""
     is_converted = isinstance(cache, Cache) and hasattr(type(cache), "to_legacy_cache") and not TAKES_NO_TUPLES
     if release >= _COPIES_SINCE or not is_converted:
         yield
         return
-    token = _given.set(cache)
-    try:
-        with shared(__name__, _not_copying), surrounded(cache, "to_legacy_cache", partial(_as_it_is, cache)):
-            yield
-    finally:
-        _given.reset(token)
+    with ExitStack() as patches:
+        patches.callback(_given.reset, _given.set(cache))
+        patches.enter_context(shared(__name__, _not_copying))
+        patches.enter_context(surrounded(cache, "to_legacy_cache", partial(_as_it_is, cache)))
+        if _GENERATE_COUNTS_FROM_ZERO and is_stock(getattr(model, _PREPARE, None)):
+            patches.enter_context(surrounded(model, _PREPARE, partial(_after_the_cache, cache)))
+        yield
+
+
+def _after_the_cache(cache: Any, prepare: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Llama takes `cache_position` at its word once it has a cache object, and would feed the seen tokens again."""
+    slots, mask = kwargs.get("cache_position"), kwargs.get("attention_mask")
+    if slots is not None and mask is not None and kwargs.get(USUAL_KEYWORD) is cache:
+        kwargs["cache_position"] = torch.arange(counter(cache), mask.shape[1], device=slots.device)
+    return prepare(*args, **kwargs)
 
 
 def _is_asked_by_a_model() -> bool:

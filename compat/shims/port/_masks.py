@@ -38,12 +38,18 @@ def exactly_as_wide(
     return _of_the_whole_sequence(layer, torch.arange(total - new, total, device=hidden.device), padding)
 
 
-def from_the_given_mask(layer: Any, mask: Tensor, new: int, cache: Any, padding: Tensor | None) -> Tensor:
-    """On 4.37 the new tokens ended the given mask. Later releases place them by a subclass's `get_seq_length`."""
+def ending_the_given_mask(layer: Any, mask: Tensor, new: int, cache: Any, padding: Tensor | None, slots: Any) -> Tensor:
+    """On 4.37 the new tokens ended the model's mask. Later releases put them after a subclass's `get_seq_length`."""
     counts_itself = isinstance(cache, DynamicCache) and overrides(cache, "get_seq_length")
     if padding is None or not counts_itself or mask.shape[-1] < (total := padding.shape[1]):
         return mask
-    return _of_the_whole_sequence(layer, torch.arange(total - new, total, device=mask.device), padding)
+    steps = torch.arange(new, device=mask.device)
+    slots = steps + cache.get_seq_length(layer.layer_idx) if slots is None else slots
+    rows = (mask[:, :, slots] if mask.shape[2] > new else mask)[..., :total]
+    plain = _of_the_whole_sequence(layer, slots, padding)
+    is_plain = (plain == (rows if rows.dtype == torch.bool else rows == 0)) | ~plain.any(-1, keepdim=True)
+    # Any other mask was chosen by the user's code, which has seen the right one.
+    return _of_the_whole_sequence(layer, steps + total - new, padding) if is_plain.all() else mask
 
 
 def as_it_was(

@@ -90,7 +90,8 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     is_before_positions = MINOR != release < _masks.SPARE_COLUMN_SINCE and not expects.wants_position
     if is_before_positions and getattr(mask, "ndim", 0) == 4:
         if release < _WITH_EVERY_ROW:
-            mask = _masks.from_the_given_mask(layer, mask, hidden.shape[1], cache, padding)
+            slots = kwargs.get("cache_position")
+            mask = _masks.ending_the_given_mask(layer, mask, hidden.shape[1], cache, padding, slots)
         mask = _masks.exactly_as_wide(layer, mask, hidden, cache, padding, positions)
     is_narrowed = release < _masks.NARROW_SINCE and _masks.is_narrowed(layer, mask, padding, cache)
     kwargs["attention_mask"] = _masks.as_it_was(
