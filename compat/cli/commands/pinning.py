@@ -62,6 +62,7 @@ def pin_and_print(matrix: Matrix, *, check: bool = False, write: bool = False, a
         mention_lock(matrix.path.absolute().parent)
     is_current = _keep_supported(matrix, suite, write=write) if check or write else True
     if write:
+        _write_code_hashes(matrix)
         return SUCCESS
     for wrong in differences:
         text = "no transformers" if wrong.declared is None else f"transformers{wrong.declared}"
@@ -73,8 +74,6 @@ def _keep_supported(matrix: Matrix, suite: Suite, *, write: bool) -> bool:
     """In a checkout of kvcompat, write or check the file that `require` reads. Tell whether it was current."""
     if (path := supported_path(matrix)) is None:
         return True
-    if write and (hashes := path.parent / code_hashes.PATH.relative_to(PACKAGE_FOLDER)).parent.exists():
-        write_atomically(hashes, code_hashes.code_hashes_text(hashed_files()).encode())
     text = supported_text(matrix, suite, load_table(path_beside(matrix)))
     if path.read_text(encoding="utf-8") == text:
         return True
@@ -84,6 +83,14 @@ def _keep_supported(matrix: Matrix, suite: Suite, *, write: bool) -> bool:
     else:
         complain(f"{path} does not follow from the recorded results. Run: kvcompat pin --write")
     return False
+
+
+def _write_code_hashes(matrix: Matrix) -> None:
+    """In a checkout of kvcompat, store the hashes that its commands would otherwise compute as they start."""
+    if (supported := supported_path(matrix)) is None:
+        return
+    if (path := supported.parent / code_hashes.PATH.relative_to(PACKAGE_FOLDER)).parent.exists():
+        write_atomically(path, code_hashes.code_hashes_text(hashed_files()).encode())
 
 
 def mention_lock(root: Path) -> None:

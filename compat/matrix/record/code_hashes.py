@@ -3,19 +3,15 @@
 An entry is found by the file's text, so an edited file only has its hash computed again.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 from ..system.ast_hash import ast_hash
+from ..system.files import digest
 
 PATH = Path(__file__).with_name("code_hashes.json")
-
-
-def _key(name: str, text: str) -> str:
-    return hashlib.sha256(f"{name}\n{text}".encode()).hexdigest()[:16]
 
 
 @cache
@@ -28,8 +24,9 @@ def _stored() -> dict[str, str]:
 
 @cache
 def code_hash(name: str, text: str) -> str:
-    return _stored().get(_key(name, text)) or ast_hash(name, text)
+    return _stored().get(digest(name, text)) or ast_hash(name, text)
 
 
 def code_hashes_text(files: Mapping[str, str]) -> str:
-    return json.dumps({_key(name, text): ast_hash(name, text) for name, text in sorted(files.items())}, indent=0) + "\n"
+    hashes = {digest(name, text): ast_hash(name, text) for name, text in sorted(files.items())}
+    return json.dumps(hashes, indent=0) + "\n"
