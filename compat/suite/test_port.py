@@ -176,6 +176,12 @@ def test_a_cache_of_4_37_is_updated_in_place(llama, ids):
     assert (found.tolist(), cache.get_seq_length()) == (llama.generate(chat, **options).tolist(), 19)
 
 
+def test_generate_of_4_37_with_a_cache_that_it_is_told_not_to_use(llama, ids):
+    options = {"max_new_tokens": 3, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
+    found = port.called_as(llama.generate, "4.37")(ids, past_key_values=DynamicCache(), use_cache=False, **options)
+    assert_close(torch.stack(found.scores), torch.stack(llama.generate(ids, **options).scores))
+
+
 @pytest.mark.parametrize("is_edited", [False, True])
 @pytest.mark.parametrize("surplus", [0, 1])
 def test_the_mask_of_4_37_beside_a_cache_that_counts_its_tokens_itself(padded, surplus, is_edited):

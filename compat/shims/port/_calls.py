@@ -11,7 +11,7 @@ from .._errors import unsupported
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
 from ._forwards import module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
-from ._in_place import updated_in_place
+from ._in_place import COPIES_SINCE, updated_in_place
 from ._keywords import KEYWORD, Expectation, declared_by
 from ._parts import (
     ADAPTED,
@@ -124,6 +124,8 @@ def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
 
 
 def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor) -> Any:
+    if kwargs.get("use_cache") is False and release < COPIES_SINCE:
+        kwargs.pop(USUAL_KEYWORD, None)  # 4.37 let go of it. Later releases keep it, and feed every token to it again.
     given = kwargs.get(USUAL_KEYWORD)
     is_tuple = isinstance(given, (tuple, list))
     if is_tuple and TAKES_NO_TUPLES:

@@ -18,7 +18,7 @@ from ._parts import is_stock
 from ._releases import Minor
 from ._tuples import TAKES_NO_TUPLES
 
-_COPIES_SINCE = 4, 38
+COPIES_SINCE = 4, 38
 _GENERATE_COUNTS_FROM_ZERO = not hasattr(GenerationMixin, "_get_initial_cache_position")
 _PREPARE = "prepare_inputs_for_generation"
 
@@ -29,7 +29,7 @@ _given: ContextVar[Any] = ContextVar("given_cache", default=None)
 def updated_in_place(model: Any, cache: Any, release: Minor) -> Iterator[None]:
     """Keep a model from turning this cache into a new one, and from returning it as tuples."""
     is_converted = isinstance(cache, Cache) and hasattr(type(cache), "to_legacy_cache") and not TAKES_NO_TUPLES
-    if release >= _COPIES_SINCE or not is_converted:
+    if release >= COPIES_SINCE or not is_converted:
         yield
         return
     with ExitStack() as patches:
