@@ -10,7 +10,7 @@ CAPABILITIES = {
     "Evict tokens with a policy, such as SnapKV or H2O": "compress snapkv streaming-llm h2o adakv",
     "Your own cache class": "list-cache",
     "Quantized caches": "quantized quantized-generate",
-    "Static caches": "static",
+    "Static caches": "static static-all-models",
     "FlashAttention-2, on a reference kernel": "flash",
     "Run old code through adapters, or unchanged in legacy mode": "port legacy legacy-safety",
 }
@@ -18,7 +18,7 @@ CAPABILITIES = {
 
 def table():
     report, releases = build_report(matrix := bundled_matrix()), matrix.catalog.versions
-    lines = ["| Capability | Releases of transformers on which it passes |", "| --- | --- |"]
+    lines = ["| Capability | Releases of transformers on which it passes through the shims |", "| --- | --- |"]
     for title, features in CAPABILITIES.items():
         passing = [one for one in releases if all(report.state(one, name).is_accepted for name in features.split())]
         lines.append(f"| {title} | {spans(passing, releases) or 'none'} |")

@@ -95,7 +95,8 @@ def test_a_models_pin_is_copied_alone_and_explains_what_it_excludes(opened):
     page.get_by_text("Why are other releases excluded?").click()
     reasons = page.locator("details li").all_inner_texts()
     assert any("4.57.0" in line and line.endswith("yanked from PyPI") for line in reasons)
-    assert any("5.0.0 to 5.4.0" in line and line.endswith("has a bug") for line in reasons)
+    assert any("5.0.0 to 5.4.0" in line and line.endswith("follows generate_batch.") for line in reasons)
+    expect(page.get_by_role("link", name="gemma3_text")).to_be_visible()
 
 
 def test_a_release_with_a_bug_outside_ordinary_use_is_not_shown_as_clean(opened):
@@ -131,6 +132,10 @@ def test_two_releases_are_compared(opened):
     lines = page.locator("main li").all_inner_texts()
     assert "flash: pass → upstream bug" in lines
     assert any(line.startswith("gpt_bigcode: 4.53.3 to 4.54.0: off by") for line in lines)
+
+
+def test_a_yanked_release_is_not_compared_in_silence(opened):
+    expect(opened("old=4.56.2&new=4.57.0").locator("main")).to_contain_text("4.57.0 was yanked from PyPI")
 
 
 def test_a_users_text_stays_text(opened, tmp_path):

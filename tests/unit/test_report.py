@@ -163,3 +163,18 @@ def test_a_models_report_starts_with_its_pin_and_a_near_miss_gets_suggestions(pr
     assert ("This is a guess" in guessed[1], "may need a newer release" in guessed[2]) == (True, True)
     missed = project("report", "--model", "mistrl", *shipped)
     assert (missed.status, "did you mean `mistral`" in missed.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "wanted"),
+    [
+        ("zamba", "zamba could not be checked on any of these releases"),
+        ("zamba", "could not be checked: it cannot be built: RuntimeError"),
+        ("mamba", "Wherever mamba could be checked, it has a bug"),
+        ("bloom", "4.44.0 to 4.44.2: AttributeError in a static cache. This happens through the shims."),
+        # FlashAttention-2 gave wrong logits up to 5.23, and is then no longer offered.
+        ("gemma3", "5.24.0 to 5.27.1: no bug found, but some checks gave no result"),
+    ],
+)
+def test_a_models_report_tells_a_bug_from_a_gap_and_hides_neither(project, model, wanted):
+    assert wanted in project("report", "--model", model, "--matrix", str(bundled_path())).out

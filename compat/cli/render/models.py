@@ -17,7 +17,17 @@ from ...matrix.record.models import (
     model_pin,
 )
 from ...matrix.releases import Release, compact, in_order
-from ...matrix.reports.model_report import Status, bugs_of, by_step, change_text, shortened, spans, status_of
+from ...matrix.reports.model_report import (
+    ORDINARY_USE,
+    Status,
+    bugs_of,
+    by_step,
+    change_text,
+    shortened,
+    spans,
+    status_text,
+    statuses_of,
+)
 from ...matrix.runs.model_comparisons import Fault
 from ...matrix.runs.model_shards import NewFailure
 from ...matrix.states import State
@@ -99,17 +109,18 @@ def one_model(
     """Start with the pin and the bugs. `in_full` adds the result of every check."""
     rows = table.by_release(name)
     releases = in_order([*rows, *matrix.catalog.versions])  # A range never spans a release that has not run.
-    subject = "Legacy mode" if legacy else "Stock transformers"
+    subject, bugs = "legacy mode" if legacy else "stock transformers", bugs_of(rows, _side(legacy))
     if not has_pin:
         verdict = {"No pin": ["A release may ignore part of your configuration, which has not been measured."]}
     elif pin := model_pin(rows, matrix.catalog, _side(legacy)):
-        verdict = {f"Pin: transformers{pin}": [f"{subject} has no known bug there in ordinary use of {name}."]}
+        clean = f"On the releases that this pin allows, {subject} has no known bug in ordinary use of {name}."
+        verdict = {f"Pin: transformers{pin}": [clean, ORDINARY_USE]}
+    elif bugs.pinned:
+        verdict = {"No pin": [f"Wherever {name} could be checked, it has a bug in ordinary use.", ORDINARY_USE]}
     else:
-        verdict = {"No pin": [f"On none of these releases does {name} generate, with no known bug in ordinary use."]}
+        verdict = {"No pin": [f"{name} could not be checked on any of these releases. The reasons are below."]}
     verdict = {heading: [*caveats, *lines] for heading, lines in verdict.items()}
-    pinned, others, of_variants = (
-        [f"{spans(bug.releases, releases)}: {bug.text}" for bug in group] for group in bugs_of(rows, _side(legacy))
-    )
+    pinned, others, of_variants = ([f"{spans(bug.releases, releases)}: {bug.text}" for bug in group] for group in bugs)
     lists = {
         "Bugs that narrow the pin": pinned,
         "Changes of logits": _change_lines((change for change in changes if change.model == name), with_model=False),
@@ -128,11 +139,11 @@ def one_model(
 
 
 def _gap_lines(rows: Mapping[Release, Row], releases: Sequence[Release]) -> list[str]:
-    gaps: dict[Status, list[Release]] = defaultdict(list)
-    for release in releases:
-        if (status := status_of(rows.get(release))) not in (Status.PASS, Status.OTHER_BUG, Status.BUG):
-            gaps[status].append(release)
-    return [f"{spans(own, releases)}: {status.value}" for status, own in gaps.items()]
+    gaps: dict[str, list[Release]] = defaultdict(list)
+    for release, status in statuses_of(rows, releases).items():
+        if status not in (Status.PASS, Status.OTHER_BUG, Status.BUG):
+            gaps[status_text(status, rows.get(release))].append(release)
+    return [f"{spans(own, releases)}: {text}" for text, own in gaps.items()]
 
 
 def _check_lines(

@@ -25,9 +25,10 @@ def _lines(report: Report) -> Iterator[str]:
         if parts := [f"{state} on {spans(own, releases)}" for state, own in lacking if own and not state.is_accepted]:
             gaps[feature] = "; ".join(parts)
     yield ""
-    counted = (
-        f"Features that pass on all of {releases[0]} to {releases[-1]}: {len(features) - len(gaps)} of {len(features)}."
-    )
+    passing = f"{len(features) - len(gaps)} of {len(features)}"
+    counted = f"Features that pass on all of {releases[0]} to {releases[-1]}: {passing}."
+    if any(report.state(release, name) is State.FIXED for name in features if name not in gaps for release in releases):
+        counted += " Some pass only through the shims."
     yield counted + (" The others:" if gaps else "")
     yield from (f"  {feature:<{max(map(len, gaps))}}  {text}" for feature, text in gaps.items())
     yield ""

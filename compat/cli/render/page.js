@@ -42,6 +42,7 @@ function modelPanel(name, index) {
 
 function modelView({ model: name, release }) {
   const model = data.models[name];
+  const kin = modelNames.filter((other) => other !== name && other.startsWith(name));
   const marks = model.changes.map(([, after, title]) => element("span", { title, style: `left: ${percent(after)}` }, "\u25bc"));
   const [pinned, others, ofVariants] = model.bugs.map((group) => group.map(([which, what]) => [text("b", which), `: ${what}`]));
   return [
@@ -49,6 +50,10 @@ function modelView({ model: name, release }) {
     model.stale && text("p", `The results on ${model.stale} are stale: kvcompat has changed since.`),
     text("h2", "Pin"),
     pinWithReasons(model),
+    note(
+      `This is for checkpoints whose config.json has the model_type ${name}, which their names do not always tell. Other settings than the defaults may need a newer release. `,
+      kin.length > 0 && ["Similar types:", kin.map((other) => [" ", link({ model: other }, other)])],
+    ),
     text("h2", "History"),
     marks.length > 0 && element("div", { className: "marks", ariaHidden: "true" }, marks),
     timeline(model.statuses, statusLabel, { model: name }),
@@ -60,7 +65,7 @@ function modelView({ model: name, release }) {
     section("Changes of logits", model.changes.map(([before, after, what]) => link({ old: releases[before], new: releases[after] }, what))),
     section("Other bugs", others),
     section("Bugs with other settings than the defaults", ofVariants),
-    note(`Measured on a tiny model with the type's default settings, on ${data.modelPlatforms.join("; ")}.`),
+    note(`${data.ordinaryUse} Measured on a tiny model with the type's default settings, on ${data.modelPlatforms.join("; ")}.`),
   ];
 }
 
@@ -113,7 +118,9 @@ function compareView(asked) {
   const chosen = { old: asked.old ?? releases[data.minors.at(-2) ?? 0], new: asked.new ?? releases.at(-1) };
   const [old, now] = [chosen.old, chosen.new].map((release) => releases.indexOf(release));
   const choices = [["From", "old"], ["To", "new"]].map(([label, key]) => releaseChoice(label, chosen[key], (release) => ({ ...chosen, [key]: release })));
-  if (old < 0 || now < 0) return [text("h1", "Compare two releases"), choices];
+  const lacking = Object.values(chosen).filter((release) => !releases.includes(release));
+  const why = (release) => text("p", `${release} ${data.yanked.includes(release) ? "was yanked from PyPI, and has" : "has"} no results.`);
+  if (lacking.length) return [text("h1", "Compare two releases"), choices, lacking.filter(Boolean).map(why)];
   const differing = (names, runsOf, labelOf, key) => names
     .map((name) => [name, valueAt(runsOf(name), old), valueAt(runsOf(name), now)])
     .filter(([, before, after]) => before !== after && before !== "NO_MODEL" && after !== "NO_MODEL")

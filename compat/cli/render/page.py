@@ -14,7 +14,17 @@ from ...matrix.record.models_file import index_spans
 from ...matrix.record.pins import Pin
 from ...matrix.record.source_bundle import models_code
 from ...matrix.releases import Catalog, Release, in_order
-from ...matrix.reports.model_report import USES, Status, bugs_of, by_step, change_text, spans, status_of
+from ...matrix.reports.model_report import (
+    ORDINARY_USE,
+    USES,
+    Status,
+    bugs_of,
+    by_step,
+    change_text,
+    spans,
+    status_text,
+    statuses_of,
+)
 from ...matrix.reports.report import Grid, Report
 from ...matrix.states import State
 from .grids import grid_heading, pin_label
@@ -100,11 +110,14 @@ def _model(
     name: str, table: ModelTable, releases: list[Release], catalog: Catalog, rows: _Numbering
 ) -> dict[str, object]:
     own = table.by_release(name)
-    statuses, pin = {release: status_of(own.get(release)) for release in releases}, model_pin(own, catalog)
+    statuses, pin, bugs = statuses_of(own, releases), model_pin(own, catalog), bugs_of(own)
     origins = table.of_model(name)
+    reasons = {release: status_text(status, own.get(release)) for release, status in statuses.items()}
+    for release in {release for bug in bugs.pinned for release in bug.releases}:
+        reasons[release] = " ".join(bug.text for bug in bugs.pinned if release in bug.releases)
     return {
         "pin": pin and f"transformers{pin}",
-        "excluded": _exclusions(pin, {release: status.value for release, status in statuses.items()}, catalog),
+        "excluded": _exclusions(pin, reasons, catalog),
         "statuses": _runs([status.name for status in statuses.values()]),
         "rows": _runs(
             [
@@ -112,7 +125,7 @@ def _model(
                 for release in releases
             ]
         ),
-        "bugs": [[[spans(bug.releases, releases), bug.text] for bug in group] for group in bugs_of(own)],
+        "bugs": [[[spans(bug.releases, releases), bug.text] for bug in group] for group in bugs],
         "changes": [
             [releases.index(first.before), releases.index(first.after), change_text(first, members)]
             for first, members in by_step(changes_of(table, name)).items()
@@ -134,6 +147,8 @@ def page_data(report: Report, matrix: Matrix, table: ModelTable) -> dict[str, ob
     return {
         "releases": list(map(str, releases)),
         "minors": [index for index, found in enumerate(releases) if found in last_patches],
+        "yanked": list(map(str, matrix.catalog.yanked)),
+        "ordinaryUse": ORDINARY_USE,
         "states": {
             state.name: {"value": state.value, "label": str(state), "meaning": _MEANINGS[state]} for state in State
         },

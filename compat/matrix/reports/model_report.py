@@ -13,6 +13,7 @@ from ..record.models import (
     OTHER_RELEASES,
     PINNED_CHECKS,
     Cause,
+    CheckResult,
     Row,
     is_allowed,
     is_uniform,
@@ -50,6 +51,8 @@ USES = {
     "after-generate-batch": "a call that follows generate_batch",
     OTHER_RELEASES: "a plain forward pass",
 }
+ORDINARY_USE = "Ordinary use is a forward pass, a decoding loop, greedy generation or beam search, with the defaults."
+_FIXED, _ONLY_THROUGH_SHIMS = " The shims fix this.", " This happens through the shims."
 _LONGEST_REASON = 110
 _MOST_USES = 3
 _IS_A_NOUN = re.compile(r"wrong logits|\w+( or \w+)*|a failure")
@@ -58,7 +61,7 @@ _IS_A_NOUN = re.compile(r"wrong logits|\w+( or \w+)*|a failure")
 class Status(str, Enum):
     """What one release is to one model."""
 
-    PASS = "no bug found"
+    PASS = "no bug found in the checks that apply"
     PARTIAL = "no bug found, but some checks gave no result"
     OTHER_BUG = "works in ordinary use, but has other bugs"
     BUG = "has a bug"
@@ -86,7 +89,26 @@ def spans(chosen: Collection[Release], among: Sequence[Release]) -> str:
     return ", ".join(compact(chosen, among)).replace("..", " to ")
 
 
-def status_of(row: Row | None) -> Status:
+def statuses_of(rows: Mapping[Release, Row], releases: Sequence[Release]) -> dict[Release, Status]:
+    """`releases` are in order. A check that failed and then no longer applies must not look as if it were fixed."""
+    statuses: dict[Release, Status] = {}
+    failing: set[str] = set()
+    for release in releases:
+        status = _status_of(row := rows.get(release))
+        if row is not None and not is_uniform(row):
+            failing = {check for check in failing if row[check].stock is State.ABSENT}
+            failing |= {check for check in CHECKS if is_wrong(row[check].stock)}
+        statuses[release] = Status.PARTIAL if status is Status.PASS and failing else status
+    return statuses
+
+
+def status_text(status: Status, row: Row | None) -> str:
+    """Add why a release could not be checked."""
+    reason = row["greedy"].stock_reason if row and status is Status.UNKNOWN else ""
+    return f"{status.value}: {shortened(reason)}" if reason else status.value
+
+
+def _status_of(row: Row | None) -> Status:
     if row is None:
         return Status.NOT_RUN
     if row["greedy"].stock_cause is Cause.NO_SUCH_MODEL:
@@ -95,7 +117,7 @@ def status_of(row: Row | None) -> Status:
         return Status.BUG
     if not is_allowed(row, "stock"):
         return Status.UNKNOWN
-    if any(is_wrong(result.stock) for result in row.values()):
+    if any(is_wrong(result.stock) or is_wrong(result.shimmed) for result in row.values()):
         return Status.OTHER_BUG
     # A check of something that the model lacks, such as a window, leaves no gap.
     has_basics = all(row[check].stock is State.PASS for check in BASIC_CHECKS)
@@ -105,23 +127,32 @@ def status_of(row: Row | None) -> Status:
 
 def bugs_of(rows: Mapping[Release, Row], side: str = "stock") -> Bugs:
     """Join the checks that fail in the same way on the same releases. A variant has only what its defaults lack."""
-    found: dict[tuple[str, str, bool], dict[Release, str]] = defaultdict(dict)
+    found: dict[tuple[str, str, str], dict[Release, str]] = defaultdict(dict)
     for release, row in rows.items():
         for name, result in {"": row["greedy"]}.items() if is_uniform(row) else row.items():
             check, variant = split_check_name(name)
-            if is_wrong(getattr(result, side)) and not (variant and is_wrong(getattr(row[check], side))):
-                reason = getattr(result, f"{side}_reason")
-                kind = "" if _exception_in(reason) else reason
-                found[name, kind, side == "stock" and result.shimmed is State.FIXED][release] = reason
-    joined: dict[tuple[int, tuple[Release, ...], str, str, bool], list[tuple[str, Collection[str]]]] = defaultdict(list)
-    for (name, kind, is_fixed), reasons in found.items():
+            if (bug := _bug_in(result, side)) and not (variant and _bug_in(row[check], side)):
+                reason, ending = bug
+                found[name, "" if _exception_in(reason) else reason, ending][release] = reason
+    joined: dict[tuple[int, tuple[Release, ...], str, str, str], list[tuple[str, Collection[str]]]] = defaultdict(list)
+    for (name, kind, ending), reasons in found.items():
         check, variant = split_check_name(name)
-        group = 2 if variant else int(bool(check) and check not in PINNED_CHECKS)
-        joined[group, tuple(reasons), variant, kind, is_fixed].append((check, reasons.values()))
+        narrows_the_pin = check in ("", *PINNED_CHECKS) and ending != _ONLY_THROUGH_SHIMS
+        group = 2 if variant else int(not narrows_the_pin)
+        joined[group, tuple(reasons), variant, kind, ending].append((check, reasons.values()))
     bugs = Bugs([], [], [])
-    for (group, releases, variant, _, is_fixed), members in joined.items():
-        bugs[group].append(Bug(list(releases), _sentence(members, variant, is_fixed=is_fixed)))
+    for (group, releases, variant, _, ending), members in joined.items():
+        bugs[group].append(Bug(list(releases), _sentence(members, variant) + ending))
     return bugs
+
+
+def _bug_in(result: CheckResult, side: str) -> tuple[str, str] | None:
+    """Give the reason, and a sentence on the shims' part in it."""
+    if side == "stock" and is_wrong(result.stock):
+        return result.stock_reason, _FIXED if result.shimmed is State.FIXED else ""
+    if is_wrong(result.shimmed):
+        return result.shimmed_reason, _ONLY_THROUGH_SHIMS if side == "stock" else ""
+    return None
 
 
 def _exception_in(reason: str) -> str:
@@ -129,7 +160,7 @@ def _exception_in(reason: str) -> str:
     return found[1] if found else ""
 
 
-def _sentence(members: Sequence[tuple[str, Collection[str]]], variant: str, *, is_fixed: bool) -> str:
+def _sentence(members: Sequence[tuple[str, Collection[str]]], variant: str) -> str:
     """`members` are checks with their reasons. Of an exception only the class is given, since messages vary."""
     *uses, last = [USES[check] for check, _ in members if check] or ["every use"]
     if len(uses) > _MOST_USES:
@@ -138,7 +169,7 @@ def _sentence(members: Sequence[tuple[str, Collection[str]]], variant: str, *, i
     problem = " or ".join(dict.fromkeys(problems)) or "a failure"
     where = f"{', '.join(uses)} and {last}" if uses else last
     text = f"{problem} in {where}" if _IS_A_NOUN.fullmatch(problem) else f"in {where}, {problem}"
-    return f"{text}{variant and f', with {variant}'}.{' The shims fix this.' if is_fixed else ''}"
+    return f"{text}{variant and f', with {variant}'}."
 
 
 def by_step(changes: Iterable[Change]) -> dict[Change, list[Change]]:
