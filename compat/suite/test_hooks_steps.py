@@ -100,9 +100,9 @@ def test_a_wrapped_forward_that_decodes_on_some_of_its_keys(subject, ids, monkey
         is_decoding = layer is attention and cache.get_seq_length()
         return stock(layer, *args, **{k: narrowed if v is cache and is_decoding else v for k, v in kwargs.items()})
 
-    made_before = on_attention(subject.model, steps.append)
+    made_before = on_attention(subject.model, steps.append) if is_wrapped_late else None
     monkeypatch.setattr(type(attention), "forward", on_the_last_keys)
-    hook = made_before if is_wrapped_late else on_attention(subject.model, steps.append)
+    hook = made_before or on_attention(subject.model, steps.append)
     with hook, pytest.raises(UnsupportedCacheError, match="not those in its"):
         decode(subject.model, ids, cache, [8, 9])
 

@@ -179,7 +179,9 @@ def test_a_cache_of_4_37_is_updated_in_place(llama, ids):
 def test_generate_of_4_37_with_a_cache_that_it_is_told_not_to_use(llama, ids):
     options = {"max_new_tokens": 3, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
     found = port.called_as(llama.generate, "4.37")(ids, past_key_values=DynamicCache(), use_cache=False, **options)
-    assert_close(torch.stack(found.scores), torch.stack(llama.generate(ids, **options).scores))
+    # Whether that is right in itself is the feature `uncached-generate`, which has an upstream bug on 4.39.
+    without_a_cache = llama.generate(ids, use_cache=False, **options)
+    assert_close(torch.stack(found.scores), torch.stack(without_a_cache.scores))
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
