@@ -112,9 +112,11 @@ def _model(
     own = table.by_release(name)
     statuses, pin, bugs = statuses_of(own, releases), model_pin(own, catalog), bugs_of(own)
     origins = table.of_model(name)
-    reasons = {release: status_text(status, own.get(release)) for release, status in statuses.items()}
-    for release in {release for bug in bugs.pinned for release in bug.releases}:
-        reasons[release] = " ".join(bug.text for bug in bugs.pinned if release in bug.releases)
+    reasons = {
+        release: " ".join(bug.text for bug in bugs.pinned if release in bug.releases)
+        or status_text(status, own.get(release))
+        for release, status in statuses.items()
+    }
     return {
         "pin": pin and f"transformers{pin}",
         "excluded": _exclusions(pin, reasons, catalog),

@@ -52,7 +52,6 @@ USES = {
     OTHER_RELEASES: "a plain forward pass",
 }
 ORDINARY_USE = "Ordinary use is a forward pass, a decoding loop, greedy generation or beam search, with the defaults."
-_FIXED, _ONLY_THROUGH_SHIMS = " The shims fix this.", " This happens through the shims."
 _LONGEST_REASON = 110
 _MOST_USES = 3
 _IS_A_NOUN = re.compile(r"wrong logits|\w+( or \w+)*|a failure")
@@ -68,6 +67,14 @@ class Status(str, Enum):
     UNKNOWN = "could not be checked"
     NO_MODEL = "does not have this model"
     NOT_RUN = "not measured"
+
+
+class _ShimsPart(Enum):
+    """What the shims have to do with a bug."""
+
+    NONE = ""
+    FIX = " The shims fix this."
+    CAUSE = " This happens through the shims."
 
 
 class Bug(NamedTuple):
@@ -127,31 +134,30 @@ def _status_of(row: Row | None) -> Status:
 
 def bugs_of(rows: Mapping[Release, Row], side: str = "stock") -> Bugs:
     """Join the checks that fail in the same way on the same releases. A variant has only what its defaults lack."""
-    found: dict[tuple[str, str, str], dict[Release, str]] = defaultdict(dict)
+    found: dict[tuple[str, str, _ShimsPart], dict[Release, str]] = defaultdict(dict)
     for release, row in rows.items():
         for name, result in {"": row["greedy"]}.items() if is_uniform(row) else row.items():
             check, variant = split_check_name(name)
             if (bug := _bug_in(result, side)) and not (variant and _bug_in(row[check], side)):
-                reason, ending = bug
-                found[name, "" if _exception_in(reason) else reason, ending][release] = reason
-    joined: dict[tuple[int, tuple[Release, ...], str, str, str], list[tuple[str, Collection[str]]]] = defaultdict(list)
-    for (name, kind, ending), reasons in found.items():
+                reason, part = bug
+                found[name, "" if _exception_in(reason) else reason, part][release] = reason
+    joined: dict[tuple[int, tuple[Release, ...], str, str, _ShimsPart], list[tuple[str, Collection[str]]]] = {}
+    for (name, kind, part), reasons in found.items():
         check, variant = split_check_name(name)
-        narrows_the_pin = check in ("", *PINNED_CHECKS) and ending != _ONLY_THROUGH_SHIMS
+        narrows_the_pin = check in ("", *PINNED_CHECKS) and part is not _ShimsPart.CAUSE
         group = 2 if variant else int(not narrows_the_pin)
-        joined[group, tuple(reasons), variant, kind, ending].append((check, reasons.values()))
+        joined.setdefault((group, tuple(reasons), variant, kind, part), []).append((check, reasons.values()))
     bugs = Bugs([], [], [])
-    for (group, releases, variant, _, ending), members in joined.items():
-        bugs[group].append(Bug(list(releases), _sentence(members, variant) + ending))
+    for (group, releases, variant, _, part), members in joined.items():
+        bugs[group].append(Bug(list(releases), _sentence(members, variant) + part.value))
     return bugs
 
 
-def _bug_in(result: CheckResult, side: str) -> tuple[str, str] | None:
-    """Give the reason, and a sentence on the shims' part in it."""
+def _bug_in(result: CheckResult, side: str) -> tuple[str, _ShimsPart] | None:
     if side == "stock" and is_wrong(result.stock):
-        return result.stock_reason, _FIXED if result.shimmed is State.FIXED else ""
+        return result.stock_reason, _ShimsPart.FIX if result.shimmed is State.FIXED else _ShimsPart.NONE
     if is_wrong(result.shimmed):
-        return result.shimmed_reason, _ONLY_THROUGH_SHIMS if side == "stock" else ""
+        return result.shimmed_reason, _ShimsPart.CAUSE if side == "stock" else _ShimsPart.NONE
     return None
 
 
