@@ -217,6 +217,18 @@ def test_a_layer_written_for_4_56(mistral, padded):
     assert cache.get_max_length() is None
 
 
+def test_old_code_is_refused_once_its_cache_is_at_its_maximum_length(ids):
+    class Window(DynamicCache):
+        def get_max_length(self):
+            return 8
+
+    model = tiny_model("qwen2", device=ids.device)
+    legacy.enable(written_for="4.36")
+    assert_generated(model, ids[:, :5], generate(model, ids[:, :5], 4, Window())[0])
+    with pytest.raises(legacy.LegacyError, match="full at 8 tokens"):
+        generate(model, ids[:, :6], 4, Window())
+
+
 def test_cache_kwargs_given_by_name_reach_a_layer(pairs):
     need_class("QuantizedLayer")
     received = []

@@ -179,9 +179,34 @@ def test_a_cache_of_4_37_is_updated_in_place(llama, ids):
 def test_generate_of_4_37_with_a_cache_that_it_is_told_not_to_use(llama, ids):
     options = {"max_new_tokens": 3, "do_sample": False, "output_scores": True, "return_dict_in_generate": True}
     found = port.called_as(llama.generate, "4.37")(ids, past_key_values=DynamicCache(), use_cache=False, **options)
-    # Whether that is right in itself is the feature `uncached-generate`, which has an upstream bug on 4.39.
-    without_a_cache = llama.generate(ids, use_cache=False, **options)
-    assert_close(torch.stack(found.scores), torch.stack(without_a_cache.scores))
+    assert_close(torch.stack(found.scores, 1), uncached_logits(llama, found.sequences)[:, -4:-1])
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+def test_a_full_cache_with_a_maximum_length_is_right_or_refused(ids):
+    class Window(port.cache(DynamicCache)):
+        def get_max_length(self):
+            return 8
+
+        def update(self, keys, values, layer_idx, cache_kwargs=None):
+            updated = super().update(keys, values, layer_idx, cache_kwargs)
+            for entries in (self.key_cache, self.value_cache):
+                entries[layer_idx] = entries[layer_idx][:, :, -8:]
+            return updated
+
+    model, cache = tiny_model("llama", device=ids.device), Window()
+    call, generate = port.called_as(model, "4.36"), port.called_as(model.generate, "4.36")
+    found = [call(ids[:, part], past_key_values=cache, use_cache=True).logits for part in (slice(5), slice(5, 8))]
+    assert_close(torch.cat(found, 1), uncached_logits(model, ids[:, :8]))
+    for stop, positions in ((9, None), (10, torch.arange(8, 10, device=ids.device)[None])):
+        with pytest.raises(UnsupportedCacheError, match="full at 8 tokens"):
+            call(ids[:, 8:stop], position_ids=positions, past_key_values=cache, use_cache=True)
+
+    options = {"max_new_tokens": 4, "min_new_tokens": 4, "do_sample": False}
+    assert torch.equal(generate(ids[:, :5], past_key_values=Window(), **options), model.generate(ids[:, :5], **options))
+    with pytest.raises(UnsupportedCacheError, match="full at 8 tokens"):
+        generate(ids[:, :6], past_key_values=Window(), **options)
+    assert not model._forward_pre_hooks
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

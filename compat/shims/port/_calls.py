@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from .._errors import unsupported
 from .._find import OLDEST_KEYWORD, USUAL_KEYWORD, find_cache
+from .._release import MINOR
+from . import _bounded
 from ._forwards import module_among, running_forward, split_owners
 from ._generation import MAKES_POSITIONS
-from ._in_place import COPIES_SINCE, updated_in_place
+from ._in_place import PREPARE, updated_in_place, with_true_positions
 from ._keywords import KEYWORD, Expectation, declared_by
 from ._parts import (
     ADAPTED,
@@ -24,7 +28,7 @@ from ._parts import (
     returned_a_tuple,
     wants_weights,
 )
-from ._releases import Minor, minor_of
+from ._releases import CACHE_POSITION_SINCE, Minor, minor_of
 from ._tuples import TAKES_NO_TUPLES, call_with_tuples, from_pairs, model_behind, resized, with_tuple_if_plain
 
 _OLD_ORDER = (
@@ -117,20 +121,50 @@ def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
     lacks_positions = kwargs.get("position_ids") is None and len(args) < 3
     if slots is not None and lacks_positions and MAKES_POSITIONS and not takes.wants_position:
         kwargs["position_ids"] = slots[None]  # They used to follow from it.
+    _refuse_an_overflow(args, kwargs, release, has_own_positions=not lacks_positions)
     if release >= REFACTORED_IN or not TAKES_NO_TUPLES or len(args) > 3:
-        with updated_in_place(model_behind(callee), find_cache(args, kwargs), release):
+        with updated_in_place(find_cache(args, kwargs), release):
             return callee(*args, **kwargs)
     return call_with_tuples(callee, *args, **kwargs)
 
 
+def _refuse_an_overflow(args: Any, kwargs: dict[str, Any], release: Minor, *, has_own_positions: bool) -> None:
+    if release == MINOR or release >= _bounded.SETTLED_IN:
+        return
+    inputs = *args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds")
+    cache, tokens = find_cache(args, kwargs), next((given for given in inputs if isinstance(given, Tensor)), None)
+    if reason := _bounded.overflow(cache, tokens, has_own_positions=has_own_positions):
+        raise unsupported(cache, f"{reason}. {_bounded.INSTEAD}")
+
+
+def _watched(model: Any, cache: Any, release: Minor) -> AbstractContextManager[Any]:
+    """Check each pass that `generate` makes on a cache with a maximum length."""
+    if _bounded.limit_of(cache) is None:
+        return nullcontext()
+
+    def check(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        if find_cache(args, kwargs) is cache:  # Another thread may use the model too.
+            _refuse_an_overflow(args, kwargs, release, has_own_positions=not is_stock(getattr(module, PREPARE)))
+
+    # A wrapper, such as PEFT's, leaves `generate` to the model inside it.
+    inner = next((part for part in model.modules() if isinstance(part, PreTrainedModel)), model)
+    handle: AbstractContextManager[Any] = inner.register_forward_pre_hook(check, with_kwargs=True)
+    return handle
+
+
 def _generate(generate: Any, args: tuple[Any, ...], kwargs: dict[str, Any], release: Minor) -> Any:
-    if kwargs.get("use_cache") is False and release < COPIES_SINCE:
+    if kwargs.get("use_cache") is False and release < CACHE_POSITION_SINCE:
         kwargs.pop(USUAL_KEYWORD, None)  # 4.37 let go of it. Later releases keep it, and feed every token to it again.
     given = kwargs.get(USUAL_KEYWORD)
     is_tuple = isinstance(given, (tuple, list))
     if is_tuple and TAKES_NO_TUPLES:
         kwargs[USUAL_KEYWORD] = from_pairs(given)
-    with updated_in_place(model_behind(generate), given, release):
+    model = model_behind(generate)
+    with (
+        updated_in_place(given, release),
+        with_true_positions(model, given, release),
+        _watched(model, given, release),
+    ):
         output = generate(*args, **kwargs)
     is_default = given is None and release < _GENERATES_OBJECTS_SINCE and not kwargs.get("cache_implementation")
     return with_tuple_if_plain(output) if is_tuple or is_default else output

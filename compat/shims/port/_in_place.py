@@ -1,7 +1,7 @@
 """On 4.37 a model updates the cache object that it is given. From 4.38 to 4.40 Llama works on a copy instead."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -13,39 +13,47 @@ from transformers.cache_utils import Cache, DynamicCache
 from .._find import USUAL_KEYWORD
 from .._patching import shared, surrounded
 from .._probes import outside_caller
+from .._release import MINOR
 from ._lists import counter
 from ._parts import is_stock
-from ._releases import Minor
+from ._releases import CACHE_POSITION_SINCE, Minor
 from ._tuples import TAKES_NO_TUPLES
 
-COPIES_SINCE = 4, 38
-_GENERATE_COUNTS_FROM_ZERO = not hasattr(GenerationMixin, "_get_initial_cache_position")
-_PREPARE = "prepare_inputs_for_generation"
+_GENERATE_COUNTS_FROM_ZERO = not TAKES_NO_TUPLES and not hasattr(GenerationMixin, "_get_initial_cache_position")
+PREPARE = "prepare_inputs_for_generation"
 
 _given: ContextVar[Any] = ContextVar("given_cache", default=None)
 
 
-@contextmanager
-def updated_in_place(model: Any, cache: Any, release: Minor) -> Iterator[None]:
-    """Keep a model from turning this cache into a new one, and from returning it as tuples."""
+def _would_be_copied(cache: Any, release: Minor) -> bool:
     is_converted = isinstance(cache, Cache) and hasattr(type(cache), "to_legacy_cache") and not TAKES_NO_TUPLES
-    if release >= COPIES_SINCE or not is_converted:
-        yield
-        return
+    return is_converted and release < CACHE_POSITION_SINCE
+
+
+@contextmanager
+def updated_in_place(cache: Any, release: Minor) -> Iterator[None]:
+    """Keep a model from turning this cache into a new one, and from returning it as tuples."""
     with ExitStack() as patches:
-        patches.callback(_given.reset, _given.set(cache))
-        patches.enter_context(shared(__name__, _not_copying))
-        patches.enter_context(surrounded(cache, "to_legacy_cache", partial(_as_it_is, cache)))
-        if _GENERATE_COUNTS_FROM_ZERO and is_stock(getattr(model, _PREPARE, None)):
-            patches.enter_context(surrounded(model, _PREPARE, partial(_after_the_cache, cache)))
+        if _would_be_copied(cache, release):
+            patches.callback(_given.reset, _given.set(cache))
+            patches.enter_context(shared(__name__, _not_copying))
+            patches.enter_context(surrounded(cache, "to_legacy_cache", partial(_as_it_is, cache)))
         yield
 
 
-def _after_the_cache(cache: Any, prepare: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Llama takes `cache_position` at its word once it has a cache object, and would feed the seen tokens again."""
-    slots, mask = kwargs.get("cache_position"), kwargs.get("attention_mask")
-    if slots is not None and mask is not None and kwargs.get(USUAL_KEYWORD) is cache:
-        kwargs["cache_position"] = torch.arange(counter(cache), mask.shape[1], device=slots.device)
+def with_true_positions(model: Any, cache: Any, release: Minor) -> AbstractContextManager[None]:
+    """On 4.39 and 4.40 `generate` counts `cache_position` from 0 whatever the cache holds, and also without a cache."""
+    if _GENERATE_COUNTS_FROM_ZERO and release < MINOR and is_stock(getattr(model, PREPARE, None)):
+        return surrounded(model, PREPARE, partial(_counted_again, cache if _would_be_copied(cache, release) else None))
+    return nullcontext()
+
+
+def _counted_again(cache: Any, prepare: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    slots, mask, given = kwargs.get("cache_position"), kwargs.get("attention_mask"), kwargs.get(USUAL_KEYWORD)
+    is_uncached = given is None and kwargs.get("use_cache") is False
+    if slots is not None and mask is not None and (is_uncached or given is cache is not None):
+        first = 0 if is_uncached else counter(cache)
+        kwargs["cache_position"] = torch.arange(first, mask.shape[1], device=slots.device)
     return prepare(*args, **kwargs)
 
 
@@ -67,8 +75,10 @@ def _not_copying() -> Iterator[None]:
             return past_key_values
         return stock.__get__(None, cls)(past_key_values, *args, **kwargs)
 
-    owner.from_legacy_cache = classmethod(from_legacy_cache)
+    patch: Any = classmethod(from_legacy_cache)
+    owner.from_legacy_cache = patch
     try:
         yield
     finally:
-        owner.from_legacy_cache = stock
+        if vars(owner)["from_legacy_cache"] is patch:  # A patch on top of it is for its author to undo.
+            owner.from_legacy_cache = stock

@@ -13,14 +13,14 @@ from .._probes import parameters_of, running_modules
 from .._release import MINOR
 from . import _masks
 from ._keywords import Expectation
-from ._releases import Minor
+from ._releases import CACHE_POSITION_SINCE, Minor
 from ._rotary import rotary
 
 ADAPTED = "_kvcompat_ported"  # On a wrapped forward, the kind of its module.
 REFACTORED_IN = 4, 48  # Attention lost its classes, its rotary module and its third result.
 BARE_SINCE = 4, 54  # A decoder layer returns a tensor, and no tuple.
 
-_USUAL_KEYWORD_SINCE, _WITH_EVERY_ROW, _WITHOUT_POSITION_SINCE = (4, 56), (4, 38), (5, 4)
+_USUAL_KEYWORD_SINCE, _WITHOUT_POSITION_SINCE = (4, 56), (5, 4)
 
 
 def kind_of(module: Any) -> str:
@@ -78,7 +78,7 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     """Turn the keywords that the running release passed into those that `release` would have passed."""
     layer, cache, call = attention_of(module), find_cache((), kwargs), running_model()
     padding, positions = running_sequence(layer, hidden, cache, kwargs, call[1])
-    if expects.wants_position or (expects.takes_any and _WITH_EVERY_ROW <= release < _WITHOUT_POSITION_SINCE):
+    if expects.wants_position or (expects.takes_any and CACHE_POSITION_SINCE <= release < _WITHOUT_POSITION_SINCE):
         kwargs["cache_position"] = positions()
     flags = {
         "output_attentions": _flag("output_attentions", kwargs, *call),
@@ -89,7 +89,7 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
     mask = kwargs.get("attention_mask")
     is_before_positions = MINOR != release < _masks.SPARE_COLUMN_SINCE and not expects.wants_position
     if is_before_positions and getattr(mask, "ndim", 0) == 4:
-        if release < _WITH_EVERY_ROW:
+        if release < CACHE_POSITION_SINCE:
             slots = kwargs.get("cache_position")
             mask = _masks.ending_the_given_mask(layer, mask, hidden.shape[1], cache, padding, slots)
         mask = _masks.exactly_as_wide(layer, mask, hidden, cache, padding, positions)
@@ -101,10 +101,10 @@ def make_old(module: Any, hidden: Tensor, kwargs: dict[str, Any], expects: Expec
         positions,
         padding=padding if is_narrowed and _comes_from_stock_code(module, call[0]) else None,
         is_additive=release < _masks.NARROW_SINCE,
-        has_every_row=release == _WITH_EVERY_ROW and expects.wants_position,
+        has_every_row=release == CACHE_POSITION_SINCE and expects.wants_position,
     )
-    if release < _WITH_EVERY_ROW and not expects.wants_position:  # With it, 4.38 would look for the mask's other rows.
-        kwargs.pop("cache_position", None)
+    if release < CACHE_POSITION_SINCE and not expects.wants_position:
+        kwargs.pop("cache_position", None)  # With it, 4.38 would look for the mask's other rows.
 
 
 def _flag(name: str, kwargs: dict[str, Any], model: Any, inputs: dict[str, Any]) -> bool:

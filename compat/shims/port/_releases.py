@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 Minor = tuple[int, int]
+CACHE_POSITION_SINCE = 4, 38  # Llama got `cache_position`, and with it other masks and another use of its cache.
 
 
 def minor_of(text: str) -> Minor:
