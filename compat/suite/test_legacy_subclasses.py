@@ -228,6 +228,15 @@ def test_old_code_is_refused_once_its_cache_is_at_its_maximum_length(ids):
     with pytest.raises(legacy.LegacyError, match="full at 8 tokens"):
         generate(model, ids[:, :6], 4, Window())
 
+    class Subclass(type(model)):
+        def forward(self, input_ids, past_key_values):
+            return super().forward(input_ids=input_ids, past_key_values=past_key_values, use_cache=True)
+
+    model.__class__, cache = Subclass, Window()
+    model(ids[:, :8], past_key_values=cache)
+    with pytest.raises(legacy.LegacyError, match="full at 8 tokens"):
+        model(ids[:, 8:9], past_key_values=cache)
+
 
 def test_cache_kwargs_given_by_name_reach_a_layer(pairs):
     need_class("QuantizedLayer")

@@ -1,6 +1,7 @@
 """`kvcompat.port`, on code that is written as libraries of 2024 wrote it, with legacy mode off."""
 
 import functools
+import inspect
 import sys
 from types import MethodType
 
@@ -186,7 +187,7 @@ def test_generate_of_4_37_with_a_cache_that_it_is_told_not_to_use(llama, ids):
 def test_a_full_cache_with_a_maximum_length_is_right_or_refused(ids):
     class Window(port.cache(DynamicCache)):
         def get_max_length(self):
-            return 8
+            return torch.tensor(8)
 
         def update(self, keys, values, layer_idx, cache_kwargs=None):
             updated = super().update(keys, values, layer_idx, cache_kwargs)
@@ -200,13 +201,24 @@ def test_a_full_cache_with_a_maximum_length_is_right_or_refused(ids):
     assert_close(torch.cat(found, 1), uncached_logits(model, ids[:, :8]))
     for stop, positions in ((9, None), (10, torch.arange(8, 10, device=ids.device)[None])):
         with pytest.raises(UnsupportedCacheError, match="full at 8 tokens"):
-            call(ids[:, 8:stop], position_ids=positions, past_key_values=cache, use_cache=True)
+            call(ids[:, 8:stop], None, positions, past_key_values=cache, use_cache=True)
 
     options = {"max_new_tokens": 4, "min_new_tokens": 4, "do_sample": False}
     assert torch.equal(generate(ids[:, :5], past_key_values=Window(), **options), model.generate(ids[:, :5], **options))
     with pytest.raises(UnsupportedCacheError, match="full at 8 tokens"):
         generate(ids[:, :6], past_key_values=Window(), **options)
     assert not model._forward_pre_hooks
+
+    stock = model.prepare_inputs_for_generation
+
+    def only_delegates(input_ids, **kwargs):
+        return stock(input_ids, **kwargs)
+
+    only_delegates.__signature__ = inspect.signature(stock)
+    model.prepare_inputs_for_generation = only_delegates
+    if "max_cache_length" not in inspect.unwrap(stock).__code__.co_varnames:  # It no longer cuts the mask.
+        with pytest.raises(UnsupportedCacheError, match="full at 8 tokens"):
+            generate(ids[:, :6], past_key_values=Window(), **options)
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

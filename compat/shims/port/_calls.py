@@ -36,6 +36,7 @@ _OLD_ORDER = (
     *("use_cache", "cache_position", "position_embeddings"),
 )
 _REFACTORED_ORDER = ("position_embeddings", "attention_mask", OLDEST_KEYWORD, "cache_position")
+_MODEL_ORDER = ("input_ids", "attention_mask", "position_ids")
 _GENERATES_OBJECTS_SINCE = 4, 47
 
 
@@ -121,30 +122,33 @@ def _call_model(callee: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
     lacks_positions = kwargs.get("position_ids") is None and len(args) < 3
     if slots is not None and lacks_positions and MAKES_POSITIONS and not takes.wants_position:
         kwargs["position_ids"] = slots[None]  # They used to follow from it.
-    _refuse_an_overflow(args, kwargs, release, has_own_positions=not lacks_positions)
+    if _may_overflow(find_cache(args, kwargs), release):
+        _refuse_an_overflow(args, kwargs)
     if release >= REFACTORED_IN or not TAKES_NO_TUPLES or len(args) > 3:
         with updated_in_place(find_cache(args, kwargs), release):
             return callee(*args, **kwargs)
     return call_with_tuples(callee, *args, **kwargs)
 
 
-def _refuse_an_overflow(args: Any, kwargs: dict[str, Any], release: Minor, *, has_own_positions: bool) -> None:
-    if release == MINOR or release >= _bounded.SETTLED_IN:
-        return
-    inputs = *args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds")
-    cache, tokens = find_cache(args, kwargs), next((given for given in inputs if isinstance(given, Tensor)), None)
-    if reason := _bounded.overflow(cache, tokens, has_own_positions=has_own_positions):
+def _may_overflow(cache: Any, release: Minor) -> bool:
+    return MINOR != release < _bounded.SETTLED_IN and _bounded.may_have_a_limit(cache)
+
+
+def _refuse_an_overflow(args: Any, kwargs: dict[str, Any], *, has_own_helper: bool | None = None) -> None:
+    cache, inputs = find_cache(args, kwargs), dict(zip(_MODEL_ORDER, args, strict=False)) | kwargs
+    tokens = inputs.get("inputs_embeds") if inputs.get("input_ids") is None else inputs["input_ids"]
+    if reason := _bounded.overflow(cache, tokens, inputs, has_own_helper=has_own_helper):
         raise unsupported(cache, f"{reason}. {_bounded.INSTEAD}")
 
 
 def _watched(model: Any, cache: Any, release: Minor) -> AbstractContextManager[Any]:
     """Check each pass that `generate` makes on a cache with a maximum length."""
-    if _bounded.limit_of(cache) is None:
+    if not _may_overflow(cache, release):
         return nullcontext()
 
     def check(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
         if find_cache(args, kwargs) is cache:  # Another thread may use the model too.
-            _refuse_an_overflow(args, kwargs, release, has_own_positions=not is_stock(getattr(module, PREPARE)))
+            _refuse_an_overflow(args, kwargs, has_own_helper=not is_stock(getattr(module, PREPARE)))
 
     # A wrapper, such as PEFT's, leaves `generate` to the model inside it.
     inner = next((part for part in model.modules() if isinstance(part, PreTrainedModel)), model)

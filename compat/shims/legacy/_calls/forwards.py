@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..._caches.list_cache import ListCache
 from ..._find import find_cache
-from ..._release import MINOR
-from ...port import _bounded, _static
+from ...port import _static
 from ...port._cache_methods import pairs
 from ...port._keywords import Expectation
 from ...port._lists import keep_in_step, refresh_lists
@@ -24,6 +22,7 @@ from .._caches.subclasses import adapt_patched_update
 from .._call_repairs import (
     additive_masks,
     attention_weights,
+    bounded_caches,
     built_halves,
     cache_half,
     embedding_scale,
@@ -35,17 +34,8 @@ from .._call_repairs import (
 from .._imports import backends
 from .._imports.placeholders import USE_HOOKS
 from .._inspection import call_sites
-from .._inspection.age import callers_are_old, means_the_old
-from .._inspection.callers import (
-    adapter_of,
-    bound_arguments,
-    caller,
-    is_adapter,
-    is_old,
-    note_caller,
-    old_callers,
-    old_function,
-)
+from .._inspection.age import callers_are_old
+from .._inspection.callers import adapter_of, bound_arguments, caller, is_adapter, is_old, note_caller, old_function
 from .._inspection.keywords import expectation
 from .._state import passes
 from .._state.mode import MODE
@@ -156,8 +146,8 @@ class _ForwardCall:
         keep_in_step(cache)
         adapt_patched_update(cache)
         outer, generating = passes.current.get(), passes.generation.get()
-        if self._old is None and outer is None:
-            self._refuse_an_overflow(cache, generating)
+        if self._old is None and not (outer and outer.owes_positions):  # The first stock forward of this pass.
+            bounded_caches.refuse_an_overflow(cache, self._inputs)
         # A call that old code makes itself, on a model that it has not changed.
         frame = caller() if TAKES_NO_TUPLES and self._old is None and generating is None else None
         if frame and is_old(frame) and not is_tuple:
@@ -183,14 +173,6 @@ class _ForwardCall:
             cache = find_cache(output.values() if isinstance(output, dict) else output)
             is_tuple = cache is not None and self._refuses_tuples() and returned_tuples.is_expected(frame, cache)
         return with_tuple(output, cache, pairs) if is_tuple else output
-
-    def _refuse_an_overflow(self, cache: Any, generating: passes.Generation | None) -> None:
-        is_own = generating.has_old_helper if generating else self._inputs.get("position_ids") is not None
-        reason = _bounded.overflow(cache, passes.new_tokens(self._inputs), has_own_positions=is_own)
-        if reason is None or isinstance(cache, ListCache) or (frame := next(old_callers(), None)) is None:
-            return
-        if means_the_old(frame, min((MINOR[0], MINOR[1]), _bounded.SETTLED_IN), "A cache's own get_max_length"):
-            raise refusal(f"{type(cache).__name__} drops tokens: {reason}", _bounded.INSTEAD)
 
     def _fit_stock_inputs(self) -> None:
         model, inputs = self._module, self._inputs
