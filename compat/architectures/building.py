@@ -37,7 +37,7 @@ def raises_unshrunk(architecture: Architecture, error: Exception) -> bool:
 def from_pretrained(model_class: Any, checkpoint: Any, config: Any, attention: str | None, **options: Any) -> Any:
     if attention:  # Up to 4.39 the keyword is ignored beside a configuration.
         config._attn_implementation = options["attn_implementation"] = attention
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), _unset_as_nan():
         return model_class.from_pretrained(checkpoint, config=config, **options)
 
 
@@ -51,6 +51,7 @@ def ready_for_checks(model: Any, device: str) -> Any:
 
 @contextmanager
 def _unset_as_nan() -> Iterator[None]:
+    """Memory that nothing fills would hold what was there before, which may even be the right values."""
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield

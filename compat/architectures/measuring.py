@@ -1,7 +1,5 @@
 """Measures one model on this release: its checks, those of its variants, and a fingerprint of the logits of each."""
 
-from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,13 +8,12 @@ from torch import Tensor
 
 from ..differential.sizes import COMPARED_INPUTS, NUMBERS_FOR_AN_INPUT
 from .batches import COMPARED_PASSES
-from .building import from_pretrained, ready_for_checks
+from .loading import loaded_again
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .routing import with_routing
 from .subject import Subject, describe_error, run_controls
 from .variants import variants_of, varied
 from .verdicts import CHECKS, check_model, check_stock
-from .weights import as_saved
 
 OTHER_RELEASES = "other-releases"
 
@@ -27,11 +24,14 @@ _NOT_COMPARED = Outcome(Kind.UNKNOWN, "no other release was compared with it")
 def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
     """A variant's checks are named as in `window[sliding_window=on]`, and the defaults are the variant ""."""
     results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
-    fingerprints = {"": _fingerprint_as_loaded(with_routing(subject))}
+    fingerprints: dict[str, list[float]] = {"": []}
     try:
+        fingerprints[""] = _fingerprint_as_loaded(with_routing(subject))
         run_controls(subject)
     except (AbsentError, BrokenModelError, InconclusiveError) as problem:
         outcome = Outcome(_KINDS[type(problem)], str(problem))
+        if not fingerprints[""]:
+            results[OTHER_RELEASES] = _on_both_sides(Outcome(Kind.UNKNOWN, "it cannot be loaded"))
         return {"results": dict.fromkeys(CHECKS, _on_both_sides(outcome)) | results, "fingerprints": fingerprints}
     for variant in variants_of(subject) if with_variants else ():
         found = {OTHER_RELEASES: results[OTHER_RELEASES]}
@@ -54,14 +54,11 @@ def _on_both_sides(outcome: Outcome) -> StoredResult:
 
 
 def _fingerprint_as_loaded(subject: Subject) -> list[float]:
-    """Take it from `from_pretrained`, where much goes wrong."""
-    with suppress(Exception), torch.inference_mode(False), torch.no_grad():
-        state = {name: value.cpu().clone() for name, value in subject.model.state_dict().items()}
-        config = subject.architecture.configured(subject.settings)
-        model = from_pretrained(type(subject.model), None, config, "eager", state_dict=as_saved(subject.model, state))
-        return _fingerprint(replace(subject, model=ready_for_checks(model, str(subject.model.device))))
-    # One more number makes it unlike that of a release which loads the model, so that the two are compared.
-    return [*_fingerprint(subject.rebuilt(subject.settings, "eager")), 0.0]
+    try:
+        return _fingerprint(loaded_again(subject))
+    except InconclusiveError:
+        # One more number makes it unlike that of a release which loads the model, so that the two are compared.
+        return [*_fingerprint(subject.rebuilt(subject.settings, "eager")), 0.0]
 
 
 def _fingerprint(subject: Subject) -> list[float]:

@@ -68,6 +68,18 @@ def test_a_fault_that_few_drafts_or_weights_show_is_found(sandbox, model, releas
 
 
 @pytest.mark.slow
+def test_a_release_that_cannot_load_a_model_passes_no_check(sandbox, tmp_path):
+    models, releases = ["apertus", "recurrent_gemma"], ["5.0.0", "5.4.0"]
+    found, faults = run(sandbox, releases, models, "--scripts", tmp_path / "scripts")
+    assert [cell for cell in found["cells"] if cell["release"] == "5.0.0" and cell["stock"] == "pass"] == []
+    for model, symptom in zip(models, ["meta tensor", "off by nan"], strict=True):
+        assert [release for release in releases if (model, release, "greedy") in faults] == ["5.0.0"]
+        [script] = (tmp_path / "scripts").glob(f"{model}-5.0.0-*.py")
+        bad, good = (sandbox("exec", release, "--", "python", script) for release in releases)
+        assert (symptom in bad.stderr, good.returncode) == (True, 0)
+
+
+@pytest.mark.slow
 def test_a_lasting_change_to_padding_hides_no_regression(sandbox):
     releases = ["4.53.3", "4.54.1", "4.55.4"]
     faults = run(sandbox, releases, ["gpt_bigcode"])[1]

@@ -186,6 +186,32 @@ def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
     assert cells["old", "decode"]["stock_reason"] == "with no cache its logits differ from 4.56.2's, first in Model"
 
 
+WITH_A_BUFFER = OLD_CODE.partition("    def forward")[0] + (
+    "        self.lm_head.register_forward_hook(lambda _, given, logits: logits + self.bias)\n"
+)
+
+
+def test_a_model_that_from_pretrained_does_not_restore_passes_nothing(sandbox):
+    """From 5.0, loading leaves a buffer unset unless the checkpoint has it."""
+    own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
+    saved = WITH_A_BUFFER.replace("persistent=False", "persistent=True")
+    codes = {
+        "unset": WITH_A_BUFFER,
+        "raising": saved.replace("1, 9,", "torch.ones(1).item(), 9,"),
+        "saved": saved,
+        "own-loader": saved + "    from_pretrained = classmethod(lambda cls, path, **_: open(path + '/more.bin'))\n",
+    }
+    for name, code in codes.items():
+        config = {"model_type": "mine", "auto_map": own_code, "torch_dtype": "bfloat16"}
+        sandbox.write(f"{name}/config.json", json.dumps(config))
+        sandbox.write(f"{name}/code.py", code)
+    _, cells, pins = measured(sandbox, "5.27.1", codes, "--trust-remote-code")
+    assert {name for name, pin in pins.items() if pin} == {"./saved", "./own-loader"}
+    assert states(cells["unset", "greedy"]) == ("fault", "fault")
+    assert cells["unset", "greedy"]["stock_reason"].startswith("wrong logits: from_pretrained")
+    assert cells["raising", "decode"]["stock_reason"].startswith("from_pretrained raises RuntimeError")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

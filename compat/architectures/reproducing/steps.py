@@ -65,10 +65,20 @@ for new, old in zip(found, torch.load(folder + "/logits.pt")):
     check(new, old, 1e-4)
 """
 
-NOT_CAUSAL = """\
+_NOT_CAUSAL = """\
 model = build()
 check(logits(model, SHORT[:, :-9]), logits(model, SHORT)[:, :-9])  # Later tokens must not matter.
 """
+
+_NOT_LOADED = """\
+model = build(attn_implementation="eager")
+model.save_pretrained(folder := __file__ + ".checkpoint")
+torch.use_deterministic_algorithms(True)  # Memory that loading leaves unset then holds NaN.
+check(logits(Model.from_pretrained(folder, attn_implementation="eager"), SHORT), logits(model, SHORT))
+"""
+
+# For a bug that every check reports, by the words in its reason.
+BY_REASON = {"not causal": _NOT_CAUSAL, "from_pretrained raises": _NOT_LOADED, "does not restore": _NOT_LOADED}
 
 _GENERATE = """\
 model, steps = build(), []

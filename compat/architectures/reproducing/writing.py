@@ -8,7 +8,7 @@ import transformers
 
 from ..subject import Subject
 from ..tasks import subject_of
-from .steps import CHANGE, MODEL, NOT_CAUSAL, STEPS
+from .steps import BY_REASON, CHANGE, MODEL, STEPS
 
 _WIDTH = 105
 
@@ -16,7 +16,8 @@ _WIDTH = 105
 def script_for(task: dict[str, Any]) -> str | None:
     """Give None for a check that has no script, and for a model with code of its own."""
     check, release = task["check"], transformers.__version__
-    steps = CHANGE if check == "change" else NOT_CAUSAL if "not causal" in task["reason"] else STEPS.get(check)
+    by_reason = (steps for words, steps in BY_REASON.items() if words in task["reason"])
+    steps = CHANGE if check == "change" else next(by_reason, STEPS.get(check))
     if steps is None:
         return None
     subject = subject_of(task, "cpu", is_compared=check == "change")

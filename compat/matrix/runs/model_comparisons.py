@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..environments.context import RunContext
 from ..record.model_history import Change, changes_of, histories, judge
-from ..record.models import Agreement, Comparison, ModelTable, Pair, split_check_name
+from ..record.models import Agreement, Comparison, ModelTable, Pair, is_uniform, split_check_name
 from ..record.source_bundle import comparing_code, models_code
 from ..releases import Release, in_order
 from ..states import State
@@ -111,12 +111,13 @@ class Comparer:
 
 
 def faults_of(table: ModelTable) -> list[Fault]:
+    """List a bug that every check reports only once."""
     return [
         Fault(model, origin.release, check, result.stock_reason)
         for model in table.models
         for origin, row in table.rows[model].items()
         for check, result in row.items()
-        if result.stock is State.UPSTREAM_BUG
+        if result.stock is State.UPSTREAM_BUG and (check == "greedy" or not is_uniform(row))
     ]
 
 
