@@ -34,7 +34,8 @@ def raises_unshrunk(architecture: Architecture, error: Exception) -> bool:
     return False
 
 
-def from_pretrained(model_class: Any, checkpoint: Any, config: Any, attention: str | None, **options: Any) -> Any:
+def from_pretrained(model_class: Any, checkpoint: Any, config: Any, attention: str | None) -> Any:
+    options = {}
     if attention:  # Up to 4.39 the keyword is ignored beside a configuration.
         config._attn_implementation = options["attn_implementation"] = attention
     with torch.inference_mode(False), torch.no_grad(), _unset_as_nan():

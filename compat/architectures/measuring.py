@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..differential.sizes import COMPARED_INPUTS, NUMBERS_FOR_AN_INPUT
 from .batches import COMPARED_PASSES
-from .loading import loaded_again
+from .loading import check_loading, loaded
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .routing import with_routing
 from .subject import Subject, describe_error, run_controls
@@ -26,7 +26,9 @@ def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
     results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
     fingerprints: dict[str, list[float]] = {"": []}
     try:
-        fingerprints[""] = _fingerprint_as_loaded(with_routing(subject))
+        check_loading(subject)
+        routed = with_routing(subject)
+        fingerprints[""] = _fingerprint(loaded(routed.rebuilt(routed.settings, "eager"), "eager"))
         run_controls(subject)
     except (AbsentError, BrokenModelError, InconclusiveError) as problem:
         outcome = Outcome(_KINDS[type(problem)], str(problem))
@@ -51,14 +53,6 @@ def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
 
 def _on_both_sides(outcome: Outcome) -> StoredResult:
     return stored_result(outcome, outcome)
-
-
-def _fingerprint_as_loaded(subject: Subject) -> list[float]:
-    try:
-        return _fingerprint(loaded_again(subject))
-    except InconclusiveError:
-        # One more number makes it unlike that of a release which loads the model, so that the two are compared.
-        return [*_fingerprint(subject.rebuilt(subject.settings, "eager")), 0.0]
 
 
 def _fingerprint(subject: Subject) -> list[float]:

@@ -40,6 +40,10 @@ _EXCEPTIONS: dict[str, dict[str, Any]] = {
     "lfm2": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
     "mamba2": {"num_heads": 8},
+    # Their checkpoints fuse queries, keys and values, and loading splits them into equal parts.
+    "nemotron3_5_transcribe_asr_audio": {"num_key_value_heads": HEADS},
+    "nemotron3_5_transcribe_word_timestamp": {"num_key_value_heads": HEADS},
+    "nemotron3_diarization_audio": {"num_key_value_heads": HEADS},
     "qwen2_vl": _QWEN_TOKENS,
     "qwen2_5_vl": _QWEN_TOKENS,
     "qwen4_exp_text": {

@@ -77,6 +77,8 @@ def test_a_release_that_cannot_load_a_model_passes_no_check(sandbox, tmp_path):
         [script] = (tmp_path / "scripts").glob(f"{model}-5.0.0-*.py")
         bad, good = (sandbox("exec", release, "--", "python", script) for release in releases)
         assert (symptom in bad.stderr, good.returncode) == (True, 0)
+    done = sandbox("models", "5.4.0", "--model=recurrent_gemma", "--against=5.0.0")
+    assert (done.returncode, "5.0.0 does not load its own checkpoint whole" in done.stderr) == (2, True)
 
 
 @pytest.mark.slow

@@ -186,30 +186,59 @@ def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
     assert cells["old", "decode"]["stock_reason"] == "with no cache its logits differ from 4.56.2's, first in Model"
 
 
-WITH_A_BUFFER = OLD_CODE.partition("    def forward")[0] + (
-    "        self.lm_head.register_forward_hook(lambda _, given, logits: logits + self.bias)\n"
-)
+LOADED_CODE = """\
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+class Config(LlamaConfig):
+    model_type = "mine"
+
+class Model(LlamaForCausalLM):
+    config_class = Config
+    {attribute}
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.register_buffer("scale", torch.tensor(2.0), persistent={is_saved})
+        self.model.register_forward_hook(self.scaled, with_kwargs=True)
+        {setup}
+
+    def scaled(self, module, args, inputs, output):
+        if {is_read}:
+            output.last_hidden_state = output.last_hidden_state * self.scale
+
+    @classmethod
+    def from_pretrained(cls, path, **options):
+        {loader}
+        return super().from_pretrained(path, **options)
+"""
+RESTORED = {"saved": {}, "more-files": {"loader": "open(path + '/more.bin')"}, "unread": {"is_saved": 0, "is_read": 0}}
+NOT_RESTORED = {
+    "unset": {"is_saved": 0},
+    "with-a-cache": {"is_saved": 0, "is_read": "inputs.get('use_cache')"},
+    "under-sdpa": {"is_saved": 0, "is_read": "self.config._attn_implementation == 'sdpa'"},
+    "untied": {
+        "attribute": "_tied_weights_keys = None",
+        "setup": "self.lm_head.weight = self.model.embed_tokens.weight",
+    },
+    "raising": {"setup": "self.scale.item()"},
+}
 
 
 def test_a_model_that_from_pretrained_does_not_restore_passes_nothing(sandbox):
-    """From 5.0, loading leaves a buffer unset unless the checkpoint has it."""
+    """From 5.0, loading builds a model on the meta device, and fills in only what the checkpoint has."""
     own_code = {"AutoConfig": "code.Config", "AutoModelForCausalLM": "code.Model"}
-    saved = WITH_A_BUFFER.replace("persistent=False", "persistent=True")
-    codes = {
-        "unset": WITH_A_BUFFER,
-        "raising": saved.replace("1, 9,", "torch.ones(1).item(), 9,"),
-        "saved": saved,
-        "own-loader": saved + "    from_pretrained = classmethod(lambda cls, path, **_: open(path + '/more.bin'))\n",
-    }
-    for name, code in codes.items():
-        config = {"model_type": "mine", "auto_map": own_code, "torch_dtype": "bfloat16"}
+    config = {"model_type": "mine", "auto_map": own_code, "torch_dtype": "bfloat16", "tie_word_embeddings": True}
+    usual = {"attribute": "", "is_saved": 1, "setup": "", "is_read": 1, "loader": ""}
+    for name, changes in (RESTORED | NOT_RESTORED).items():
         sandbox.write(f"{name}/config.json", json.dumps(config))
-        sandbox.write(f"{name}/code.py", code)
-    _, cells, pins = measured(sandbox, "5.27.1", codes, "--trust-remote-code")
-    assert {name for name, pin in pins.items() if pin} == {"./saved", "./own-loader"}
-    assert states(cells["unset", "greedy"]) == ("fault", "fault")
-    assert cells["unset", "greedy"]["stock_reason"].startswith("wrong logits: from_pretrained")
-    assert cells["raising", "decode"]["stock_reason"].startswith("from_pretrained raises RuntimeError")
+        sandbox.write(f"{name}/code.py", LOADED_CODE.format_map(usual | changes))
+    _, cells, pins = measured(sandbox, "5.27.1", RESTORED | NOT_RESTORED, "--trust-remote-code")
+    assert {name.removeprefix("./") for name, pin in pins.items() if pin} == set(RESTORED)
+    for name in NOT_RESTORED:
+        assert states(cells[name, "greedy"]) == ("fault", "fault")
+        words = "from_pretrained raises RuntimeError" if name == "raising" else "from_pretrained does not restore"
+        assert words in cells[name, "greedy"]["stock_reason"]
 
 
 @pytest.mark.parametrize(

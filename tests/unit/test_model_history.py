@@ -64,14 +64,19 @@ def steps(table, chosen=None):
         ("abcA", ".XX.", [(0, 1), (1, 2), (2, 3)]),
         ("abab", ".XX.", [(0, 1), (1, 2), (2, 3)]),
         ("a-a", ".X.", [(0, 1)]),
-        ("--a", "??.", []),
+        ("--a", "???", []),
         ("--", "??", []),
-        ("-a-", "?.?", [(1, 2)]),
+        ("-a-", "???", [(1, 2)]),
+        ("a-b", ".?.", [(0, 1), (0, 2)]),
     ],
 )
 def test_a_stretch_between_agreeing_releases_is_a_regression(letters, expected, changes):
     table = compared(letters)
     assert (signs(table), steps(table)) == (expected, changes)
+
+
+def test_the_release_after_one_that_does_not_run_passes_only_if_it_was_compared():
+    assert signs(compared("a-b", Agreement.UNKNOWN)) == ".??"
 
 
 @given(st.text("abc", min_size=2, max_size=9))

@@ -52,8 +52,8 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     else:
         _save_with_code(built.model, own_code, kept / _CHECKPOINT)
     subject, again = (_loaded(kept, built.prompt, attention, trust=own_code is not None) for _ in range(2))
-    # Weights that loading misses are drawn at random, and no other release would draw the same.
-    if not distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE:
+    # What loading misses is left as NaN or drawn at random, and no other release would draw the same.
+    if not (subject.right.isfinite().all() and distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE):
         raise InconclusiveError(f"{transformers.__version__} does not load its own checkpoint whole")
     passes = {}
     for name in COMPARED_INPUTS:

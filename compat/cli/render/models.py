@@ -175,7 +175,7 @@ def overview(table: ModelTable, changes: Sequence[Change]) -> str:
             if origin.release == release
         }
         checked = [row for row in rows.values() if not is_uniform(row)]
-        buggy = sum(any(is_wrong(row[check].stock) for check in PINNED_CHECKS) for row in checked)
+        buggy = sum(any(is_wrong(row[check].stock) for check in PINNED_CHECKS) for row in rows.values())
         counts.append(
             f"{release}: {len(checked)} of {len(rows)} models checked; {buggy} with a bug that narrows the pin"
         )

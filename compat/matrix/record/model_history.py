@@ -29,7 +29,8 @@ from .models import (
 from .source_bundle import models_code
 
 _STEPS_BACK = 3
-_CANNOT_RUN = State.NOT_RUN, "it cannot be built"
+_ALONE = State.NOT_RUN, "no other release was compared with it"
+_CANNOT_RUN = State.NOT_RUN, "it cannot be built or loaded"
 
 
 class Change(NamedTuple):
@@ -86,8 +87,7 @@ class History:
         return [(before, after) for (before, old), (after, new) in pairs if not are_alike(old, new)]
 
     def _agree(self, before: Release, after: Release) -> bool:
-        is_alike = _run_alike(self.fingerprints[before], self.fingerprints[after])
-        return is_alike or self._agreement(before, after) is Agreement.SAME
+        return self._are_alike(before, after) or self._agreement(before, after) is Agreement.SAME
 
     @cached_property
     def _detours(self) -> list[tuple[Release, Release]]:
@@ -98,6 +98,15 @@ class History:
             if self._agreement(*step) is Agreement.DIFFERENT
             for _, after in self._steps[index : index + _STEPS_BACK]
         ]
+
+    @cached_property
+    def _bridges(self) -> list[tuple[Release, Release]]:
+        """The releases on both sides of those that do not run the model, if their fingerprints differ."""
+        running = itertools.pairwise(release for release, fingerprint in self.fingerprints.items() if fingerprint)
+        return [pair for pair in running if pair not in self._steps and not self._are_alike(*pair)]
+
+    def _are_alike(self, before: Release, after: Release) -> bool:
+        return _run_alike(self.fingerprints[before], self.fingerprints[after])
 
     @cached_property
     def _stretches(self) -> list[list[Release]]:
@@ -142,7 +151,7 @@ class History:
 
     @property
     def _own_pairs(self) -> list[Pair]:
-        wanted = (*self._steps, *self._detours)
+        wanted = (*self._steps, *self._detours, *self._bridges)
         prints = self.fingerprints
         return [self._pair(old, new) for old, new in wanted if prints[old] and not are_alike(prints[old], prints[new])]
 
@@ -157,6 +166,10 @@ class History:
             if self._is_a_change(index) and (new[0] in chosen or any(index in span for span in spans)):
                 found = self.comparisons[self._pair(old[-1], new[0])]
                 yield Change(self.model, self.variant, old[-1], new[0], found.module, found.detail)
+        for before, after in self._bridges:
+            if after in chosen and self._agreement(before, after) is Agreement.DIFFERENT:
+                found = self.comparisons[self._pair(before, after)]
+                yield Change(self.model, self.variant, before, after, found.module, found.detail)
 
     def _enclosed(self) -> Iterator[tuple[int, int]]:
         """Give the agreeing stretches on both sides of each regression, the widest first."""
@@ -166,15 +179,14 @@ class History:
         return iter(sorted(nearest, key=lambda pair: pair[0] - pair[1]))
 
     def verdicts(self) -> dict[Release, tuple[State, str]]:
-        stretches = self._stretches
-        if len(self.fingerprints) == 1:
-            return dict.fromkeys(self.fingerprints, (State.NOT_RUN, "no other release was compared with it"))
-        found = dict.fromkeys(self.fingerprints, (State.PASS, ""))
-        for index, (old, new) in enumerate(itertools.pairwise(stretches), 1):
-            if self._entering(index) is Agreement.UNKNOWN and self.fingerprints[old[-1]]:
-                why = self.comparisons.get(self._pair(old[-1], new[0]))
-                reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
-                found[new[0]] = State.NOT_RUN, reason
+        is_alone = sum(map(bool, self.fingerprints.values())) == 1
+        found = dict.fromkeys(self.fingerprints, _ALONE if is_alone else (State.PASS, ""))
+        steps = ((old[-1], new[0]) for old, new in itertools.pairwise(self._stretches) if self.fingerprints[old[-1]])
+        for before, after in (*steps, *self._bridges):
+            if self._agreement(before, after) is Agreement.UNKNOWN:
+                why = self.comparisons.get(self._pair(before, after))
+                reason = f"it may differ from {before}: {why.detail if why else 'the two were not compared'}"
+                found[after] = State.NOT_RUN, reason
         found |= {release: _CANNOT_RUN for release, fingerprint in self.fingerprints.items() if not fingerprint}
         for inputs, history in reversed(self._by_input.items()):
             found |= history._regressions(f" on {inputs}")
