@@ -71,3 +71,13 @@ COMPARED_PASSES: dict[str, Callable[[Subject], Tensor]] = {
     PADDED: lambda subject: padded_logits(subject, [0, 1]),
     LONG: lambda subject: subject.long,
 }
+
+
+def logits_of(subject: Subject, passes: dict[str, Callable[[Subject], Tensor]] = COMPARED_PASSES) -> dict[str, Tensor]:
+    """Leave out a pass that raises, which the checks report."""
+    found = {}
+    for name, run in passes.items():
+        with suppress(Exception):
+            subject.forget()
+            found[name] = run(subject)
+    return found

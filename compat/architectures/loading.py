@@ -5,7 +5,7 @@ The checks run on a model that was built in memory, so they say nothing of a use
 
 import re
 import tempfile
-from collections.abc import Callable
+import traceback
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from .batches import COMPARED_PASSES, logits_of
 from .building import from_pretrained, ready_for_checks
 from .generating import scores_along
 from .loops import SHORT
@@ -22,30 +23,30 @@ from .outcomes import BrokenModelError, InconclusiveError
 from .subject import TOLERANCE, Subject, describe_error
 from .weights import as_saved
 
-_Pass = Callable[[Subject], Tensor]
-# A buffer that loading leaves unset may be read only with a cache, or only in a long sequence.
-_PASSES: tuple[_Pass, ...] = (
-    lambda subject: subject.right,
-    lambda subject: scores_along(subject, subject.prompt.ids, subject.prompt.lead + SHORT, 2)[0],
-    lambda subject: subject.uncached(subject.prompt, subject.prompt.long_ids),
-)
+# A buffer that loading leaves unset may be read only with a cache, with padding, or in a long sequence.
+_PASSES = {
+    **COMPARED_PASSES,
+    "cached": lambda subject: scores_along(subject, subject.prompt.ids, subject.prompt.lead + SHORT, 2)[0],
+}
 _MISMATCH = re.compile("ignore_mismatched_sizes|size mismatch for")
+_PREPROCESSOR = re.compile(r"transformers.*\.(tokenization|\w*processing|feature_extraction)_")
 
 
-def check_loading(subject: Subject) -> None:
-    built = subject.rebuilt(subject.settings)
+def logits_as_loaded(subject: Subject, attention: str | None = None) -> dict[str, Tensor]:
+    """Give the logits of each pass of the loaded model. Raise unless they are those of the saved one."""
+    built = subject.rebuilt(subject.settings, attention)
     for weight in built.model.parameters():  # Loading rounds those that a model declares in half precision.
         weight.copy_(weight.bfloat16())
-    again = loaded(built)
-    for run in _PASSES:
+    found = logits_of(_loaded(built, attention), _PASSES)
+    for name, right in logits_of(built, _PASSES).items():
         # A pass that goes wrong without loading is for the checks to report.
-        if (right := _logits(run, built)) is None:
-            continue
-        if (found := _logits(run, again)) is None or built.error(found, right) > TOLERANCE:
+        if right.isfinite().all() and (name not in found or built.error(found[name], right) > TOLERANCE):
             raise BrokenModelError("wrong logits: from_pretrained does not restore the model that was saved")
+    built.right  # noqa: B018  # Without this pass the model does not run at all.
+    return found
 
 
-def loaded(built: Subject, attention: str | None = None) -> Subject:
+def _loaded(built: Subject, attention: str | None) -> Subject:
     """Save the weights of a model that has not run yet, since a pass may rescale them, and load them."""
     config = built.architecture.configured(built.settings)
     with tempfile.TemporaryDirectory() as folder:
@@ -76,14 +77,14 @@ def _checkpoint(model: Any) -> dict[str, Tensor]:
 def _load(model_class: Any, folder: str, config: Any, attention: str | None) -> Any:
     try:
         return from_pretrained(model_class, folder, config, attention)
-    except OSError:  # A model's own loader may want more files, such as a tokenizer's.
+    except Exception as problem:
+        if not _wants_other_files(problem):
+            raise
         stock = {"from_pretrained": vars(PreTrainedModel)["from_pretrained"], "__module__": model_class.__module__}
         return from_pretrained(type(model_class.__name__, (model_class,), stock), folder, config, attention)
 
 
-def _logits(run: _Pass, subject: Subject) -> Tensor | None:
-    with suppress(Exception):
-        subject.forget()
-        if (logits := run(subject)).isfinite().all():
-            return logits
-    return None
+def _wants_other_files(problem: Exception) -> bool:
+    """A model's own loader may also read a file or load a tokenizer, which the tiny checkpoint does not have."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(problem.__traceback__))
+    return isinstance(problem, OSError) or any(map(_PREPROCESSOR.match, modules))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..differential.sizes import COMPARED_INPUTS, NUMBERS_FOR_AN_INPUT
-from .batches import COMPARED_PASSES
-from .loading import check_loading, loaded
+from .batches import logits_of
+from .loading import logits_as_loaded
 from .outcomes import AbsentError, BrokenModelError, InconclusiveError, Kind, Outcome, StoredResult, stored_result
 from .routing import with_routing
 from .subject import Subject, describe_error, run_controls
@@ -26,9 +26,8 @@ def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
     results = {OTHER_RELEASES: _on_both_sides(_NOT_COMPARED)}
     fingerprints: dict[str, list[float]] = {"": []}
     try:
-        check_loading(subject)
-        routed = with_routing(subject)
-        fingerprints[""] = _fingerprint(loaded(routed.rebuilt(routed.settings, "eager"), "eager"))
+        logits_as_loaded(subject)
+        fingerprints[""] = _fingerprint(logits_as_loaded(with_routing(subject), "eager"))
         run_controls(subject)
     except (AbsentError, BrokenModelError, InconclusiveError) as problem:
         outcome = Outcome(_KINDS[type(problem)], str(problem))
@@ -41,7 +40,8 @@ def measure(subject: Subject, *, with_variants: bool) -> dict[str, Any]:
             if (built := varied(subject, variant)) is None:
                 continue
             found |= {check: check_stock(check, built) for check in variant.checks}
-            fingerprints[variant.name] = _fingerprint(built.eager)
+            built.eager.right  # noqa: B018  # Without this pass the variant does not run at all.
+            fingerprints[variant.name] = _fingerprint(logits_of(built.eager))
         except Exception as error:
             fingerprints[variant.name] = []  # It is a regression if the releases on both sides run it.
             found[OTHER_RELEASES] = _on_both_sides(
@@ -55,17 +55,15 @@ def _on_both_sides(outcome: Outcome) -> StoredResult:
     return stored_result(outcome, outcome)
 
 
-def _fingerprint(subject: Subject) -> list[float]:
+def _fingerprint(logits: dict[str, Tensor]) -> list[float]:
     """Project the logits onto a few numbers, which are about as far apart as the logits are."""
-    subject.right  # noqa: B018  # Without this pass the model does not run at all.
-    return [number for inputs in COMPARED_INPUTS for number in _projected(subject, inputs)]
+    return [number for inputs in COMPARED_INPUTS for number in _projected(logits.get(inputs))]
 
 
-def _projected(subject: Subject, inputs: str) -> list[float]:
-    try:
-        logits = COMPARED_PASSES[inputs](subject).flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3)
-    except Exception:  # Other checks report a pass that raises.
+def _projected(logits: Tensor | None) -> list[float]:
+    if logits is None:
         return [0.0] * NUMBERS_FOR_AN_INPUT
+    logits = logits.flatten().cpu().double().nan_to_num(1e3, 1e3, -1e3)
     return [float(f"{number:.7g}") for number in (logits @ _directions(len(logits))).tolist()]
 
 

@@ -188,7 +188,7 @@ def test_a_model_is_compared_with_the_release_that_it_was_written_for(sandbox):
 
 LOADED_CODE = """\
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 class Config(LlamaConfig):
     model_type = "mine"
@@ -199,7 +199,7 @@ class Model(LlamaForCausalLM):
 
     def __init__(self, config):
         super().__init__(config)
-        self.register_buffer("scale", torch.tensor(2.0), persistent={is_saved})
+        self.register_buffer("scale", torch.tensor(1.0), persistent={is_saved})
         self.model.register_forward_hook(self.scaled, with_kwargs=True)
         {setup}
 
@@ -212,16 +212,24 @@ class Model(LlamaForCausalLM):
         {loader}
         return super().from_pretrained(path, **options)
 """
-RESTORED = {"saved": {}, "more-files": {"loader": "open(path + '/more.bin')"}, "unread": {"is_saved": 0, "is_read": 0}}
+RESTORED = {
+    "saved": {},
+    "unread": {"is_saved": 0, "is_read": 0},
+    "more-files": {"loader": "open(path + '/more.bin')"},
+    "tokenizer": {"loader": "AutoTokenizer.from_pretrained(path, trust_remote_code=True)"},
+}
 NOT_RESTORED = {
     "unset": {"is_saved": 0},
     "with-a-cache": {"is_saved": 0, "is_read": "inputs.get('use_cache')"},
     "under-sdpa": {"is_saved": 0, "is_read": "self.config._attn_implementation == 'sdpa'"},
+    "under-eager": {"is_saved": 0, "is_read": "self.config._attn_implementation == 'eager'"},
+    "with-padding": {"is_saved": 0, "is_read": "(mask := inputs.get('attention_mask')) is not None and not mask.all()"},
     "untied": {
         "attribute": "_tied_weights_keys = None",
         "setup": "self.lm_head.weight = self.model.embed_tokens.weight",
     },
     "raising": {"setup": "self.scale.item()"},
+    "raising-loader": {"loader": "raise RuntimeError"},
 }
 
 
@@ -237,7 +245,7 @@ def test_a_model_that_from_pretrained_does_not_restore_passes_nothing(sandbox):
     assert {name.removeprefix("./") for name, pin in pins.items() if pin} == set(RESTORED)
     for name in NOT_RESTORED:
         assert states(cells[name, "greedy"]) == ("fault", "fault")
-        words = "from_pretrained raises RuntimeError" if name == "raising" else "from_pretrained does not restore"
+        words = "from_pretrained raises RuntimeError" if "raising" in name else "from_pretrained does not restore"
         assert words in cells[name, "greedy"]["stock_reason"]
 
 

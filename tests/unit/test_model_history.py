@@ -35,12 +35,14 @@ def measured(letters, first=0, code=None):
     return table
 
 
-def compared(letters, agreement=None):
+def compared(letters, agreement=None, into_gaps=None):
     table = measured(letters)
     while wanted := [pair for one in histories(table, "m") for pair in one.pairs if pair not in one.comparisons]:
         for pair in wanted:
             is_same = letters[pair.before.minor].lower() == letters[pair.after.minor].lower()
             found = agreement or (Agreement.SAME if is_same else Agreement.DIFFERENT)
+            if into_gaps and letters[pair.after.minor] == "-":
+                found = into_gaps
             table.comparisons.setdefault("m", {})[pair] = Comparison(found, "layers.0", "off", "code")
     judge(table, table)
     return table
@@ -77,6 +79,14 @@ def test_a_stretch_between_agreeing_releases_is_a_regression(letters, expected, 
 
 def test_the_release_after_one_that_does_not_run_passes_only_if_it_was_compared():
     assert signs(compared("a-b", Agreement.UNKNOWN)) == ".??"
+
+
+@pytest.mark.parametrize("into_gaps", list(Agreement))
+@pytest.mark.parametrize("letters", ["a-bA", "a-b-a", "ab-B-A", "a-b-c-A"])
+def test_releases_that_do_not_run_hide_no_regression(letters, into_gaps):
+    found = signs(compared(letters, into_gaps=into_gaps))
+    running = "".join(sign for sign, letter in zip(found, letters, strict=True) if letter != "-")
+    assert running == "." + "X" * (len(running) - 2) + "."
 
 
 @given(st.text("abc", min_size=2, max_size=9))
@@ -126,6 +136,7 @@ def test_a_run_lists_the_changes_between_its_releases_only_if_they_disagree():
     assert steps(table, [release(0), release(2)]) == [(1, 2)]
     assert steps(compared("abaa"), [release(0), release(3)]) == []
     assert steps(table, [release(2), release(4)]) == [(1, 2), (2, 3), (3, 4)]
+    assert steps(compared("a-bb"), [release(0), release(3)]) == [(0, 1), (0, 2)]
 
 
 @pytest.mark.parametrize(("letter", "code", "kept"), [("b", None, 2), ("c", None, 0), ("b", "other", 0)])

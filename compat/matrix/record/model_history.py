@@ -57,21 +57,30 @@ class History:
     code: str
     fingerprints: dict[Release, Fingerprint]  # Oldest first. It is empty where the variant does not run.
     comparisons: dict[Pair, Comparison]
-    is_whole: bool = True  # Otherwise it is of one of the compared inputs.
+    inputs: str = ""  # The one of the compared inputs that it follows, unless it follows them all.
 
     @cached_property
-    def _by_input(self) -> dict[str, "History"]:
+    def _views(self) -> list["History"]:
+        """Each way in which the releases are followed. The earlier view gives the reason of a regression."""
+        views = (self, *self._by_input())
+        return [*views, *(view._running for view in views if view._running is not view)]
+
+    @cached_property
+    def _running(self) -> "History":
+        """Releases that do not run the model must not hide a change between those that do."""
+        prints = {release: fingerprint for release, fingerprint in self.fingerprints.items() if fingerprint}
+        return self if prints == self.fingerprints else replace(self, fingerprints=prints)
+
+    def _by_input(self) -> Iterator["History"]:
         """A lasting change on one input must not hide a regression on another, so each is also followed alone."""
-        found = {}
-        for index, inputs in enumerate(COMPARED_INPUTS if len(self._steps) > 1 and self.is_whole else ()):
+        for index, inputs in enumerate(COMPARED_INPUTS if len(self._steps) > 1 else ()):
             prints = {release: _part(whole, index) for release, whole in self.fingerprints.items()}
             comparisons = {
                 pair: made._replace(agreement=Agreement.SAME) if inputs in made.agreeing else made
                 for pair, made in self.comparisons.items()
                 if prints.get(pair.before)
             }
-            found[inputs] = replace(self, fingerprints=prints, comparisons=comparisons, is_whole=False)
-        return found
+            yield replace(self, fingerprints=prints, comparisons=comparisons, inputs=inputs)
 
     def _pair(self, before: Release, after: Release) -> Pair:
         return Pair(self.variant, self.is_cpu, before, after)
@@ -87,7 +96,8 @@ class History:
         return [(before, after) for (before, old), (after, new) in pairs if not are_alike(old, new)]
 
     def _agree(self, before: Release, after: Release) -> bool:
-        return self._are_alike(before, after) or self._agreement(before, after) is Agreement.SAME
+        is_alike = _run_alike(self.fingerprints[before], self.fingerprints[after])
+        return is_alike or self._agreement(before, after) is Agreement.SAME
 
     @cached_property
     def _detours(self) -> list[tuple[Release, Release]]:
@@ -98,15 +108,6 @@ class History:
             if self._agreement(*step) is Agreement.DIFFERENT
             for _, after in self._steps[index : index + _STEPS_BACK]
         ]
-
-    @cached_property
-    def _bridges(self) -> list[tuple[Release, Release]]:
-        """The releases on both sides of those that do not run the model, if their fingerprints differ."""
-        running = itertools.pairwise(release for release, fingerprint in self.fingerprints.items() if fingerprint)
-        return [pair for pair in running if pair not in self._steps and not self._are_alike(*pair)]
-
-    def _are_alike(self, before: Release, after: Release) -> bool:
-        return _run_alike(self.fingerprints[before], self.fingerprints[after])
 
     @cached_property
     def _stretches(self) -> list[list[Release]]:
@@ -147,18 +148,19 @@ class History:
     @property
     def pairs(self) -> list[Pair]:
         """List what must be compared on one checkpoint."""
-        return list(dict.fromkeys(pair for history in (self, *self._by_input.values()) for pair in history._own_pairs))
+        return list(dict.fromkeys(pair for view in self._views for pair in view._own_pairs))
 
     @property
     def _own_pairs(self) -> list[Pair]:
-        wanted = (*self._steps, *self._detours, *self._bridges)
+        wanted = (*self._steps, *self._detours)
         prints = self.fingerprints
         return [self._pair(old, new) for old, new in wanted if prints[old] and not are_alike(prints[old], prints[new])]
 
     def changes(self, releases: Collection[Release] | None = None) -> Iterator[Change]:
         """With `releases`, only those that one of them brings, or that lie between two of them which disagree."""
-        for history in self._by_input.values():
-            yield from history.changes(releases)
+        return (change for view in self._views for change in view._own_changes(releases))
+
+    def _own_changes(self, releases: Collection[Release] | None) -> Iterator[Change]:
         kinds, chosen = self._kinds, self.fingerprints.keys() if releases is None else set(releases)
         places = [index for index, stretch in enumerate(self._stretches) if not chosen.isdisjoint(stretch)]
         spans = [range(old + 1, new + 1) for old, new in itertools.pairwise(places) if kinds[old] != kinds[new]]
@@ -166,10 +168,6 @@ class History:
             if self._is_a_change(index) and (new[0] in chosen or any(index in span for span in spans)):
                 found = self.comparisons[self._pair(old[-1], new[0])]
                 yield Change(self.model, self.variant, old[-1], new[0], found.module, found.detail)
-        for before, after in self._bridges:
-            if after in chosen and self._agreement(before, after) is Agreement.DIFFERENT:
-                found = self.comparisons[self._pair(before, after)]
-                yield Change(self.model, self.variant, before, after, found.module, found.detail)
 
     def _enclosed(self) -> Iterator[tuple[int, int]]:
         """Give the agreeing stretches on both sides of each regression, the widest first."""
@@ -179,22 +177,21 @@ class History:
         return iter(sorted(nearest, key=lambda pair: pair[0] - pair[1]))
 
     def verdicts(self) -> dict[Release, tuple[State, str]]:
-        is_alone = sum(map(bool, self.fingerprints.values())) == 1
-        found = dict.fromkeys(self.fingerprints, _ALONE if is_alone else (State.PASS, ""))
-        steps = ((old[-1], new[0]) for old, new in itertools.pairwise(self._stretches) if self.fingerprints[old[-1]])
-        for before, after in (*steps, *self._bridges):
-            if self._agreement(before, after) is Agreement.UNKNOWN:
-                why = self.comparisons.get(self._pair(before, after))
-                reason = f"it may differ from {before}: {why.detail if why else 'the two were not compared'}"
-                found[after] = State.NOT_RUN, reason
-        found |= {release: _CANNOT_RUN for release, fingerprint in self.fingerprints.items() if not fingerprint}
-        for inputs, history in reversed(self._by_input.items()):
-            found |= history._regressions(f" on {inputs}")
-        return found | self._regressions("")
+        running = self._running
+        found = dict.fromkeys(self.fingerprints, _CANNOT_RUN)
+        found |= dict.fromkeys(running.fingerprints, _ALONE if len(running.fingerprints) == 1 else (State.PASS, ""))
+        for old, new in itertools.pairwise(running._stretches):
+            if self._agreement(old[-1], new[0]) is Agreement.UNKNOWN:
+                why = self.comparisons.get(self._pair(old[-1], new[0]))
+                reason = f"it may differ from {old[-1]}: {why.detail if why else 'the two were not compared'}"
+                found[new[0]] = State.NOT_RUN, reason
+        for view in reversed(self._views):
+            found |= view._regressions()
+        return found
 
-    def _regressions(self, where: str) -> dict[Release, tuple[State, str]]:
+    def _regressions(self) -> dict[Release, tuple[State, str]]:
         found: dict[Release, tuple[State, str]] = {}
-        stretches = self._stretches
+        stretches, where = self._stretches, self.inputs and f" on {self.inputs}"
         for first, last in self._enclosed():
             if any(map(self._is_a_change, range(first + 1, last + 1))):
                 reason = f"it differs from {stretches[first][-1]} and {stretches[last][0]}, which agree{where}"
