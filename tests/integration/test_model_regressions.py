@@ -103,3 +103,16 @@ def test_other_weights_for_the_same_model_are_no_change(sandbox):
     found, faults = run(sandbox, ["4.57.6", "5.27.1"], ["mixtral", "cohere", "llama"])
     assert [change for change in found["changes"] if change["module"]] == []
     assert not [fault for fault in faults if fault[0] == "llama" and fault[2] not in ("reset", "truncate")]
+
+
+@pytest.mark.slow
+def test_rounding_that_a_model_magnifies_is_no_change(sandbox):
+    """Gemma 3n's norm divides by a root in 5.4 and multiplies by its inverse in 5.5. Its logits move by 0.0002."""
+    assert run(sandbox, ["5.4.0", "5.5.0"], ["gemma3n_text"])[0]["changes"] == []
+
+
+@pytest.mark.slow
+def test_a_change_as_small_as_another_models_rounding_is_found(sandbox):
+    """Gemma's GELU becomes the approximate one in 4.39. Its logits move by 0.0003."""
+    changes = run(sandbox, ["4.38.2", "4.39.0"], ["gemma"])[0]["changes"]
+    assert [change["module"] for change in changes if not change["settings"]] == ["model.layers.0.mlp.act_fn"]

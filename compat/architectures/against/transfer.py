@@ -27,12 +27,14 @@ from ..shrinking import PAD
 from ..subject import Subject
 
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
+_WIDEST_TOLERANCE = 10 * TOLERANCE  # So that no model, however unstable, hides a large change.
 
 
 class Record(NamedTuple):
     release: str
     prompt: dict[str, Any]
     passes: dict[str, tuple[Tensor, Sketches]]  # The logits and the modules of each pass that ran.
+    tolerances: dict[str, float]  # Of those passes.
 
 
 class Difference(NamedTuple):
@@ -55,12 +57,15 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     # What loading misses is left as NaN or drawn at random, and no other release would draw the same.
     if not (subject.right.isfinite().all() and distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE):
         raise InconclusiveError(f"{transformers.__version__} does not load its own checkpoint whole")
-    passes = {}
-    for name in COMPARED_INPUTS:
-        with suppress(Exception):  # The checks report a pass that raises.
-            passes[name] = _watched(subject, name)
+    passes = _passes(subject)
+    tolerances = dict.fromkeys(passes, TOLERANCE)
+    # A release may round in another order, and a few architectures magnify that a hundredfold.
+    for name, (rounded, _) in _passes(_rounded_otherwise(again)).items():
+        if name in passes:
+            noise = distance(sketch(passes[name][0]), sketch(rounded))
+            tolerances[name] = min(max(TOLERANCE, 2 * noise), _WIDEST_TOLERANCE)
     prompt = {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)}
-    torch.save(tuple(Record(transformers.__version__, prompt, passes)), kept / _RECORD)
+    torch.save(tuple(Record(transformers.__version__, prompt, passes, tolerances)), kept / _RECORD)
 
 
 def read_record(kept: Path) -> Record:
@@ -75,10 +80,28 @@ def load(kept: Path, record: Record, attention: str | None = None, *, trust: boo
 
 def difference(subject: Subject, record: Record, inputs: str) -> Difference | None:
     (old, old_modules), (new, new_modules) = record.passes[inputs], _watched(subject, inputs)
-    if (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
+    if (error := distance(sketch(old), sketch(new))) <= record.tolerances[inputs]:
         return None
     first = first_module(list(module_errors(old_modules, new_modules)), error)
     return Difference(first.module if first else type(subject.model).__name__, error)
+
+
+def _passes(subject: Subject) -> dict[str, tuple[Tensor, Sketches]]:
+    passes = {}
+    for name in COMPARED_INPUTS:
+        with suppress(Exception):  # The checks report a pass that raises.
+            passes[name] = _watched(subject, name)
+    return passes
+
+
+def _rounded_otherwise(subject: Subject) -> Subject:
+    """Move each weight by about its last bit, in place."""
+    generator = torch.Generator().manual_seed(0)
+    for weight in subject.model.parameters():
+        if weight.is_floating_point():
+            steps = torch.randn(weight.shape, generator=generator).to(weight.device)
+            weight.add_(weight * steps * torch.finfo(weight.dtype).eps)
+    return subject
 
 
 def _watched(subject: Subject, name: str) -> tuple[Tensor, Sketches]:
