@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from ..differential.sizes import LONG, PADDED, PLAIN
 from .batches import COMPARED_PASSES, logits_of
 from .building import from_pretrained, ready_for_checks
 from .generating import scores_along
@@ -25,8 +26,10 @@ from .weights import as_saved
 
 # A buffer that loading leaves unset may be read only with a cache, with padding, or in a long sequence.
 _PASSES = {
-    **COMPARED_PASSES,
+    PLAIN: COMPARED_PASSES[PLAIN],
+    PADDED: COMPARED_PASSES[PADDED],
     "cached": lambda subject: scores_along(subject, subject.prompt.ids, subject.prompt.lead + SHORT, 2)[0],
+    LONG: COMPARED_PASSES[LONG],  # Last, since a model may rebuild a table for it, and so fill what was unset.
 }
 _MISMATCH = re.compile("ignore_mismatched_sizes|size mismatch for")
 _PREPROCESSOR = re.compile(r"transformers.*\.(tokenization|\w*processing|feature_extraction)_")
