@@ -221,6 +221,10 @@ RESTORED = {
 NOT_RESTORED = {
     "unset": {"is_saved": 0},
     "with-a-cache": {"is_saved": 0, "is_read": "inputs.get('use_cache')"},
+    "filled-by-a-long-call": {
+        "is_saved": 0,
+        "is_read": "inputs.get('use_cache') or (output[0].shape[1] > 40 and self.scale.fill_(1))",
+    },
     "under-sdpa": {"is_saved": 0, "is_read": "self.config._attn_implementation == 'sdpa'"},
     "under-eager": {"is_saved": 0, "is_read": "self.config._attn_implementation == 'eager'"},
     "with-padding": {"is_saved": 0, "is_read": "(mask := inputs.get('attention_mask')) is not None and not mask.all()"},
