@@ -116,3 +116,36 @@ def test_a_change_as_small_as_another_models_rounding_is_found(sandbox):
     """Gemma's GELU becomes the approximate one in 4.39. Its logits move by 0.0003."""
     changes = run(sandbox, ["4.38.2", "4.39.0"], ["gemma"])[0]["changes"]
     assert [change["module"] for change in changes if not change["settings"]] == ["model.layers.0.mlp.act_fn"]
+
+
+SMALL_CHANGES = """\
+from pathlib import Path
+
+import torch
+from kvcompat.architectures.against import transfer
+from kvcompat.architectures.tasks import subject_of
+from kvcompat.differential.sizes import PLAIN
+
+CHANGES = {
+    "lm_head": lambda module, given, result: result * 1.0005,
+    "model.layers.0.mlp.act_fn": lambda module, given, result: torch.nn.functional.gelu(*given),
+}
+with torch.inference_mode():
+    task, kept = {"model": "gemma3n_text", "folder": None, "variant": "", "trust": False}, Path("kept")
+    transfer.save(subject_of(task, "cpu", is_compared=True).eager, kept, None, "eager")
+    record = transfer.read_record(kept)
+    for name, change in CHANGES.items():
+        subject = transfer.load(kept, record, "eager", trust=False)
+        subject.model.get_submodule(name).register_forward_hook(change)
+        print(*transfer.difference(subject, record, PLAIN))
+"""
+
+
+@pytest.mark.slow
+def test_a_model_that_magnifies_rounding_hides_no_change_of_the_same_size(sandbox):
+    sandbox.write("changes.py", SMALL_CHANGES)
+    done = sandbox("exec", "5.4.0", "--with=kvcompat", "--", "python", "changes.py")
+    assert done.returncode == 0, done.stderr
+    found = {module: float(error) for module, error in map(str.split, done.stdout.splitlines())}
+    assert list(found) == ["lm_head", "model.layers.0.mlp.act_fn"]
+    assert all(1e-4 < error < 1e-3 for error in found.values())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import shutil
 import tempfile
 from contextlib import ExitStack, suppress
@@ -27,14 +28,16 @@ from ..shrinking import PAD
 from ..subject import Subject
 
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
-_WIDEST_TOLERANCE = 10 * TOLERANCE  # So that no model, however unstable, hides a large change.
+_MOST_ROUNDING = 10 * TOLERANCE  # So that no model, however unstable, hides a large change.
+
+Pass = tuple[Tensor, Sketches]  # Its logits and its modules.
 
 
 class Record(NamedTuple):
     release: str
     prompt: dict[str, Any]
-    passes: dict[str, tuple[Tensor, Sketches]]  # The logits and the modules of each pass that ran.
-    tolerances: dict[str, float]  # Of those passes.
+    passes: dict[str, Pass]  # Those that ran.
+    rounded: dict[str, Pass]  # The same, with each weight moved by about its last bit.
 
 
 class Difference(NamedTuple):
@@ -57,15 +60,9 @@ def save(built: Subject, kept: Path, own_code: Path | None, attention: str | Non
     # What loading misses is left as NaN or drawn at random, and no other release would draw the same.
     if not (subject.right.isfinite().all() and distance(sketch(again.right), sketch(subject.right)) <= TOLERANCE):
         raise InconclusiveError(f"{transformers.__version__} does not load its own checkpoint whole")
-    passes = _passes(subject)
-    tolerances = dict.fromkeys(passes, TOLERANCE)
-    # A release may round in another order, and a few architectures magnify that a hundredfold.
-    for name, (rounded, _) in _passes(_rounded_otherwise(again)).items():
-        if name in passes:
-            noise = distance(sketch(passes[name][0]), sketch(rounded))
-            tolerances[name] = min(max(TOLERANCE, 2 * noise), _WIDEST_TOLERANCE)
+    passes, rounded = _passes(subject), _passes(_rounded_otherwise(again))
     prompt = {field.name: getattr(built.prompt, field.name) for field in dataclasses.fields(Prompt)}
-    torch.save(tuple(Record(transformers.__version__, prompt, passes, tolerances)), kept / _RECORD)
+    torch.save(tuple(Record(transformers.__version__, prompt, passes, rounded)), kept / _RECORD)
 
 
 def read_record(kept: Path) -> Record:
@@ -80,13 +77,24 @@ def load(kept: Path, record: Record, attention: str | None = None, *, trust: boo
 
 def difference(subject: Subject, record: Record, inputs: str) -> Difference | None:
     (old, old_modules), (new, new_modules) = record.passes[inputs], _watched(subject, inputs)
-    if (error := distance(sketch(old), sketch(new))) <= record.tolerances[inputs]:
+    if (error := distance(sketch(old), sketch(new))) <= TOLERANCE:
+        return None
+    if inputs in record.rounded and _is_rounding(record.passes[inputs], record.rounded[inputs], error, new_modules):
         return None
     first = first_module(list(module_errors(old_modules, new_modules)), error)
     return Difference(first.module if first else type(subject.model).__name__, error)
 
 
-def _passes(subject: Subject) -> dict[str, tuple[Tensor, Sketches]]:
+def _is_rounding(old: Pass, rounded: Pass, error: float, new_modules: Sketches) -> bool:
+    """A few architectures magnify rounding a hundredfold. A real change stands out in the module where it starts."""
+    errors, noise = ([found.error for found in module_errors(old[1], other)] for other in (new_modules, rounded[1]))
+    if not error <= min(distance(sketch(old[0]), sketch(rounded[0])), _MOST_ROUNDING):
+        return False
+    is_whole = len(errors) == len(noise) == len(old[1]) == len(new_modules)
+    return is_whole and all(own <= limit < math.inf for own, limit in zip(errors, noise, strict=True))
+
+
+def _passes(subject: Subject) -> dict[str, Pass]:
     passes = {}
     for name in COMPARED_INPUTS:
         with suppress(Exception):  # The checks report a pass that raises.
@@ -95,7 +103,7 @@ def _passes(subject: Subject) -> dict[str, tuple[Tensor, Sketches]]:
 
 
 def _rounded_otherwise(subject: Subject) -> Subject:
-    """Move each weight by about its last bit, in place."""
+    """Change the weights in place."""
     generator = torch.Generator().manual_seed(0)
     for weight in subject.model.parameters():
         if weight.is_floating_point():
@@ -104,7 +112,7 @@ def _rounded_otherwise(subject: Subject) -> Subject:
     return subject
 
 
-def _watched(subject: Subject, name: str) -> tuple[Tensor, Sketches]:
+def _watched(subject: Subject, name: str) -> Pass:
     is_token = padded_ids(subject.prompt) != PAD if name == PADDED and not subject.prompt.source else None
     modules = ModuleSketches(subject.model, lambda _: is_token)
     with ExitStack() as hooks:
