@@ -127,7 +127,8 @@ from kvcompat.architectures.tasks import subject_of
 from kvcompat.differential.sizes import PLAIN
 
 CHANGES = {
-    "lm_head": lambda module, given, result: result * 1.0005,
+    "lm_head": lambda module, given, result: result.half().float(),
+    "model.norm": lambda module, given, result: result * 1.0002,
     "model.layers.0.mlp.act_fn": lambda module, given, result: torch.nn.functional.gelu(*given),
 }
 with torch.inference_mode():
@@ -147,5 +148,5 @@ def test_a_model_that_magnifies_rounding_hides_no_change_of_the_same_size(sandbo
     done = sandbox("exec", "5.4.0", "--with=kvcompat", "--", "python", "changes.py")
     assert done.returncode == 0, done.stderr
     found = {module: float(error) for module, error in map(str.split, done.stdout.splitlines())}
-    assert list(found) == ["lm_head", "model.layers.0.mlp.act_fn"]
+    assert list(found) == ["lm_head", "model.norm", "model.layers.0.mlp.act_fn"]
     assert all(1e-4 < error < 1e-3 for error in found.values())

@@ -28,6 +28,7 @@ from ..shrinking import PAD
 from ..subject import Subject
 
 _CHECKPOINT, _RECORD = "checkpoint", "record.pt"
+_LAST_BITS = 1e-6
 _MOST_ROUNDING = 10 * TOLERANCE  # So that no model, however unstable, hides a large change.
 
 Pass = tuple[Tensor, Sketches]  # Its logits and its modules.
@@ -86,9 +87,10 @@ def difference(subject: Subject, record: Record, inputs: str) -> Difference | No
 
 
 def _is_rounding(old: Pass, rounded: Pass, error: float, new_modules: Sketches) -> bool:
-    """A few architectures magnify rounding a hundredfold. A real change stands out in the module where it starts."""
+    """A few architectures magnify rounding a hundredfold. It starts in the last bits, and grows as noise does."""
     errors, noise = ([found.error for found in module_errors(old[1], other)] for other in (new_modules, rounded[1]))
-    if not error <= min(distance(sketch(old[0]), sketch(rounded[0])), _MOST_ROUNDING):
+    start, most = next(filter(None, errors), error), min(distance(sketch(old[0]), sketch(rounded[0])), _MOST_ROUNDING)
+    if start > _LAST_BITS or error > most:
         return False
     is_whole = len(errors) == len(noise) == len(old[1]) == len(new_modules)
     return is_whole and all(own <= limit < math.inf for own, limit in zip(errors, noise, strict=True))
